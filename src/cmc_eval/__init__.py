@@ -1,0 +1,39 @@
+"""How good are a frozen vision encoder's features?
+
+The names in `__all__` are the public interface. Submodules are private and may change.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+# Imported on first use, so that `import cmc_eval` loads neither torch nor evaluate.
+_HOMES = {
+    "InputError": "errors",
+    "contrastive_accuracy": "metrics.contrastive",
+    "load_metric": "metrics.loading",
+    "trainer_metrics": "metrics.trainer_hooks",
+    "register": "registration",
+    "load_dataset": "loaders.load",
+    "FrozenEncoder": "encoders.frozen",
+    "CMCConfig": "encoders.cmc_config",
+    "CMCModel": "encoders.cmc_model",
+    "LinearProbe": "probes.linear_probe",
+    "LinearProbeConfig": "probes.linear_probe",
+    "LinearProbeTrainer": "probes.trainer",
+    "fit_linear_probe": "probes.logreg",
+    "probe": "tasks.probe",
+    "Result": "results.record",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'cmc_eval' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"cmc_eval.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted([*__all__, "__version__"])

@@ -1,0 +1,52 @@
+"""Parses the command line, runs a subcommand and turns bad input into exit code 2."""
+
+import argparse
+import importlib
+import logging
+import pkgutil
+import sys
+from collections.abc import Sequence
+
+from cmc_eval import __version__
+from cmc_eval.cli import commands
+from cmc_eval.errors import InputError
+
+_BAD_INPUT = 2
+_INTERRUPTED = 130
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="cmc-eval", description="How good are a frozen vision encoder's features?")
+    parser.add_argument("--version", action="version", version=f"cmc-eval {__version__}")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        description = module.__doc__ or ""
+        # No abbreviated flags: a flag added later would make a user's abbreviation ambiguous.
+        subparser = subparsers.add_parser(
+            found.name.replace("_", "-"),
+            help=description.partition("\n")[0],
+            description=description,
+            allow_abbrev=False,
+        )
+        module.add_arguments(subparser)
+        subparser.set_defaults(run_command=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    logger = logging.getLogger("cmc_eval")
+    handler = logging.StreamHandler(sys.stderr)
+    logger.addHandler(handler)
+    logger.setLevel(logging.INFO)
+    try:
+        return args.run_command(args) or 0
+    except (InputError, OSError) as error:
+        print(f"cmc-eval: error: {error}", file=sys.stderr)
+        return _BAD_INPUT
+    except KeyboardInterrupt:
+        print("cmc-eval: interrupted", file=sys.stderr)
+        return _INTERRUPTED
+    finally:
+        logger.removeHandler(handler)

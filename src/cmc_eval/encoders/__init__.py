@@ -1,0 +1,1 @@
+"""Frozen encoders: one interface over transformers, timm, CMC and bare modules."""

@@ -1,0 +1,1 @@
+"""Feature extraction and its on-disk cache."""

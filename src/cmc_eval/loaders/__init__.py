@@ -1,0 +1,1 @@
+"""Datasets: builders for the official sets, users' folders and Hub copies."""

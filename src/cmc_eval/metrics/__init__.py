@@ -1,0 +1,1 @@
+"""The arithmetic of the three metrics, their evaluate modules and Trainer hooks."""

@@ -1,0 +1,1 @@
+"""Multiview contrastive pre-training."""

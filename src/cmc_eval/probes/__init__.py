@@ -1,0 +1,1 @@
+"""What is trained on frozen features: heads, their Trainer, logistic regression and kNN."""

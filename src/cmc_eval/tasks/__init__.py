@@ -1,0 +1,1 @@
+"""Whole evaluations, from an encoder and a dataset to a Result."""

@@ -1,0 +1,1 @@
+"""Views of a scene: colour spaces, depth, normals and optical flow."""
