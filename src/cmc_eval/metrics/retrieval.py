@@ -1,0 +1,196 @@
+"""Image-text retrieval ranks, from a matrix of logits or from embeddings, tile by tile."""
+
+from typing import Any
+
+import numpy as np
+
+from .inputs import as_array, as_class_ids, as_matrix
+from .ranking import Rivals, class_rivals, count_per_row, match_rivals
+
+# Equal embeddings must tie, but a matrix product rounds them differently in different places.
+_COSINE_TIE = 1e-12
+_TILE = (1024, 2048)  # images, texts
+_PAIRS_AT_ONCE = 256
+
+
+def embedding_rivals(
+    image_embeddings: Any, text_embeddings: Any, image_ids: Any = None, text_ids: Any = None
+) -> tuple[Rivals, Rivals]:
+    """Rivals by cosine similarity, image to text and text to image; `.ranks()` gives each query's rank.
+
+    Equal ids match; without ids, image i matches text i. One float32 product serves both directions, and the few
+    similarities too near a match's for float32 to order are worked out again in float64.
+
+    >>> to_text, to_image = embedding_rivals([[1, 0], [0, 1]], [[1, 0], [2, 1]])
+    >>> to_text.ranks(), to_image.ranks()
+    (array([0, 0]), array([0, 1]))
+    """
+    images, texts = as_embeddings(image_embeddings, "image"), as_embeddings(text_embeddings, "text")
+    if images.shape[1] != texts.shape[1]:
+        raise ValueError(
+            f"Expected embeddings of one width, got {images.shape[1]} in `image_embeddings` "
+            f"and {texts.shape[1]} in `text_embeddings`."
+        )
+    image_codes, text_codes = _match_codes(image_ids, text_ids, len(images), len(texts))
+    image_side, text_side = _Side(images, image_codes), _Side(texts, text_codes)
+    to_text, to_image = _Search(image_side, text_side), _Search(text_side, image_side)
+    image_tiles = [(rows, image_side.unit(rows).astype(np.float32)) for rows in _spans(0, len(images), _TILE[0])]
+    for columns in _spans(0, len(texts), _TILE[1]):
+        text_tile = text_side.unit(columns).astype(np.float32)
+        for rows, image_tile in image_tiles:
+            similarities = image_tile @ text_tile.T
+            to_text.count(similarities, rows, columns)
+            to_image.count(similarities.T, columns, rows)
+    return to_text.rivals, to_image.rivals
+
+
+def logit_rivals(
+    logits: Any, image_ids: Any = None, text_ids: Any = None, *, name: str = "logits"
+) -> tuple[Rivals, Rivals]:
+    """Rivals in a matrix whose rows are images and whose columns are texts, image to text and text to image."""
+    logits = as_matrix(logits, name, "(images, texts)")
+    image_codes, text_codes = _match_codes(image_ids, text_ids, *logits.shape)
+    if image_ids is None:
+        return class_rivals(logits, image_codes, name=name), class_rivals(logits.T, text_codes, name=name)
+    return (
+        match_rivals(logits, image_codes, text_codes, name=name),
+        match_rivals(logits.T, text_codes, image_codes, name=name),
+    )
+
+
+def as_embeddings(value: Any, side: str) -> np.ndarray:
+    name = f"{side}_embeddings"
+    embeddings = as_matrix(value, name, f"({side}s, dimensions)")
+    largest, smallest = embeddings.max(axis=1), embeddings.min(axis=1)
+    for faulty, fault in (
+        (~(np.isfinite(largest) & np.isfinite(smallest)), "NaN or infinity"),
+        ((largest == 0) & (smallest == 0), "only zeros, which have no direction,"),
+    ):
+        if faulty.any():
+            raise ValueError(f"`{name}`: expected finite, non-zero vectors, got {fault} in row {faulty.argmax()}.")
+    return embeddings
+
+
+def as_ids(value: Any, side: str, count: int) -> np.ndarray:
+    name = f"{side}_ids"
+    ids = as_array(value, name)
+    if ids.dtype.kind not in "Uiu":
+        ids = as_class_ids(ids, name)
+    if ids.shape != (count,):
+        raise ValueError(f"`{name}`: expected one id for each of {count} {side}s, got shape {ids.shape}.")
+    return ids if ids.dtype.kind == "U" else ids.astype(np.int64)
+
+
+def joined_ids(parts: list[np.ndarray]) -> np.ndarray:
+    if len({part.dtype.kind for part in parts}) > 1:
+        raise ValueError("`image_ids` and `text_ids`: expected all integers or all strings, got some of each.")
+    return np.concatenate(parts)
+
+
+def _match_codes(image_ids: Any, text_ids: Any, images: int, texts: int) -> tuple[np.ndarray, np.ndarray]:
+    """Small integers that are equal where the ids are."""
+    if image_ids is None and text_ids is None:
+        if images != texts:
+            raise ValueError(
+                f"Expected as many images as texts (a square matrix), got {images} images and {texts} texts. "
+                "Give `image_ids` and `text_ids` to say which match."
+            )
+        return np.arange(images), np.arange(texts)
+    if image_ids is None or text_ids is None:
+        raise ValueError("Expected both `image_ids` and `text_ids`, got one. For pairs, give the same ids to both.")
+    ids = joined_ids([as_ids(image_ids, "image", images), as_ids(text_ids, "text", texts)])
+    codes = np.unique(ids, return_inverse=True)[1]
+    image_codes, text_codes = codes[:images], codes[images:]
+    unmatched = np.concatenate([~np.isin(image_codes, text_codes), ~np.isin(text_codes, image_codes)])
+    if unmatched.any():
+        at = int(unmatched.argmax())
+        side, other, row = ("image", "text", at) if at < images else ("text", "image", at - images)
+        raise ValueError(
+            f"`{side}_ids`: expected a match for every {side}, got id {ids[at].item()!r} in row {row}, "
+            f"which is not among `{other}_ids`."
+        )
+    return image_codes, text_codes
+
+
+def _spans(start: int, stop: int, step: int) -> list[slice]:
+    return [slice(at, min(at + step, stop)) for at in range(start, stop, step)]
+
+
+class _Side:
+    """The images or the texts."""
+
+    def __init__(self, embeddings: np.ndarray, codes: np.ndarray) -> None:
+        self.embeddings, self.codes = embeddings, codes
+        self.lengths = np.sqrt(np.einsum("ij,ij->i", embeddings, embeddings, dtype=np.float64, casting="same_kind"))
+        unusable = (self.lengths < 1e-150) | (self.lengths > 1e150)
+        if unusable.any():
+            raise ValueError(f"Expected embeddings whose length fits in float64, got row {unusable.argmax()}.")
+
+    def unit(self, rows: slice | np.ndarray) -> np.ndarray:
+        return self.embeddings[rows] * (1 / self.lengths[rows, None])
+
+
+class _Search:
+    """One direction: counts the wrong candidates that reach each query's best match."""
+
+    def __init__(self, queries: _Side, candidates: _Side) -> None:
+        self.queries, self.candidates = queries, candidates
+        self.rivals = Rivals.none(len(queries.codes))
+        self.best, self.best_index = self._best_matches()
+        float32_error = (queries.embeddings.shape[1] + 8) * 2.0**-24  # the bound for a product of unit vectors
+        self.surely_above = (self.best + float32_error).astype(np.float32)[:, None]
+        self.surely_below = (self.best - float32_error).astype(np.float32)[:, None]
+
+    def count(self, similarities: np.ndarray, rows: slice, columns: slice) -> None:
+        above = similarities > self.surely_above[rows]
+        near = similarities >= self.surely_below[rows]
+        near ^= above
+        if np.count_nonzero(near) > near.size // 64:  # a collapsed model: one float64 product is cheaper
+            cosines = self.queries.unit(rows) @ self.candidates.unit(columns).T
+            self._count_exact(cosines, np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop)[None])
+            return
+        self.rivals.above[rows] += count_per_row(above)
+        order = "C" if near.flags.c_contiguous else "F"
+        near_rows, near_columns = np.unravel_index(np.flatnonzero(near.ravel(order)), near.shape, order)  # type: ignore
+        queries, candidates = near_rows + rows.start, near_columns + columns.start
+        wrong = self.queries.codes[queries] != self.candidates.codes[candidates]
+        queries, candidates = queries[wrong], candidates[wrong]
+        self._count_exact(self._cosines(queries, candidates)[:, None], queries, candidates[:, None])
+
+    def _count_exact(self, cosines: np.ndarray, queries: np.ndarray, candidates: np.ndarray) -> None:
+        """Row i of `cosines` belongs to `queries[i]`; `candidates` broadcasts against it."""
+        lead = cosines - self.best[queries, None]
+        wrong = self.queries.codes[queries, None] != self.candidates.codes[candidates]
+        equal = wrong & (np.abs(lead) <= _COSINE_TIE)
+        found = (wrong & (lead > _COSINE_TIE), equal, equal & (candidates < self.best_index[queries, None]))
+        for total, flags in zip(self.rivals, found, strict=True):
+            np.add.at(total, queries, count_per_row(flags))
+
+    def _cosines(self, queries: np.ndarray, candidates: np.ndarray) -> np.ndarray:
+        products = np.empty(len(queries))
+        for span in _spans(0, len(queries), _PAIRS_AT_ONCE):
+            left, right = self.queries.embeddings[queries[span]], self.candidates.embeddings[candidates[span]]
+            products[span] = np.einsum("ij,ij->i", left, right, dtype=np.float64, casting="same_kind")
+        return products / (self.queries.lengths[queries] * self.candidates.lengths[candidates])
+
+    def _best_matches(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each query's highest cosine with a match, and the first match that has it."""
+        best = np.full(len(self.queries.codes), -np.inf)
+        best_index = np.zeros(len(best), np.int64)
+        # Sorted by id, the matches of a few neighbouring queries are one short stretch of the candidates.
+        query_order = np.argsort(self.queries.codes, kind="stable")
+        candidate_order = np.argsort(self.candidates.codes, kind="stable")
+        sorted_codes = self.candidates.codes[candidate_order]
+        for span in _spans(0, len(best), 64):
+            queries = query_order[span]
+            codes, units = self.queries.codes[queries], self.queries.unit(queries)
+            start, stop = np.searchsorted(sorted_codes, [codes[0], codes[-1] + 1])
+            for stretch in _spans(start, stop, _TILE[1]):
+                candidates = candidate_order[stretch]
+                cosines = units @ self.candidates.unit(candidates).T
+                cosines[codes[:, None] != sorted_codes[stretch]] = -np.inf
+                top = cosines.max(axis=1)
+                first = (cosines >= top[:, None] - _COSINE_TIE).argmax(axis=1)
+                better = top > best[queries] + _COSINE_TIE
+                best[queries[better]], best_index[queries[better]] = top[better], candidates[first[better]]
+        return best, best_index
