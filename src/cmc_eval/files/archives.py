@@ -1,0 +1,196 @@
+"""Unpacks zip, tar and RAR archives, never outside the target folder and never by halves."""
+
+import contextlib
+import lzma
+import os
+import re
+import stat
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import rarfile
+import xxhash
+from filelock import FileLock
+from tqdm.auto import tqdm
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.atomic import staged
+from cmc_eval.files.cache_root import cache_root
+from cmc_eval.files.listing import file_stamp, is_junk, list_files, walk_files
+
+_ARCHIVE_NAME = re.compile(r"\.(zip|rar|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+_CHUNK = 1 << 20
+_UTF8_NAMES = 0x800
+_DAMAGE = (
+    *(zipfile.BadZipFile, tarfile.TarError, rarfile.Error, zlib.error, lzma.LZMAError),
+    *(EOFError, OSError, RuntimeError, ValueError, LookupError, OverflowError),
+)
+
+Member = tuple[str, Callable[[], Any]]  # a file's name in the archive, and what opens it
+
+
+@dataclass
+class _Budget:
+    """Counts what is really written: the sizes that an archive declares may be false."""
+
+    archive: Path
+    max_bytes: int | None
+    max_files: int | None
+    size: int = 0
+    files: int = 0
+
+    def spend(self, *, size: int = 0, files: int = 0) -> None:
+        self.size += size
+        self.files += files
+        if self.max_bytes is not None and self.size > self.max_bytes:
+            raise InputError(f"{self.archive.name} unpacks to more than the limit of {self.max_bytes:,} bytes.")
+        if self.max_files is not None and self.files > self.max_files:
+            raise InputError(f"{self.archive.name} holds more than the limit of {self.max_files:,} files.")
+
+
+def is_archive(path: str | os.PathLike[str]) -> bool:
+    return _ARCHIVE_NAME.search(os.fspath(path)) is not None
+
+
+def unpack(
+    archive: Path, target: Path, *, nested: bool = False, max_bytes: int | None = None, max_files: int | None = None
+) -> Path:
+    """Unpack `archive` as the folder `target`, which must be new or empty. Junk and hidden files are left out.
+
+    With `nested`, each archive inside is replaced by its contents, one level deep.
+    """
+    if target.exists() and (not target.is_dir() or any(target.iterdir())):
+        raise InputError(f"Cannot unpack into {target}: it is not an empty folder.")
+    budget = _Budget(archive, max_bytes, max_files)
+    progress = tqdm(desc=f"Unpacking {archive.name}", unit="B", unit_scale=True, delay=2, leave=False)
+    with staged(target) as draft, progress:
+        draft.mkdir()
+        _extract(archive, draft, budget, progress)
+        for inner in [Path(path) for path in walk_files(draft) if nested and is_archive(path)]:
+            _extract(inner, inner.parent / _ARCHIVE_NAME.sub("", inner.name), budget, progress)
+            inner.unlink()
+    return target
+
+
+def unpacked(archive: Path, cache_dir: str | os.PathLike[str] | None = None, *, nested: bool = False) -> Path:
+    """The folder in the cache that holds the contents of `archive` as it is now."""
+    key = xxhash.xxh3_64_hexdigest(file_stamp(archive.resolve()) + bytes([nested]))
+    target = cache_root(cache_dir).absolute() / "unpacked" / key / _ARCHIVE_NAME.sub("", archive.name)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(f"{target.parent}.lock"):
+        return target if target.is_dir() else unpack(archive, target, nested=nested)
+
+
+def list_archives(folder: Path) -> list[Path]:
+    return [path for path in list_files(folder) if is_archive(path)]
+
+
+def tar_members(stream: IO[bytes], name: str) -> Iterator[tarfile.TarInfo]:
+    """The files of the uncompressed tar that starts at the stream's position, with their offsets in the stream."""
+    with _damage_named(name), tarfile.open(fileobj=stream, mode="r:") as tar:
+        members = [member for member in tar if member.isfile() and not is_junk(member.name.rpartition("/")[2])]
+        _require_end_marker(tar)
+    yield from members
+
+
+@contextlib.contextmanager
+def _damage_named(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except rarfile.RarCannotExec as error:
+        raise InputError(
+            f"Unpacking {name} needs a RAR tool. Install unrar, unar or bsdtar "
+            "(`apt install unar`, `brew install unar`), or unpack it yourself and give the folder."
+        ) from error
+    except _DAMAGE as error:
+        cause = str(error).partition("\n")[0].rstrip(".:")
+        raise InputError(f"Cannot unpack {name}: {cause}. If it is damaged or incomplete, get it again.") from error
+
+
+def _extract(archive: Path, folder: Path, budget: _Budget, progress: tqdm) -> None:
+    with _damage_named(archive.name), contextlib.closing(_members(archive)) as members:  # type: ignore[type-var]
+        for name, open_member in members:
+            budget.spend(files=1)
+            parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
+            if not parts or name.startswith(("/", "\\")) or ".." in parts or re.fullmatch("[A-Za-z]:", parts[0]):
+                raise InputError(f"{archive.name} holds {name!r}, which would be written outside its folder.")
+            if any(map(is_junk, parts)):
+                continue
+            path = folder.joinpath(*parts)
+            if path.exists():
+                raise InputError(f"{archive.name} holds {name!r} twice. Pack it again.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with open_member() as source, path.open("xb") as copy:
+                while chunk := source.read(_CHUNK):
+                    budget.spend(size=len(chunk))
+                    progress.update(copy.write(chunk))
+
+
+def _members(archive: Path) -> Iterator[Member]:
+    with archive.open("rb") as stream:
+        magic = stream.read(4)
+    if magic == b"Rar!":
+        yield from _rar_members(archive)
+    elif magic.startswith(b"PK"):
+        yield from _zip_members(archive)
+    elif tarfile.is_tarfile(archive):
+        yield from _tar_members(archive)
+    else:
+        raise InputError(f"{archive.name} is not a zip, tar or RAR archive. If it was downloaded, get it again.")
+
+
+def _not_a_file(archive: Path, name: str) -> InputError:
+    return InputError(f"{archive.name} holds {name!r}, a link or a device. Pack the files themselves.")
+
+
+def _zip_members(archive: Path) -> Iterator[Member]:
+    with zipfile.ZipFile(archive) as packed:
+        for info in packed.infolist():
+            name = info.filename
+            if not info.flag_bits & _UTF8_NAMES:
+                with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 and does not say so
+                    name = name.encode("cp437").decode("utf-8")
+            if stat.S_ISLNK(info.external_attr >> 16):
+                raise _not_a_file(archive, name)
+            if info.flag_bits & 1:
+                raise InputError(f"{archive.name} needs a password. Unpack it yourself and give the folder.")
+            if not name.endswith(("/", "\\")):
+                yield name, partial(packed.open, info)
+
+
+def _tar_members(archive: Path) -> Iterator[Member]:
+    with tarfile.open(archive) as packed:
+        for info in packed:
+            if info.isfile() or info.islnk():  # a hard link is read from its twin in the archive
+                yield info.name, partial(packed.extractfile, info)
+            elif not info.isdir():
+                raise _not_a_file(archive, info.name)
+        _require_end_marker(packed)
+        while packed.fileobj.read(_CHUNK):  # gzip verifies its checksum only at the very end
+            pass
+
+
+def _require_end_marker(tar: tarfile.TarFile) -> None:
+    # tarfile takes a cut or damaged header for the end of the archive.
+    tar.fileobj.seek(tar.offset)
+    if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+        raise tarfile.ReadError("it ends early")
+
+
+def _rar_members(archive: Path) -> Iterator[Member]:
+    with rarfile.RarFile(archive, errors="strict") as packed:
+        if packed.needs_password():
+            raise InputError(f"{archive.name} needs a password. Unpack it yourself and give the folder.")
+        for info in packed.infolist():
+            if info.is_symlink():
+                raise _not_a_file(archive, info.filename)
+            if not info.is_dir():
+                yield info.filename, partial(packed.open, info)

@@ -1,0 +1,69 @@
+"""The bytes behind a path, a bytes object or an undecoded `datasets` cell."""
+
+import io
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from cmc_eval.errors import InputError
+
+SLICE_PROTOCOL = "cmc-slice"
+_SLICE = re.compile(rf"{SLICE_PROTOCOL}://(?P<file>.+)/(?P<offset>\d+)\+(?P<size>\d+)/[^/]+")
+
+
+def file_cell(path: str | os.PathLike[str]) -> dict[str, Any]:
+    return {"bytes": None, "path": os.fspath(path)}
+
+
+def slice_path(file: Path, offset: int, size: int, name: str) -> str:
+    """A path for a run of bytes inside `file`, so that a member of a tar is read where it lies."""
+    return f"{SLICE_PROTOCOL}://{file}/{offset}+{size}/{name}"
+
+
+def backing_file(path: str) -> str:
+    """The file on disk that holds the bytes of `path`."""
+    found = _SLICE.fullmatch(path)
+    return found["file"] if found else path.rpartition("::")[2]
+
+
+def source_name(source: Any, kind: str) -> str:
+    """What a message calls `source`."""
+    path = source.get("path") if isinstance(source, Mapping) else getattr(source, "filename", source)
+    return os.fspath(path) if isinstance(path, str | os.PathLike) and path else f"the given {kind}"
+
+
+def open_source(source: Any) -> BinaryIO:
+    """Open a path, bytes or cell for reading."""
+    if isinstance(source, Mapping):
+        source = source["bytes"] if source.get("bytes") is not None else source.get("path")
+    if isinstance(source, bytes | bytearray | memoryview):
+        return io.BytesIO(source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(f"Expected a path, bytes or a cell that holds one, got {type(source).__name__}.")
+    path = os.fspath(source)
+    try:
+        return _open_address(path) if "://" in path else Path(path).open("rb")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}. Restore the file.") from error
+
+
+def read_bytes(source: Any) -> bytes:
+    with open_source(source) as stream:
+        return stream.read()
+
+
+def _open_address(address: str) -> BinaryIO:
+    if found := _SLICE.fullmatch(address):
+        with Path(found["file"]).open("rb") as stream:
+            stream.seek(int(found["offset"]))
+            return io.BytesIO(stream.read(int(found["size"])))
+    # `datasets` writes these for Hub files and for members of zips. A dataset may not point us at any other host.
+    *members, outermost = address.split("::")
+    if any(not hop.startswith("zip://") for hop in members) or ("://" in outermost and outermost[:5] != "hf://"):
+        raise InputError(f"{address} is an address, not a file. Download it, and give its path.")
+    import fsspec
+
+    with fsspec.open(address, "rb") as stream:
+        return io.BytesIO(stream.read())

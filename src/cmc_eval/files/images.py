@@ -1,0 +1,211 @@
+"""Images, masks and depth maps, from any form in which people save or hold them.
+
+A `source` is a path, bytes, a PIL image, an array or an undecoded `datasets` cell.
+"""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.cells import open_source, source_name
+
+Image.init()
+# Named, because some of Pillow's other formats hand the file to an outside program.
+_FORMATS = [
+    name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000") if name in Image.OPEN
+]
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+def read_image(source: Any) -> Image.Image:
+    """An upright 8-bit RGB image. Transparent pixels are laid on white."""
+    if _is_array(source):
+        return _image_from_array(_as_array(source, "image"), source_name(source, "image"))
+    with _opened(source, "image") as stored:
+        image = _upright(stored)
+        if image.mode.startswith("I;16"):
+            return _image_from_array(np.asarray(image).astype(np.uint16), source_name(source, "image"))
+        if image.mode in ("I", "F"):
+            values = np.asarray(image)
+            sixteen_bit = stored.format == "PPM" and image.mode == "I"
+            return _image_from_array(values.astype(np.uint16) if sixteen_bit else values, source_name(source, "image"))
+        if image.has_transparency_data:
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def read_mask(source: Any) -> np.ndarray:
+    """Upright class ids, (H, W) integers. A palette image gives its indices, not its colours."""
+    values = _read_map(source, "mask")
+    if values.dtype.kind == "b":
+        return values.astype(np.uint8)
+    if values.dtype.kind == "f":
+        if not (np.abs(values) < 2**31).all() or (values != np.rint(values)).any():
+            raise InputError(f"{source_name(source, 'mask')} holds non-integer values. Save class ids in a mask.")
+        return values.astype(np.int32)
+    # torch has few operations for uint16.
+    return values if values.dtype in (np.uint8, np.int32, np.int64) else values.astype(np.int64)
+
+
+def read_depth(source: Any) -> np.ndarray:
+    """Upright depth, (H, W) float32, in the file's own units."""
+    return _read_map(source, "depth map").astype(np.float32)
+
+
+def read_header(source: Any, kind: str = "image") -> tuple[tuple[int, int], int | None]:
+    """The stored (width, height) and the EXIF orientation, if any, without decoding pixels."""
+    if _is_array(source):
+        height, width = _read_map(source, kind).shape
+        return (width, height), None
+    with _opened(source, kind) as image:
+        return image.size, _orientation(image)
+
+
+def turned(values: np.ndarray, orientation: int) -> np.ndarray:
+    """A mask or depth map turned as an image with this EXIF orientation is."""
+    return np.array(_map_as_image(values).transpose(_TURNS[orientation]))
+
+
+def encode_image(image: Image.Image, *, compress_level: int = 1) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG", compress_level=compress_level)
+    return buffer.getvalue()
+
+
+def encode_map(values: np.ndarray) -> bytes:
+    """A mask or depth map as a lossless file: PNG where its values fit, else TIFF."""
+    image = _map_as_image(values)
+    if image.mode not in ("I", "F"):
+        return encode_image(image)
+    buffer = io.BytesIO()
+    image.save(buffer, "TIFF")
+    return buffer.getvalue()
+
+
+def _map_as_image(values: np.ndarray) -> Image.Image:
+    if values.dtype.kind == "f":
+        return Image.fromarray(values.astype(np.float32))
+    if values.min() < 0 or values.max() > 65535:
+        return Image.fromarray(values.astype(np.int32))
+    return Image.fromarray(values.astype(np.uint8 if values.max() < 256 else np.uint16))
+
+
+@contextmanager
+def _opened(source: Any, kind: str) -> Iterator[Image.Image]:
+    try:
+        if isinstance(source, Image.Image):
+            yield source
+        else:
+            with open_source(source) as stream:
+                yield Image.open(stream, formats=_FORMATS)
+    except InputError:
+        raise
+    except Exception as error:  # Pillow's decoders raise a dozen types on damaged files
+        cause = "it is not an image file" if isinstance(error, Image.UnidentifiedImageError) else str(error).rstrip(".")
+        raise InputError(f"Cannot decode {source_name(source, kind)}: {cause}. Replace or remove it.") from error
+
+
+def _orientation(image: Image.Image) -> int | None:
+    # Pillow turns a TIFF itself, and would decode a whole PNG to look for a tag.
+    if image.format == "TIFF" or not image.info.keys() & {"exif", "xmp", "Raw profile type exif"}:
+        return None
+    try:
+        orientation = image.getexif().get(ExifTags.Base.Orientation)
+    except (SyntaxError, ValueError, OSError):  # viewers, too, show an image with damaged metadata as it is stored
+        return None
+    return orientation if orientation == 1 or orientation in _TURNS else None
+
+
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()
+    orientation = _orientation(image)
+    if orientation not in _TURNS:
+        return image
+    upright = image.transpose(_TURNS[orientation])
+    # Without its tags, so that reading the result again does not turn it twice.
+    upright.info = {key: value for key, value in image.info.items() if key == "transparency"}
+    return upright
+
+
+def _is_array(source: Any) -> bool:
+    if isinstance(source, Image.Image):
+        return False
+    return isinstance(source, list) or hasattr(source, "__array__") or source_name(source, "").lower().endswith(".npy")
+
+
+def _as_array(source: Any, kind: str) -> np.ndarray:
+    name = source_name(source, kind)
+    try:
+        if isinstance(source, list) or hasattr(source, "__array__"):
+            values = np.asarray(source)
+        else:
+            with open_source(source) as stream:
+                values = np.lib.format.read_array(stream, allow_pickle=False)
+    except InputError:
+        raise
+    except Exception as error:  # as many types as Pillow, from the parser of the header
+        raise InputError(f"Cannot read {name} as an array: {error}") from error
+    if values.dtype.kind not in "buif" or values.size == 0:
+        raise InputError(f"Expected numbers in {name}, got {values.dtype} of shape {values.shape}.")
+    return values
+
+
+def _channels_last(values: np.ndarray, name: str) -> np.ndarray:
+    if values.ndim == 2:
+        return values[..., None]
+    if values.ndim == 3 and values.shape[2] <= 4:
+        return values
+    if values.ndim == 3 and values.shape[0] <= 4:
+        return values.transpose(1, 2, 0)
+    raise InputError(f"Expected {name} to be (H, W), (H, W, C) or (C, H, W) with C at most 4, got {values.shape}.")
+
+
+def _image_from_array(values: np.ndarray, name: str) -> Image.Image:
+    values = _channels_last(values, name)
+    if values.dtype != np.uint8:
+        low, high = values.min(), values.max()
+        if values.dtype == np.uint16:
+            white = 65535
+        elif values.dtype.kind in "bf" and high <= 1.001:
+            white = 1
+        else:
+            white = 255
+        if not (low >= -0.001 and high <= white + 0.001):
+            raise InputError(
+                f"{name} has values from {low:g} to {high:g}. Give pixels from 0 to 255, or from 0.0 to 1.0, "
+                "not normalised: the encoder applies its own preprocessing."
+            )
+        values = np.rint(values * (255 / white)).astype(np.uint8)
+    return read_image(Image.fromarray(values[..., 0] if values.shape[2] == 1 else values))
+
+
+def _read_map(source: Any, kind: str) -> np.ndarray:
+    name = source_name(source, kind)
+    advice = "Save it as a PNG with one channel" + (" or a palette." if kind == "mask" else ", or as a float TIFF.")
+    if _is_array(source):
+        values = _as_array(source, kind)
+    else:
+        with _opened(source, kind) as image:
+            if kind == "mask" and image.format in ("JPEG", "MPO"):
+                raise InputError(f"{name} is a JPEG, whose compression changes class ids. {advice}")
+            if len(image.getbands()) > 1 and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ())):
+                raise InputError(f"{name} has several 16-bit channels, which cannot be read exactly. {advice}")
+            values = np.array(_upright(image))
+    values = _channels_last(values, name)
+    if values.shape[2] >= 3 and (values[..., 1:3] != values[..., :1]).any():
+        meaning = "class ids" if kind == "mask" else "depths"
+        raise InputError(f"{name} is a colour image, and colours are not {meaning}. {advice}")
+    return np.ascontiguousarray(values[..., 0])

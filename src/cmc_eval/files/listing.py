@@ -1,0 +1,71 @@
+"""What a folder holds, without the litter of operating systems, in the same order on every machine."""
+
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+
+from cmc_eval.errors import InputError
+
+IMAGE_SUFFIXES = frozenset(
+    ".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .ppm .pgm .pbm .pnm .avif .jp2".split()  # noqa: SIM905
+)
+VIDEO_SUFFIXES = frozenset(".avi .mp4 .m4v .mov .mkv .webm .mpg .mpeg .wmv .flv .ogv .3gp".split())  # noqa: SIM905
+_JUNK = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin"})
+
+
+def is_junk(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _JUNK
+
+
+def composed(name: str) -> str:
+    """`name` with each accented letter as one character. macOS stores them as two."""
+    return unicodedata.normalize("NFC", name)
+
+
+def suffix(path: str | os.PathLike[str]) -> str:
+    return os.path.splitext(path)[1].lower()  # noqa: PTH122 - a Path for each of a million files is slow
+
+
+def entries(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as found:
+            kept = [entry for entry in found if not is_junk(entry.name)]
+    except OSError as error:
+        raise InputError(f"Cannot list the folder {os.fspath(folder)}: {error.strerror}.") from error
+    return sorted(kept, key=lambda entry: composed(entry.name))
+
+
+def list_folders(folder: Path) -> list[Path]:
+    return [Path(entry.path) for entry in entries(folder) if entry.is_dir()]
+
+
+def list_files(folder: Path, suffixes: frozenset[str] | None = None) -> list[Path]:
+    """The files directly in `folder`. A broken link counts, so that it is reported and not dropped."""
+    files = (entry for entry in entries(folder) if not entry.is_dir())
+    return [Path(entry.path) for entry in files if suffixes is None or suffix(entry.name) in suffixes]
+
+
+def walk_files(folder: str | os.PathLike[str], suffixes: frozenset[str] | None = None) -> Iterator[str]:
+    """The paths of the files at any depth. Links are followed."""
+    yield from _walk(os.fspath(folder), suffixes, ())
+
+
+def _walk(folder: str, suffixes: frozenset[str] | None, above: tuple[str, ...]) -> Iterator[str]:
+    real = os.path.realpath(folder)
+    if real in above:
+        raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
+    for entry in entries(folder):
+        if entry.is_dir():
+            yield from _walk(entry.path, suffixes, (*above, real))
+        elif suffixes is None or suffix(entry.name) in suffixes:
+            yield entry.path
+
+
+def file_stamp(path: str | os.PathLike[str]) -> bytes:
+    """Changes whenever the file does. Unlike the modification time, the change time cannot be set back."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError as error:
+        raise InputError(f"Cannot read {os.fspath(path)}: {error.strerror}. Restore the file.") from error
+    return os.fsencode(f"{os.fspath(path)}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0")

@@ -1,0 +1,109 @@
+"""Images or videos in a folder per class, with or without a folder per split above."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, composed, list_files, list_folders, suffix
+from cmc_eval.loaders.facts import DatasetFacts
+from cmc_eval.loaders.groups import source_video
+from cmc_eval.loaders.source import UNLABELED, Source, labeled_features, listed_split, some
+from cmc_eval.loaders.splits import SEEDED_NOTE, seeded_split, split_folders, standard_split
+from cmc_eval.loaders.tree import Tree
+
+
+class Item(NamedTuple):
+    path: str
+    class_name: str | None
+    group: str | None = None
+
+
+def class_folder_source(tree: Tree) -> Source:
+    kinds = {suffix(path) for path in tree.files}
+    if not kinds & (IMAGE_SUFFIXES | VIDEO_SUFFIXES):
+        raise InputError(f"{tree.root} holds no images, videos or Parquet files.")
+    folders = split_folders(tree.root) or {"": tree.root}
+    items = {split: _items(tree, split, folder) for split, folder in folders.items()}
+    return labeled_source(tree, items)
+
+
+def labeled_source(tree: Tree, items: dict[str, list[Item]]) -> Source:
+    """`items` maps each split to its files; the split "" is divided here."""
+    column = _media_column([item.path for split in items.values() for item in split])
+    names = _class_names(tree.root, items)
+    ids = {None: UNLABELED} | {name: index for index, name in enumerate(names)}
+    notes = tree.notes_on_unused(item.path for split in items.values() for item in split)
+
+    def group(item: Item) -> str:
+        named = source_video(item.path, item.class_name or "") if column == "video" else None
+        return item.group or named or tree.relative(item.path)
+
+    if len(items) == 1 and items.keys() <= {"", "train"}:
+        (whole,) = items.values()
+        parts = seeded_split([group(item) for item in whole], [ids[item.class_name] for item in whole])
+        items = {split: [whole[row] for row in rows] for split, rows in parts.items()} if "" in items else items
+        notes += [SEEDED_NOTE] if "test" in items else []
+    splits = {}
+    for split, listed in items.items():
+        present = {item.class_name for item in listed}
+        if present != {None} and (absent := [name for name in names if name not in present]):
+            notes.append(f"the {split} split has no items of {some(absent)}")
+        values: dict[str, list] = {"label": [ids[item.class_name] for item in listed]}
+        if column == "video":
+            values["group"] = [group(item) for item in listed]
+        splits[split] = listed_split(column, [item.path for item in listed], **values)
+    return Source(DatasetFacts(tree.name, notes=tuple(notes)), labeled_features(names, column), splits)
+
+
+def _items(tree: Tree, split: str, folder: Path) -> list[Item]:
+    media = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    if split == "unlabeled":
+        items = [Item(path, None) for path in tree.under(folder, media)]
+    else:
+        folder = _below_wrappers(folder)
+        classes = [each for each in list_folders(folder) if tree.under(each, media)]
+        for each in classes:
+            if inner := [part.name for part in list_folders(each) if standard_split(part.name)]:
+                raise InputError(
+                    f"{each} holds the split {inner[0]!r}. Put splits above classes: train/{each.name}/..."
+                )
+        items = [Item(path, composed(each.name)) for each in classes for path in tree.under(each, media)]
+        loose = list_files(folder, media)
+        if not items and loose and split in ("", "train"):
+            raise InputError(
+                f"{folder} holds files but no class folders, so there is one class only. Make a folder per class, "
+                "or add masks/ or a captions file. For pre-training without labels, name the folder 'unlabeled'."
+            )
+        if items and loose and split:
+            raise InputError(f"{some(loose)} lies in no class folder. Move it into one, or remove it.")
+        items = items or [Item(str(path), None) for path in loose]
+    if not items:
+        raise InputError(f"{folder} holds no images or videos. Fill it or remove it.")
+    return items
+
+
+def _below_wrappers(folder: Path) -> Path:
+    """Unpacking train.zip into train/ gives train/train/."""
+    inner = list_folders(folder)
+    wrapped = len(inner) == 1 and inner[0].name.lower() in (folder.name.lower(), "images", "videos")
+    return inner[0] if wrapped else folder
+
+
+def _media_column(paths: Sequence[str]) -> str:
+    videos = [path for path in paths if suffix(path) in VIDEO_SUFFIXES]
+    if videos and len(videos) < len(paths):
+        image = next(path for path in paths if suffix(path) not in VIDEO_SUFFIXES)
+        raise InputError(f"The dataset mixes videos, such as {videos[0]}, with images, such as {image}. Keep one kind.")
+    return "video" if videos else "image"
+
+
+def _class_names(root: Path, items: dict[str, list[Item]]) -> list[str]:
+    by_split = [{item.class_name for item in split if item.class_name is not None} for split in items.values()]
+    names = sorted(set().union(*by_split))
+    spellings: dict[str, str] = {}
+    for name in names:
+        other = spellings.setdefault(name.casefold().strip(), name)
+        if other != name and not any({name, other} <= split for split in by_split):
+            raise InputError(f"{root} spells a class {other!r} in one split and {name!r} in another. Rename one.")
+    return names

@@ -1,0 +1,191 @@
+"""Gives any `DatasetDict` the standard columns and split names."""
+
+import dataclasses
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import datasets
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.images import encode_image, encode_map, read_depth, read_image, read_mask
+from cmc_eval.loaders.content import item_digests
+from cmc_eval.loaders.facts import attach_facts, describe
+from cmc_eval.loaders.groups import source_video
+from cmc_eval.loaders.labels import column_values, share_labels, with_column
+from cmc_eval.loaders.roles import ROLES, find_roles, is_usual_name, kind_of
+from cmc_eval.loaders.splits import name_splits
+
+logger = logging.getLogger(__name__)
+
+CAPTIONS = datasets.List(datasets.Value("string"))
+_PICTURES = ("image", "mask", "depth")
+
+
+def standardize(data: Any, *, columns: Mapping[str, str | Sequence[str]] | None = None) -> Any:
+    """A `DatasetDict` with only these columns, found by type, and `val` or `valid` named `validation`:
+
+    image, label | video, label, group | image, mask[, depth] | image, captions
+
+    Labels are one `ClassLabel`; a split with none has -1 throughout. `columns` maps a standard name to the
+    dataset's own where that is ambiguous. The input is left as it is, and a second call changes nothing.
+    """
+    if not isinstance(data, Mapping) or not data or not all(map(_is_split, data.values())):
+        raise InputError(
+            f"Expected a DatasetDict with at least one split, got {type(data).__name__}. "
+            "Name the splits: datasets.DatasetDict(train=..., test=...)."
+        )
+    splits = {name: _plain(data[given], name) for name, given in name_splits(data, "The dataset").items()}
+    if any(split.features is None for split in splits.values()):
+        raise InputError("The streamed dataset does not declare its columns. Load it without streaming.")
+    roles = find_roles(max((split.features for split in splits.values()), key=len), columns or {})
+    splits = {name: _renamed(split, name, roles) for name, split in splits.items()}
+    facts = describe(splits)
+    if any(isinstance(split, datasets.IterableDataset) for split in splits.values()):
+        result = datasets.IterableDatasetDict({name: _streamed(split) for name, split in splits.items()})
+    else:
+        ignore_index = _ignore_index_for_negatives(splits)
+        if ignore_index is not None:
+            note = f"mask pixels of -1 are unlabelled, and are given as {ignore_index}"
+            facts = dataclasses.replace(facts, ignore_index=ignore_index, notes=(*facts.notes, note))
+        splits = {name: _with_cells(split, ignore_index) for name, split in splits.items()}
+        if "label" in roles:
+            splits = share_labels(splits)
+            _check_guessed_label(roles["label"][0], splits, guessed="label" not in (columns or {}))
+        result = datasets.DatasetDict({name: _completed(split, name) for name, split in splits.items()})
+    attach_facts(result, facts)
+    return result
+
+
+def _is_split(value: Any) -> bool:
+    return isinstance(value, datasets.Dataset | datasets.IterableDataset)
+
+
+def _plain(split: Any, name: str) -> Any:
+    if isinstance(split, datasets.Dataset):
+        if len(split) == 0:
+            raise InputError(f"The {name} split has no rows. Fill it or leave it out.")
+        if split.format["type"] == "custom":
+            logger.warning(
+                "The transform on the %s split is not applied: the encoder does its own preprocessing.", name
+            )
+    return split.with_format(None)
+
+
+def _renamed(split: Any, name: str, roles: dict[str, list[str]]) -> Any:
+    present = {role: names for role, names in roles.items() if set(names) <= split.features.keys()}
+    for role in roles.keys() - present.keys():
+        if role in ("image", "video") or (name != "unlabeled" and role != "label"):
+            raise InputError(f"The {name} split lacks the column {roles[role][0]!r}, which other splits have.")
+    split = split.select_columns([column for names in present.values() for column in names])
+    if "captions" in present and not (
+        len(present["captions"]) == 1 and split.features[roles["captions"][0]] == CAPTIONS
+    ):
+        split = _with_caption_lists(split, present["captions"])
+        present["captions"] = ["captions"]
+    renames = {names[0]: role for role, names in present.items() if names[0] != role}
+    return split.rename_columns(renames) if renames else split
+
+
+def _with_caption_lists(split: Any, names: list[str]) -> Any:
+    def joined(*values: Any) -> list[str]:
+        texts = [text for value in values for text in (value if isinstance(value, list) else [value])]
+        return [text for text in texts if text and text.strip()]
+
+    if isinstance(split, datasets.IterableDataset):
+        kept = {name: feature for name, feature in split.features.items() if name not in names}
+        return split.map(
+            lambda row: {"captions": joined(*(row[name] for name in names))},
+            remove_columns=[name for name in names if name != "captions"],
+            features=datasets.Features({**kept, "captions": CAPTIONS}),
+        )
+    captions = [joined(*row) for row in zip(*(column_values(split, name).to_pylist() for name in names), strict=True)]
+    return with_column(split.remove_columns(names), "captions", pa.array(captions, pa.list_(pa.string())), CAPTIONS)
+
+
+def _streamed(split: datasets.IterableDataset) -> datasets.IterableDataset:
+    return split.cast_column("video", datasets.Video(decode=False)) if "video" in split.features else split
+
+
+def _ignore_index_for_negatives(splits: Mapping[str, datasets.Dataset]) -> int | None:
+    """Masks held as arrays mark unlabelled pixels with -1, which a PNG cannot hold."""
+    low = high = 0
+    for split in splits.values():
+        if kind_of(split.features.get("mask")) == "array":
+            for row in split.select_columns("mask").with_format("numpy"):
+                mask = read_mask(row["mask"])
+                low, high = min(low, mask.min()), max(high, mask.max())
+    return None if low >= 0 else 255 if high < 255 else 65535
+
+
+def _with_cells(split: datasets.Dataset, ignore_index: int | None) -> datasets.Dataset:
+    """Arrays, bytes and paths become `Image` and `Video` cells."""
+    arrays = [name for name in _PICTURES if kind_of(split.features.get(name)) == "array"]
+
+    def encoded(*values: Any) -> dict[str, Any]:
+        return {
+            name: {"bytes": _encode_array(name, value, ignore_index), "path": None}
+            for name, value in zip(arrays, values, strict=True)
+        }
+
+    if arrays:
+        features = datasets.Features({**split.features, **dict.fromkeys(arrays, datasets.Image())})
+        split = split.with_format("numpy", columns=arrays)
+        split = split.map(encoded, input_columns=arrays, features=features, writer_batch_size=32).with_format(None)
+    wanted = {"video": datasets.Video(decode=False), **dict.fromkeys(_PICTURES, datasets.Image())}
+    for name, feature in wanted.items():
+        if name in split.features and split.features[name] != feature:
+            split = split.cast_column(name, feature)
+    return split
+
+
+def _encode_array(role: str, values: Any, ignore_index: int | None) -> bytes:
+    if role == "image":
+        return encode_image(read_image(values))
+    if role == "depth":
+        return encode_map(read_depth(values))
+    mask = read_mask(values).astype("int64")
+    if ignore_index is not None:
+        mask[mask == -1] = ignore_index
+    return encode_map(mask)
+
+
+def _check_guessed_label(column: str, splits: Mapping[str, datasets.Dataset], *, guessed: bool) -> None:
+    classes = next(iter(splits.values())).features["label"].num_classes
+    rows = sum(map(len, splits.values()))
+    if guessed and not is_usual_name("label", column) and classes == rows:
+        raise InputError(
+            f"The dataset has no label column: {column!r} has another value in every row. "
+            "Name its column 'label' or 'captions'."
+        )
+
+
+def _completed(split: datasets.Dataset, name: str) -> datasets.Dataset:
+    if "video" in split.features and "group" not in split.features:
+        split = with_column(split, "group", _groups_from_names(split), datasets.Value("string"))
+    if "group" in split.features:
+        groups = column_values(split, "group")
+        if groups.null_count:
+            raise InputError(f"Row {pc.index(groups.is_null(), True).as_py()} of the {name} split has no group.")
+        if split.features["group"] != datasets.Value("string"):
+            split = with_column(split, "group", groups.cast(pa.string()).combine_chunks(), datasets.Value("string"))
+    if "captions" in split.features:
+        counts = pc.list_value_length(column_values(split, "captions")).fill_null(0).to_numpy()
+        if not counts.all():
+            raise InputError(f"Row {counts.argmin()} of the {name} split has no caption. Add one, or remove the row.")
+    return split.select_columns([role for role in ROLES if role in split.features])
+
+
+def _groups_from_names(split: datasets.Dataset) -> list[str]:
+    """A clip whose name does not tell its source video is a group of its own."""
+    paths = [path for chunk in column_values(split, "video").chunks for path in chunk.field("path").to_pylist()]
+    class_names = [""] * len(split)
+    if "label" in split.features:
+        names = [*split.features["label"].names, ""]  # the last stands for -1
+        class_names = [names[label] for label in column_values(split, "label").to_pylist()]
+    groups = [source_video(path or "", class_name) for path, class_name in zip(paths, class_names, strict=True)]
+    if all(groups):
+        return groups  # type: ignore[return-value]
+    return [group or digest.tobytes().hex() for group, digest in zip(groups, item_digests(split, "video"), strict=True)]

@@ -1,0 +1,32 @@
+"""scikit-learn's 1,797 handwritten digits of 8 x 8 pixels: a dataset that needs no download."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from PIL import Image
+from sklearn.datasets import load_digits
+
+from cmc_eval.files.images import encode_image
+from cmc_eval.loaders.facts import DatasetFacts
+from cmc_eval.loaders.source import Row, Source, Split, labeled_features
+from cmc_eval.loaders.splits import SEEDED_NOTE, seeded_split
+
+_FULL_INK = 16
+
+
+def digits_source() -> Source:
+    digits = load_digits()
+    pixels = np.rint(digits.images * (255 / _FULL_INK)).astype(np.uint8)
+    labels = digits.target.tolist()
+
+    def rows(numbers: list[int]) -> Iterator[Row]:
+        for number in numbers:
+            cell = {"bytes": encode_image(Image.fromarray(pixels[number])), "path": f"{number:04d}.png"}
+            yield {"image": cell, "label": labels[number]}
+
+    splits = {
+        name: Split(len(numbers), partial(rows, numbers), tuple, ("digits", numbers))
+        for name, numbers in seeded_split([str(number) for number in range(len(labels))], labels).items()
+    }
+    return Source(DatasetFacts("digits", notes=(SEEDED_NOTE,)), labeled_features(list("0123456789")), splits)

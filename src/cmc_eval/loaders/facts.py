@@ -1,0 +1,93 @@
+"""What is known about a dataset beyond its rows.
+
+The facts ride in each split's `DatasetInfo.description`, so they survive `select`, `map` and `save_to_disk`.
+"""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import datasets
+
+Task = Literal["classification", "video", "segmentation", "retrieval"]
+_MARK = "cmc-eval facts: "
+
+
+class Intrinsics(NamedTuple):
+    """A pinhole camera, in pixels of a frame of `width` by `height`."""
+
+    fx: float
+    fy: float
+    cx: float
+    cy: float
+    width: int
+    height: int
+
+
+@dataclass(frozen=True)
+class DatasetFacts:
+    name: str
+    config: str | None = None
+    partial: bool = False  # an official set with other than its official counts
+    task: Task = "classification"
+    class_names: tuple[str, ...] = ()  # empty for captions, and for masks whose classes are not known
+    ignore_index: int | None = None
+    depth_scale: float | None = None  # metres per stored unit; None when unknown
+    intrinsics: Intrinsics | None = None
+    notes: tuple[str, ...] = ()
+    official_sizes: tuple[tuple[str, int], ...] = ()  # rows per split; empty unless the set is an official one
+
+
+def describe(data: Mapping[str, Any]) -> DatasetFacts:
+    """The facts of a `DatasetDict` that has the standard columns; `standardize` gives it those."""
+    first = next(iter(data.values()))
+    facts = carried_facts(data) or DatasetFacts(first.info.dataset_name or "dataset", first.info.config_name)
+    features = first.features or {}
+    label = features.get("label")
+    resized = any(
+        isinstance(data.get(split), datasets.Dataset) and len(data[split]) != size
+        for split, size in facts.official_sizes
+    )
+    return dataclasses.replace(
+        facts,
+        task=task_of(features),
+        class_names=tuple(label.names) if isinstance(label, datasets.ClassLabel) else facts.class_names,
+        partial=facts.partial or resized,
+    )
+
+
+def task_of(features: Mapping[str, Any]) -> Task:
+    if "video" in features:
+        return "video"
+    if "mask" in features:
+        return "segmentation"
+    return "retrieval" if "captions" in features else "classification"
+
+
+def attach_facts(data: Mapping[str, Any], facts: DatasetFacts) -> None:
+    for split in data.values():
+        split.info.description = facts_as_text(facts)
+
+
+def facts_as_text(facts: DatasetFacts) -> str:
+    return _MARK + json.dumps(dataclasses.asdict(facts))
+
+
+def carried_facts(data: Mapping[str, Any]) -> DatasetFacts | None:
+    for split in data.values():
+        # Concatenating datasets joins their descriptions, a line each.
+        line = (split.info.description or "").partition("\n")[0]
+        if line.startswith(_MARK):
+            return _from_json(json.loads(line.removeprefix(_MARK)))
+    return None
+
+
+def _from_json(stored: dict[str, Any]) -> DatasetFacts:
+    known = {field.name: stored[field.name] for field in dataclasses.fields(DatasetFacts) if field.name in stored}
+    known["class_names"] = tuple(stored.get("class_names", ()))
+    known["notes"] = tuple(stored.get("notes", ()))
+    known["official_sizes"] = tuple(map(tuple, stored.get("official_sizes", ())))
+    known["intrinsics"] = Intrinsics(*stored["intrinsics"]) if stored.get("intrinsics") else None
+    return DatasetFacts(**known)

@@ -1,0 +1,76 @@
+"""What every loader gives: rows that can be generated again, and a key that changes when they would."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import datasets
+import xxhash
+
+from cmc_eval.files.cells import file_cell
+from cmc_eval.files.listing import file_stamp
+from cmc_eval.loaders.facts import DatasetFacts
+
+Row = dict[str, Any]  # as Arrow stores it: images and videos are {"bytes", "path"} cells
+CacheDir = str | os.PathLike[str] | None
+UNLABELED = -1
+
+
+@dataclass(frozen=True)
+class Split:
+    size: int
+    rows: Callable[[], Iterator[Row]]
+    files: Callable[[], Iterable[str | os.PathLike[str]]]  # every file that the rows come from
+    settings: Any = None  # whatever else decides the rows; its repr is hashed
+
+    def key(self) -> str:
+        digest = xxhash.xxh3_128(repr(self.settings).encode())
+        for path in self.files():
+            digest.update(file_stamp(path))
+        return digest.hexdigest()
+
+
+@dataclass(frozen=True)
+class Source:
+    facts: DatasetFacts
+    features: datasets.Features
+    splits: dict[str, Split]
+    missing: Sequence[str] = ()  # files that the official lists name and this copy lacks
+
+    def shortfalls(self) -> list[str]:
+        """How this copy differs from the official counts."""
+        sizes = {name: split.size for name, split in self.splits.items()}
+        return [
+            f"{name} has {sizes.get(name, 0):,} items, not {official:,}"
+            for name, official in self.facts.official_sizes
+            if sizes.get(name, 0) != official
+        ]
+
+
+def labeled_features(class_names: Sequence[str], column: str = "image") -> datasets.Features:
+    label = datasets.ClassLabel(names=list(class_names))
+    if column == "video":
+        video = datasets.Video(decode=False)  # decoding it would need torchcodec and a system FFmpeg
+        return datasets.Features({"video": video, "label": label, "group": datasets.Value("string")})
+    return datasets.Features({"image": datasets.Image(), "label": label})
+
+
+def listed_split(column: str, paths: Sequence[str], **values: Sequence[Any]) -> Split:
+    """Files read in place, with a value per file for each other column."""
+
+    def rows() -> Iterator[Row]:
+        for index, path in enumerate(paths):
+            yield {column: file_cell(path), **{name: each[index] for name, each in values.items()}}
+
+    return Split(len(paths), rows, lambda: paths, values)
+
+
+def some(names: Iterable[Any], most: int = 3) -> str:
+    """The first few of a list, for a message."""
+    listed = [str(name) for name in names]
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+
+
+def short_hash(content: bytes) -> str:
+    return xxhash.xxh3_64_hexdigest(content)

@@ -1,0 +1,153 @@
+"""Frames of a video, as uint8 RGB arrays. A `source` is a path, bytes or an undecoded `datasets` cell.
+
+Frames are numbered in the order that the decoder gives them, because headers miscount and timestamps come out of
+order. A clip that is too short repeats frames, so the result always has the shape that was asked for.
+"""
+
+import io
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, BinaryIO
+
+import av
+import numpy as np
+from av.video.reformatter import VideoReformatter
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.cells import open_source, source_name
+
+# Containers only: FFmpeg's playlist formats would open other files and addresses.
+_OPTIONS = {"format_whitelist": "avi,mov,matroska,mpeg,mpegts,mpegvideo,asf,flv,ogg,gif", "protocol_whitelist": "none"}
+_HEADER_EXCESS = 2  # by how many frames the header of a sound file commonly overcounts
+
+
+def evenly_spaced_frames(source: Any, count: int) -> np.ndarray:
+    """(count, H, W, 3): the middle frame of each of `count` equal parts of the video."""
+    _require_positive(count=count)
+    return read_frames(source, lambda total: _centres(total, count))
+
+
+def middle_frame(source: Any) -> np.ndarray:
+    """(1, H, W, 3)."""
+    return evenly_spaced_frames(source, 1)
+
+
+def spaced_clips(source: Any, clips: int, frames: int) -> np.ndarray:
+    """(clips, frames, H, W, 3): the video cut into `clips` equal parts, with evenly spaced frames of each."""
+    _require_positive(clips=clips, frames=frames)
+    return read_frames(source, lambda total: _centres(total, clips * frames).reshape(clips, frames))
+
+
+def consecutive_runs(source: Any, runs: int, length: int, *, stride: int = 1) -> np.ndarray:
+    """(runs, length, H, W, 3): evenly spaced runs of frames `stride` apart, as optical flow needs."""
+    _require_positive(runs=runs, length=length, stride=stride)
+
+    def choose(total: int) -> np.ndarray:
+        starts = _centres(max(total - (length - 1) * stride, 1), runs)
+        return np.minimum(starts[:, None] + stride * np.arange(length), total - 1)
+
+    return read_frames(source, choose)
+
+
+def count_frames(source: Any) -> int:
+    """How many frames decode. Raises `InputError` for a damaged or truncated file."""
+    return _decode(source, lambda expected: set())[1]
+
+
+def read_frames(source: Any, choose: Callable[[int], Sequence[int] | np.ndarray]) -> np.ndarray:
+    """The frames that `choose(total)` numbers, shaped as its result followed by (H, W, 3).
+
+    `choose` is called with several totals, and must give the same answer for the same one.
+    """
+
+    def numbers(total: int) -> set[int]:
+        return set(np.ravel(choose(total)).tolist())
+
+    def likely(expected: int) -> set[int]:
+        return set().union(*map(numbers, range(max(expected - _HEADER_EXCESS, 1), expected + 1)))
+
+    kept, total = _decode(source, likely)
+    chosen = np.asarray(choose(total))
+    if chosen.size == 0 or chosen.min() < 0 or chosen.max() >= total:
+        raise InputError(f"{source_name(source, 'video')} has frames 0 to {total - 1}; asked for {chosen.tolist()}.")
+    if not numbers(total) <= kept.keys():  # the header was far off, and now the count is known
+        kept, _ = _decode(source, lambda expected: numbers(total))
+    unique, positions = np.unique(chosen, return_inverse=True)
+    return _as_rgb([kept[number] for number in unique.tolist()])[positions.reshape(chosen.shape)]
+
+
+def _centres(total: int, count: int) -> np.ndarray:
+    return (2 * np.arange(count) + 1) * total // (2 * count)
+
+
+def _require_positive(**values: int) -> None:
+    for name, value in values.items():
+        if value < 1:
+            raise InputError(f"Expected {name} to be at least 1, got {value}.")
+
+
+def _as_rgb(frames: Sequence[av.VideoFrame]) -> np.ndarray:
+    first, converter = frames[0], VideoReformatter()
+    rgb = np.stack([converter.reformat(frame, first.width, first.height, "rgb24").to_ndarray() for frame in frames])
+    return np.rot90(rgb, round(first.rotation / 90), axes=(1, 2))  # phones store upright video on its side
+
+
+@contextmanager
+def _opened(source: Any) -> Iterator[tuple[Any, bool]]:
+    """The container, and whether the file is shorter than it declares."""
+    name = source_name(source, "video")
+    try:
+        with open_source(source) as stream:
+            cut_short = _declared_size(stream.read(128)) > _size(stream)
+            with av.open(stream, "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
+                if not container.streams.video or container.streams.video[0].codec_context is None:
+                    raise InputError(f"{name} holds no video that can be decoded. Replace or remove it.")
+                yield container, cut_short
+    except InputError:
+        raise
+    except (av.FFmpegError, OSError, ValueError, IndexError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot decode the video {name}: {cause}. Replace or remove it.") from error
+
+
+def _size(stream: BinaryIO) -> int:
+    size = stream.seek(0, io.SEEK_END)
+    stream.seek(0)
+    return size
+
+
+def _declared_size(head: bytes) -> int:
+    """The size that an AVI or Matroska file gives itself, else 0. FFmpeg reads a cut one without complaint."""
+    if head.startswith(b"RIFF"):
+        size = int.from_bytes(head[4:8], "little")
+        return 0 if size == 0xFFFFFFFF else size
+    segment = head.partition(b"\x18\x53\x80\x67")[2]
+    if not (head.startswith(b"\x1a\x45\xdf\xa3") and segment and segment[0]):
+        return 0
+    width = 9 - segment[0].bit_length()
+    unknown = (1 << 7 * width) - 1
+    size = int.from_bytes(segment[:width]) & unknown
+    return 0 if size == unknown else size
+
+
+def _decode(source: Any, wanted: Callable[[int], set[int]]) -> tuple[dict[int, av.VideoFrame], int]:
+    """Decode every frame; keep, unconverted, those that `wanted(the header's count)` numbers."""
+    kept, total = {}, 0
+    with _opened(source) as (container, cut_short):
+        stream = container.streams.video[0]
+        stream.thread_count = 1  # callers decode several videos at once
+        declared = stream.frames
+        estimate = round((container.duration or 0) / av.time_base * (stream.average_rate or 0))
+        keep = wanted(min(declared or estimate, 2**31))
+        for packet in container.demux(stream):
+            cut_short |= packet.is_corrupt
+            for frame in packet.decode():
+                if total in keep:
+                    kept[total] = frame
+                total += 1
+    name = source_name(source, "video")
+    if total == 0:
+        raise InputError(f"The video {name} has no frames. Replace or remove it.")
+    if cut_short and not 0 < declared <= total + _HEADER_EXCESS:
+        raise InputError(f"The video {name} is truncated: it ends after {total} frames. Replace or remove it.")
+    return kept, total
