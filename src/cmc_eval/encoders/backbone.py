@@ -1,0 +1,111 @@
+"""What an adapter tells FrozenEncoder about one family of networks."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from cmc_eval.encoders.pooling import adaptive_grid
+from cmc_eval.encoders.preprocessing import Preprocessing
+
+
+@dataclass
+class LayerOutput:
+    """One layer's features for a batch."""
+
+    grid: torch.Tensor  # (B, C, H, W): a feature map, or patch tokens in their places
+    cls: torch.Tensor | None = None  # (B, C): the class token
+    pooled: torch.Tensor | None = None  # (B, C): the model's own attention pooling
+
+
+class Backbone(nn.Module, ABC):
+    """An adapter. Subclasses set `layer_names`, shallow to deep, and implement `run`, `architecture` and `save`."""
+
+    layer_names: list[str]
+    default_pooling = "default"
+    min_crop_area = 0.08
+    views: tuple[str, ...] = ("RGB",)
+    # Digests, (N, 16) uint8, of the items that pre-training saw, where that is known.
+    seen_items: np.ndarray | None = None
+    memory_format = torch.channels_last
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
+        super().__init__()
+        self.network: Any = network.eval()
+        self.preprocessing = preprocessing
+        # On the device, so that no batch waits for a copy; (x - 255 mean) / (255 std) on uint8 values.
+        self.pixel_mean: torch.Tensor
+        self.pixel_std: torch.Tensor
+        self.register_buffer("pixel_mean", 255 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("pixel_std", 255 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
+
+    @abstractmethod
+    def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
+        """One forward pass; the result holds at least `layers`."""
+
+    @abstractmethod
+    def architecture(self) -> dict[str, Any]:
+        """Everything besides the weights and the preprocessing that decides the features, as JSON values."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write the network to `folder` in its own library's format."""
+
+    def example_stacks(self, count: int) -> torch.Tensor:
+        """Fixed noise, shaped like a batch of stacks."""
+        shape = (count, 3, *self.preprocessing.crop)
+        return torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8))
+
+    def to_pixel_values(self, stacks: torch.Tensor) -> torch.Tensor:
+        """A batch of stacks, already on the device, as the network's input."""
+        values = (stacks - self.pixel_mean).div_(self.pixel_std)
+        return (values.flip(1) if self.preprocessing.bgr else values).contiguous(memory_format=self.memory_format)
+
+    def pool_grid(self, layer: str, grid: torch.Tensor) -> torch.Tensor:
+        """The `grid` pooling of one layer, (B, D)."""
+        return adaptive_grid(grid)
+
+    def key_layouts(self) -> list[Mapping[str, torch.Tensor]]:
+        """The tensors that a checkpoint must hold, under each set of names that they go by."""
+        return [self.network.state_dict()]
+
+    def load_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
+        """Take the tensors of one of `key_layouts`."""
+        self.network.load_state_dict(weights, strict=False)
+
+
+@contextmanager
+def tapped(
+    modules: Mapping[str, nn.Module], keep: Callable[[tuple[Any, ...], Any], Any] | None = None
+) -> Iterator[dict[str, list[Any]]]:
+    """Collect what each module returns during a forward pass, or `keep(inputs, output)`, once per call."""
+    calls: dict[str, list[Any]] = {}
+
+    def recorder(name: str) -> Callable[..., None]:
+        def record(_module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+            output = output[0] if isinstance(output, tuple | list) else output
+            calls.setdefault(name, []).append(keep(inputs, output) if keep else output)
+
+        return record
+
+    handles = [module.register_forward_hook(recorder(name)) for name, module in modules.items()]
+    try:
+        yield calls
+    finally:
+        for handle in handles:
+            handle.remove()
+
+
+def tokens_to_grid(patches: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
+    """(B, rows x columns, C) as (B, C, rows, columns), without a copy."""
+    return patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
+
+
+def numbered(kind: str, count: int) -> list[str]:
+    return [f"{kind}{number}" for number in range(1, count + 1)]

@@ -1,0 +1,275 @@
+"""FrozenEncoder: every layer's features from one pass, with weights that never change."""
+
+import copy
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+
+from cmc_eval.encoders.backbone import Backbone, LayerOutput
+from cmc_eval.encoders.checkpoints import load_checkpoint
+from cmc_eval.encoders.fingerprints import tensors_fingerprint
+from cmc_eval.encoders.module_backbone import OUTPUT, ModuleBackbone
+from cmc_eval.encoders.pooling import POOLINGS, global_average
+from cmc_eval.encoders.preprocessing import Preprocessing
+from cmc_eval.encoders.sources import first_line, load_backbone
+from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.files.images import read_image
+
+Layers = str | Sequence[str]
+_RANDOM = "random:"
+_SETTINGS_FILE = "frozen_encoder.json"
+
+
+class FrozenEncoder(nn.Module):
+    """A vision encoder that stays in eval mode and takes no gradients.
+
+    Build one with `from_pretrained` or `from_module`. Calling it gives one vector per image for each layer, and
+    `feature_maps` the maps. Both take uint8 RGB batches, as `preprocess` makes them, or floats that are already
+    normalised.
+    """
+
+    def __init__(self, backbone: Backbone, origin: dict[str, Any], image_size: int | None = None) -> None:
+        super().__init__()
+        self.backbone = backbone.requires_grad_(False)
+        self.origin = origin
+        self.image_size = image_size
+        self.eval()
+        self._try_image_size()
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        name_or_path: str | os.PathLike[str],
+        *,
+        image_size: int | None = None,
+        revision: str | None = None,
+        views: Sequence[str] | None = None,
+        weights: str | os.PathLike[str] | None = None,
+        weights_key: str | None = None,
+        strip_prefix: str | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Load a transformers, timm or CMC model from the Hub or a folder.
+
+        `random:NAME` gives its architecture with weights drawn from `seed`. `weights` is a checkpoint of your own for
+        that architecture; `weights_key` and `strip_prefix` say where in it the encoder is.
+        """
+        identifier = os.fspath(name_or_path)
+        name, is_random = identifier.removeprefix(_RANDOM), identifier.startswith(_RANDOM)
+        if weights is None and (weights_key is not None or strip_prefix is not None):
+            raise InputError("--weights-key and --strip-prefix describe a checkpoint. Give it with --weights.")
+        if weights is not None and is_random:
+            raise InputError(f"--weights would replace the random weights of {identifier}. Use --encoder {name}.")
+        if isinstance(views, str):
+            views = views.split(",")
+        saved = _read_settings(Path(name))
+        preprocessing = Preprocessing.from_dict(saved["preprocessing"]) if saved else None
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed if is_random else 0)
+            backbone, commit = load_backbone(
+                name,
+                pretrained=weights is None and not is_random,
+                revision=revision,
+                image_size=image_size,
+                views=views or saved.get("views"),
+                preprocessing=preprocessing,
+            )
+            origin: dict[str, Any] = {"id": identifier, "revision": commit}
+            if weights is not None:
+                origin["checkpoint"] = load_checkpoint(backbone, Path(weights), weights_key, strip_prefix)
+        if is_random:
+            origin["seed"] = seed
+            backbone.seen_items = None
+        if preprocessing:
+            backbone.preprocessing = preprocessing.with_image_size(image_size)
+        return cls(backbone, origin, image_size or saved.get("image_size"))
+
+    @classmethod
+    def from_module(
+        cls,
+        module: nn.Module,
+        layers: Layers = OUTPUT,
+        *,
+        image_size: int | None = None,
+        mean: Sequence[float] = Preprocessing.mean,
+        std: Sequence[float] = Preprocessing.std,
+        interpolation: str = "bicubic",
+        prefix_tokens: int | None = None,
+        channels_last: bool | None = None,
+    ) -> Self:
+        """Freeze a copy of `module` as it is now; the module itself is left alone.
+
+        `layers` are names from `module.named_modules()`, or "output". The default preprocessing is ImageNet's: 256,
+        then 224 pixels. `prefix_tokens` counts the class and register tokens before the patches, and `channels_last`
+        says that maps are (B, H, W, C); both are otherwise read from the shapes.
+        """
+        preprocessing = Preprocessing(mean=tuple(mean), std=tuple(std), interpolation=interpolation)
+        names = [layers] if isinstance(layers, str) else list(layers)
+        if not names:
+            raise InputError('layers is empty. Name submodules, or "output".')
+        backbone = ModuleBackbone(
+            module, preprocessing.with_image_size(image_size), names, prefix_tokens, channels_last
+        )
+        encoder = cls(backbone, {"id": f"module:{type(module).__name__}", "revision": None}, image_size)
+        backbone.order_layers()
+        return encoder
+
+    def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
+        """Write the weights, in their own library's format, with the preprocessing and views in use."""
+        if isinstance(self.backbone, ModuleBackbone):
+            raise InputError("An encoder made by from_module cannot be saved. Save the module's state_dict instead.")
+        self.backbone.save(Path(folder))
+        settings = {"preprocessing": self.preprocessing.to_dict(), "views": self.views, "image_size": self.image_size}
+        (Path(folder) / _SETTINGS_FILE).write_text(json.dumps(settings, indent=2), encoding="utf-8")
+
+    @property
+    def layer_names(self) -> list[str]:
+        """Shallow to deep."""
+        return list(self.backbone.layer_names)
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.backbone.preprocessing
+
+    @property
+    def views(self) -> tuple[str, ...]:
+        return tuple(self.backbone.views)
+
+    @property
+    def seen_items(self) -> np.ndarray | None:
+        return self.backbone.seen_items
+
+    @property
+    def device(self) -> torch.device:
+        return self.backbone.pixel_mean.device
+
+    def train(self, mode: bool = True) -> Self:
+        return super().train(False)
+
+    def preprocess(self, images: Any) -> torch.Tensor:
+        """One image or a list of them (PIL images, arrays or paths) as a uint8 batch of test crops."""
+        images = images if isinstance(images, list | tuple) else [images]
+        return torch.stack([self.preprocessing.to_stack(read_image(image)) for image in images])
+
+    @torch.no_grad()
+    def forward(
+        self, pixel_values: torch.Tensor, layers: Layers = "last", *, pooling: str = "default", last_blocks: int = 1
+    ) -> dict[str, torch.Tensor]:
+        """Float32 (B, D) for each layer. `last_blocks=N` joins each layer with the N - 1 before it."""
+        pooling = self.resolve_pooling(pooling)
+        if not 1 <= last_blocks <= len(self.layer_names):
+            raise InputError(f"--last-blocks must be from 1 to {len(self.layer_names)}, got {last_blocks}.")
+        names = self.layer_names
+        joined = {name: names[: names.index(name) + 1][-last_blocks:] for name in self.resolve_layers(layers)}
+        outputs = self._run(pixel_values, [name for name in names if any(name in parts for parts in joined.values())])
+        features = {}
+        for name, parts in joined.items():
+            vectors = [self._pool(part, outputs[part], "cls" if pooling == "cls+mean" else pooling) for part in parts]
+            if pooling == "cls+mean":  # as DINOv2 does: every class token, and the patch mean of the last block alone
+                vectors.append(self._pool(name, outputs[name], "mean"))
+            features[name] = torch.cat(vectors, dim=1).float()
+        return features
+
+    @torch.no_grad()
+    def feature_maps(self, pixel_values: torch.Tensor, layers: Layers = "last") -> dict[str, torch.Tensor]:
+        """Float32 (B, C, H, W) for each layer: its map, or its patch tokens in their places."""
+        names = self.resolve_layers(layers)
+        outputs = self._run(pixel_values, names)
+        return {name: outputs[name].grid.float() for name in names}
+
+    def resolve_layers(self, layers: Layers) -> list[str]:
+        """ "last", "all", "a,b" or a list of names, as names from shallow to deep."""
+        known = self.layer_names
+        asked = [name.strip() for name in layers.split(",")] if isinstance(layers, str) else list(layers)
+        for name in asked or [""]:
+            if name not in (*known, "last", "all"):
+                raise unknown_name("layer", str(name), [*known, "last", "all"])
+        return [name for name in known if name in asked or "all" in asked or (name == known[-1] and "last" in asked)]
+
+    def resolve_pooling(self, pooling: str) -> str:
+        if pooling not in POOLINGS:
+            raise unknown_name("pooling", pooling, POOLINGS)
+        return self.backbone.default_pooling if pooling == "default" else pooling
+
+    def pooling_used(self, layer: str, pooling: str) -> str:
+        """What `pooling` comes to at one layer: cls, mean, cls+mean, grid or attention."""
+        pooling = self.resolve_pooling(pooling)
+        return self._default_poolings[layer] if pooling == "default" else pooling
+
+    def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
+        """The same weights behind another resize and crop."""
+        backbone = copy.copy(self.backbone)
+        backbone.preprocessing = preprocessing
+        return type(self)(backbone, self.origin, preprocessing.crop[0])
+
+    def weights_fingerprint(self) -> str:
+        """A hash of every weight and saved buffer."""
+        return tensors_fingerprint(self.backbone.network.state_dict())
+
+    @contextmanager
+    def checked_frozen(self) -> Iterator[str]:
+        """Yield the weights' fingerprint, and raise if it is another afterwards."""
+        before = self.weights_fingerprint()
+        yield before
+        if self.weights_fingerprint() != before:
+            raise InputError(
+                f"The weights or buffers of {self.origin['id']} changed during the run, so it was not frozen and no "
+                "score is given. Make its forward pass leave them alone in eval mode."
+            )
+
+    def example_input(self, count: int) -> torch.Tensor:
+        """A fixed, normalised batch on the encoder's device."""
+        return self.backbone.to_pixel_values(self.backbone.example_stacks(count).to(self.device))
+
+    def _run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
+        if pixel_values.ndim != 4:
+            raise InputError(
+                f"pixel_values: expected (batch, channels, height, width), got {tuple(pixel_values.shape)}."
+            )
+        pixel_values = pixel_values.to(self.device, non_blocking=self.device.type == "cuda")
+        if pixel_values.dtype == torch.uint8:
+            pixel_values = self.backbone.to_pixel_values(pixel_values)
+        return self.backbone.run(pixel_values, layers)
+
+    def _pool(self, layer: str, output: LayerOutput, pooling: str) -> torch.Tensor:
+        if pooling == "grid":
+            return self.backbone.pool_grid(layer, output.grid.float())
+        pooling = _default_pooling(output) if pooling == "default" else pooling
+        if pooling == "mean":
+            return global_average(output.grid.float())
+        vector = output.pooled if pooling == "attention" else output.cls
+        if vector is None:
+            raise InputError(f"Layer {layer} of {self.origin['id']} has no class token. Use --pooling mean or grid.")
+        return vector
+
+    @torch.no_grad()
+    def _try_image_size(self) -> None:
+        try:
+            outputs = self._run(self.example_input(1), self.layer_names)
+        except InputError:
+            raise
+        except (RuntimeError, ValueError, AssertionError, TypeError) as error:
+            height, width = self.preprocessing.crop
+            raise InputError(
+                f"{self.origin['id']} cannot take {height} x {width} images ({first_line(error)}). "
+                "Choose another --image-size."
+            ) from error
+        self._default_poolings = {name: _default_pooling(output) for name, output in outputs.items()}
+
+
+def _default_pooling(output: LayerOutput) -> str:
+    if output.pooled is not None:
+        return "attention"
+    return "mean" if output.cls is None else "cls"
+
+
+def _read_settings(folder: Path) -> dict[str, Any]:
+    path = folder / _SETTINGS_FILE
+    return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}

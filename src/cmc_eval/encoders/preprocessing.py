@@ -1,0 +1,95 @@
+"""How a picture becomes an encoder's input: one resize, one crop and a normalisation."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+
+from cmc_eval.errors import InputError, unknown_name
+
+_FILTERS = {member.name.lower(): member for member in Image.Resampling}
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a picture that is kept (left, top, right, bottom), and the (height, width) it is resized to."""
+
+    box: tuple[float, float, float, float]
+    size: tuple[int, int]
+    flip: bool = False
+
+    def cut(self, picture: Image.Image, interpolation: str) -> Image.Image:
+        part = picture.resize(self.size[::-1], _FILTERS[interpolation], box=self.box)
+        return part.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flip else part
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize the short side (or to an exact height and width), take the centre `crop`, and normalise.
+
+    `mean` and `std` apply to red, green and blue in [0, 1]; `bgr` then reverses the channels.
+    """
+
+    resize: int | tuple[int, int] = 256
+    crop: tuple[int, int] = (224, 224)
+    interpolation: str = "bicubic"
+    mean: tuple[float, ...] = (0.485, 0.456, 0.406)
+    std: tuple[float, ...] = (0.229, 0.224, 0.225)
+    bgr: bool = False
+
+    def __post_init__(self) -> None:
+        if self.interpolation not in _FILTERS:
+            raise unknown_name("interpolation", self.interpolation, _FILTERS)
+        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
+            raise InputError(f"mean and std need 3 values each, std above 0; got {self.mean} and {self.std}.")
+        resized = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
+        if min(self.crop) < 1 or any(crop > side for crop, side in zip(self.crop, resized, strict=True)):
+            raise InputError(f"The image size must be at least 1 and fit in the resize {self.resize}; got {self.crop}.")
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> Self:
+        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
+        return cls(**fields)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
+
+    def with_image_size(self, size: int | None) -> Self:
+        """Resize the short side to `size` and take the centre square."""
+        return self if size is None else replace(self, resize=size, crop=(size, size))
+
+    def test_window(self, height: int, width: int) -> Window:
+        """The centre crop, in the picture's own coordinates, so that what falls outside is never resized."""
+        if isinstance(self.resize, int):
+            long_side = int(self.resize * max(height, width) / min(height, width))
+            resized = (self.resize, long_side) if height <= width else (long_side, self.resize)
+        else:
+            resized = self.resize
+        top, left = (resized[0] - self.crop[0]) // 2, (resized[1] - self.crop[1]) // 2
+        box = (
+            left * width / resized[1],
+            top * height / resized[0],
+            (left + self.crop[1]) * width / resized[1],
+            (top + self.crop[0]) * height / resized[0],
+        )
+        return Window(box, self.crop)
+
+    def random_window(self, height: int, width: int, rng: np.random.Generator, min_area: float) -> Window:
+        """A random resized crop with an aspect ratio from 3:4 to 4:3, flipped half the time."""
+        flip = bool(rng.random() < 0.5)
+        for _ in range(10):
+            area = height * width * rng.uniform(min_area, 1.0)
+            aspect = (4 / 3) ** rng.uniform(-1.0, 1.0)
+            box_width, box_height = math.sqrt(area * aspect), math.sqrt(area / aspect)
+            if box_width <= width and box_height <= height:
+                left, top = rng.uniform(0, width - box_width), rng.uniform(0, height - box_height)
+                return Window((left, top, left + box_width, top + box_height), self.crop, flip)
+        return replace(self.test_window(height, width), flip=flip)
+
+    def to_stack(self, picture: Image.Image, window: Window | None = None) -> torch.Tensor:
+        """An RGB picture's window, by default the test crop, as uint8 (3, H, W)."""
+        window = window or self.test_window(picture.height, picture.width)
+        return torch.from_numpy(np.array(window.cut(picture, self.interpolation))).permute(2, 0, 1)

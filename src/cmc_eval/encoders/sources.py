@@ -1,0 +1,135 @@
+"""From an encoder's name (a Hub id, a timm name or a folder) to its adapter."""
+
+import difflib
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
+
+from cmc_eval.encoders.backbone import Backbone
+from cmc_eval.encoders.preprocessing import Preprocessing
+from cmc_eval.encoders.timm_backbone import load_timm
+from cmc_eval.errors import InputError
+
+OFFLINE_ENCODER = "random:timm/resnet18.a1_in1k"
+
+
+def load_backbone(
+    name: str,
+    *,
+    pretrained: bool,
+    revision: str | None,
+    image_size: int | None,
+    views: Sequence[str] | None,
+    preprocessing: Preprocessing | None = None,
+) -> tuple[Backbone, str | None]:
+    """The adapter, and the Hub commit that it came from. `preprocessing` stands in for an image processor."""
+    is_folder = Path(name).is_dir()
+    timm_name = name.removeprefix("timm/")
+    if not is_folder and revision is None and "/" not in timm_name and _is_timm_name(timm_name):
+        # timm knows these architectures itself, so random weights need no network.
+        _refuse_views(name, views)
+        try:
+            backbone = load_timm(timm_name, pretrained=pretrained, image_size=image_size)
+        except (OSError, RuntimeError) as error:
+            raise _unavailable(name, error) from error
+        return backbone, _cached_commit(backbone.network.pretrained_cfg.get("hf_hub_id")) if pretrained else None
+
+    config_file = Path(name) / "config.json" if is_folder else _download_config(name, revision)
+    commit = None if is_folder else config_file.parent.name
+    config = _read_config(config_file)
+    try:
+        if config.get("model_type") == "cmc":
+            return _load_cmc(name, pretrained, commit, image_size, views), commit
+        _refuse_views(name, views)
+        if "pretrained_cfg" in config:
+            source = f"local-dir:{name}" if is_folder else f"hf-hub:{name}@{commit}"
+            arguments = config.get("model_args")
+            return load_timm(source, pretrained=pretrained, image_size=image_size, model_args=arguments), commit
+        from cmc_eval.encoders.transformers_loading import load_transformers
+
+        return load_transformers(name, pretrained, commit, image_size, preprocessing), commit
+    except InputError:
+        raise
+    except Exception as error:  # each library has its own errors for missing, damaged and unknown files
+        raise InputError(f"Cannot load the encoder {name}: {first_line(error)}") from error
+
+
+def first_line(error: BaseException) -> str:
+    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
+
+
+def _load_cmc(
+    name: str, pretrained: bool, commit: str | None, image_size: int | None, views: Sequence[str] | None
+) -> Backbone:
+    from cmc_eval.encoders.cmc_backbone import CMCBackbone
+    from cmc_eval.encoders.cmc_config import CMCConfig
+    from cmc_eval.encoders.cmc_model import CMCModel
+    from cmc_eval.encoders.transformers_loading import load_whole_model
+
+    config = CMCConfig.from_pretrained(name, revision=commit)
+    model = load_whole_model(CMCModel, name, commit, config) if pretrained else CMCModel(config).to(torch.float32)
+    backbone = CMCBackbone(model, views)
+    backbone.preprocessing = backbone.preprocessing.with_image_size(image_size)
+    return backbone
+
+
+def _refuse_views(name: str, views: Sequence[str] | None) -> None:
+    if views is not None and [view.upper() for view in views] != ["RGB"]:
+        raise InputError(
+            f"{name} was trained on RGB, not on {', '.join(views)}. Views belong to the weights: "
+            f"pre-train for them with `cmc-eval pretrain --views {','.join(views)}`."
+        )
+
+
+def _is_timm_name(name: str) -> bool:
+    return timm.is_model(name) and ("." not in name or name in timm.list_pretrained(name.partition(".")[0] + ".*"))
+
+
+def _cached_commit(repo_id: str | None) -> str | None:
+    found = try_to_load_from_cache(repo_id, "model.safetensors") if repo_id else None
+    return Path(found).parent.name if isinstance(found, str) else None
+
+
+def _download_config(name: str, revision: str | None) -> Path:
+    if Path(name).is_file():
+        raise InputError(
+            f"The encoder {name} is a file. Name its architecture with --encoder and give it as --weights."
+        )
+    try:
+        return Path(hf_hub_download(name, "config.json", revision=revision))
+    except HFValidationError as error:
+        raise InputError(f"The encoder folder {name} does not exist, and that is no Hub id.") from error
+    except (OSError, HfHubHTTPError) as error:
+        raise _unavailable(name, error) from error
+
+
+def _unavailable(name: str, error: Exception) -> InputError:
+    hub_answered = isinstance(error, HfHubHTTPError) or isinstance(error.__cause__, HfHubHTTPError)
+    if isinstance(error, LocalEntryNotFoundError | ConnectionError) and not hub_answered:
+        return InputError(
+            f"The encoder {name} is not cached and there is no network to fetch it from the Hub. "
+            f"Connect, give a local folder, or use --encoder {OFFLINE_ENCODER}, which needs no download."
+        )
+    if not hub_answered:
+        return InputError(f"Cannot load the encoder {name}: {first_line(error)}")
+    nearest = difflib.get_close_matches(name.removeprefix("timm/"), timm.list_pretrained(), n=1, cutoff=0.8)
+    hint = f" Did you mean timm/{nearest[0]}?" if nearest and f"timm/{nearest[0]}" != name else ""
+    return InputError(
+        f"Unknown encoder {name!r}: it is no folder, and the Hub serves no such model.{hint} "
+        "For a private or gated model, run `hf auth login`."
+    )
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_text(encoding="utf-8")))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(
+            f"Cannot read {path} ({first_line(error)}). An encoder folder is what `save_pretrained` writes."
+        ) from error
