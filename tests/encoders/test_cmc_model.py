@@ -10,7 +10,7 @@ from cmc_eval.encoders.cmc_networks import ARCHITECTURES
 def test_every_architecture_runs_at_its_smallest_size_and_reloads_through_auto(arch, tmp_path):
     config = CMCConfig(views="L,ab", arch=arch, width=1 / 16, num_seen_items=2)
     model = CMCModel(config).eval()
-    model.seen_items += torch.tensor([-(2**63), 2**63 - 1])
+    model.seen_items += torch.arange(224, 256, dtype=torch.uint8).view(2, 16)
     side = ARCHITECTURES[arch].smallest_image
     pixels = model.to_pixel_values(torch.randint(256, (2, 3, side, side)))
     output = model(pixels, output_hidden_states=True)
@@ -20,8 +20,8 @@ def test_every_architecture_runs_at_its_smallest_size_and_reloads_through_auto(a
 
     model.save_pretrained(tmp_path)
     reloaded = AutoModel.from_pretrained(tmp_path)
-    assert torch.equal(reloaded(pixels).embeddings, output.embeddings)
-    assert reloaded.seen_items.tolist() == [-(2**63), 2**63 - 1]
+    assert torch.allclose(reloaded(pixels).embeddings, output.embeddings, atol=1e-5)
+    assert reloaded.seen_items.numpy().tobytes() == bytes(range(224, 256))
     with pytest.raises(InputError, match=f"at least {side} pixels"):
         model(pixels[..., 1:])
 

@@ -8,7 +8,6 @@ from transformers import PreTrainedConfig
 
 from cmc_eval.encoders.cmc_networks import ARCHITECTURES
 from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.views.depth import NYU_INTRINSICS
 from cmc_eval.views.flow import FLOW_METHODS
 from cmc_eval.views.view_set import VIEW_NAMES, ViewSet
 
@@ -27,7 +26,8 @@ class CMCConfig(PreTrainedConfig):
         flow_method: `dis` or `tvl1`.
         frame_gap: How many frames after the others the `later_frame` view is taken.
         mask_classes: The channels of the `labels` view, one for each class.
-        intrinsics: The camera behind `normals`: fx, fy, cx, cy as fractions of the image's width and height.
+        intrinsics: The camera behind `normals` for datasets that state none: fx, fy, cx, cy as fractions of the
+            image's width and height.
         num_seen_items: How many digests of pre-training items the weights carry.
         pretraining: The settings that `pretrain` used, or None.
     """
@@ -44,13 +44,12 @@ class CMCConfig(PreTrainedConfig):
     flow_method: str = "dis"
     frame_gap: int = 10
     mask_classes: int = 0
-    intrinsics: Sequence[float] = NYU_INTRINSICS
+    intrinsics: Sequence[float] | None = None
     num_seen_items: int = 0
     pretraining: dict[str, Any] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
         self.views = parse_views(self.views)
-        self.intrinsics = list(self.intrinsics)
         if self.arch not in ARCHITECTURES:
             raise unknown_name("architecture", self.arch, ARCHITECTURES)
         if self.image_size is None:
@@ -70,12 +69,18 @@ class CMCConfig(PreTrainedConfig):
         if self.embedding_size < 0:
             raise InputError(f"embedding_size must be 0 or more, got {self.embedding_size}.")
         if "labels" in self.views and self.mask_classes < 1:
-            raise InputError("The labels view has one channel for each class. Give their number as mask_classes.")
-        if len(self.intrinsics) != 4 or not all(0 < part < 10 for part in self.intrinsics):
+            raise InputError(
+                "The labels view has one channel for each class. Give their number: --num-labels, or mask_classes."
+            )
+        if self.intrinsics and not (len(self.intrinsics) == 4 and all(0 < part < 10 for part in self.intrinsics)):
             raise InputError(
                 "intrinsics must be fx, fy, cx, cy as fractions of the image's width and height (fx / width, "
                 f"fy / height, cx / width, cy / height), got {self.intrinsics}."
             )
+
+    def choices(self) -> dict[str, Any]:
+        """The fields that shape the networks and their input, without those of transformers."""
+        return {name: getattr(self, name) for name in CMCConfig.__annotations__ if name != "pretraining"}
 
     def check_image_size(self, side: int) -> None:
         smallest = ARCHITECTURES[self.arch].smallest_image

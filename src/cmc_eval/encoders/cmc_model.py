@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +14,7 @@ from transformers import initialization as init
 from transformers.utils import ModelOutput
 
 from cmc_eval.encoders.cmc_config import CMCConfig
-from cmc_eval.encoders.cmc_networks import ARCHITECTURES, NetworkShape
+from cmc_eval.encoders.cmc_networks import ARCHITECTURES, NetworkShape, ViewNetwork
 from cmc_eval.errors import InputError
 
 
@@ -50,7 +51,7 @@ class CMCModel(PreTrainedModel):
         )
         if config.num_seen_items:
             # Among the weights, so that no copy of the model can lose its record of what it saw.
-            self.register_buffer("seen_items", torch.zeros(config.num_seen_items, dtype=torch.int64))
+            self.register_buffer("seen_items", torch.zeros(config.num_seen_items, 16, dtype=torch.uint8))
         self.post_init()
 
     def _init_weights(self, module: nn.Module) -> None:
@@ -77,10 +78,13 @@ class CMCModel(PreTrainedModel):
             )
         self.config.check_image_size(min(pixel_values.shape[-2:]))
         inputs = pixel_values.to(self.dtype).split(view_set.channels, dim=1)
-        return [
-            list(itertools.islice(self.networks[name].maps(_channels_last(view)), depth))  # type: ignore[operator]
-            for name, view in zip(view_set.names, inputs, strict=True)
-        ]
+        per_view = []
+        for name, view in zip(view_set.names, inputs, strict=True):
+            network = cast(ViewNetwork, self.networks[name])
+            # A copy, because `contiguous` leaves the layout of a one-channel view ambiguous.
+            laid_out = torch.empty_like(view, memory_format=network.memory_format).copy_(view)
+            per_view.append(list(itertools.islice(network.maps(laid_out), depth)))
+        return per_view
 
     def forward(
         self, pixel_values: Tensor, *, output_hidden_states: bool | None = None, return_dict: bool | None = None
@@ -97,11 +101,6 @@ class CMCModel(PreTrainedModel):
         joined = tuple(torch.cat(maps, dim=1) for maps in (layers if output_hidden_states else layers[-1:]))
         output = CMCOutput(joined[-1], embeddings, joined if output_hidden_states else None)
         return output.to_tuple() if return_dict is False else output
-
-
-def _channels_last(view: Tensor) -> Tensor:
-    # A copy, because `contiguous` leaves a one-channel view's strides ambiguous and its convolutions on the slow path.
-    return torch.empty_like(view, memory_format=torch.channels_last).copy_(view)
 
 
 AutoConfig.register(CMCConfig.model_type, CMCConfig, exist_ok=True)

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torchvision.models.resnet import BasicBlock, Bottleneck
@@ -21,6 +22,8 @@ class NetworkShape:
 
 
 class ViewNetwork(nn.Module):
+    memory_format = torch.channels_last
+
     def maps(self, view: Tensor) -> Iterator[Tensor]:
         """Each layer's feature map, shallow to deep. A layer runs only when it is asked for."""
         raise NotImplementedError
@@ -64,6 +67,10 @@ class AlexNet(ViewNetwork):
 class ResNet(ViewNetwork):
     def __init__(self, shape: NetworkShape, *, block: type[BasicBlock | Bottleneck], depths: tuple[int, ...]) -> None:
         super().__init__()
+        if shape.scaled(64) < 16:
+            # On a CPU, torch 2.14 corrupts memory in the backward pass of a strided 1 x 1 convolution whose
+            # channels-last input is narrower than a vector register.
+            self.memory_format = torch.contiguous_format
         inputs = shape.stem_channels
         self.conv1 = nn.Conv2d(shape.in_channels, inputs, 7, 2, 3, bias=False)
         self.bn1 = nn.BatchNorm2d(inputs)
@@ -120,7 +127,8 @@ class Architecture:
     layers: tuple[str, ...]
     image_size: int
     smallest_image: int
-    grid_pooling: str
+    pools_by_max: bool = False
+    min_crop_area: float = 0.08
     authors_grids: tuple[int, ...] | None = None  # the side of each layer's pooled map at 224 px
 
 
@@ -131,7 +139,7 @@ def _alexnet(blocks: tuple[tuple[int, int, int, int], ...], last_side: int) -> C
 def _resnet(block: type[BasicBlock | Bottleneck], depths: tuple[int, ...]) -> Architecture:
     layers = ("stem", "stage1", "stage2", "stage3", "stage4")
     grids = (8, 6, 4, 3, 7) if block is Bottleneck else None
-    return Architecture(functools.partial(ResNet, block=block, depths=depths), layers, 224, 32, "mean", grids)
+    return Architecture(functools.partial(ResNet, block=block, depths=depths), layers, 224, 32, authors_grids=grids)
 
 
 _CONVS = ("conv1", "conv2", "conv3", "conv4", "conv5")
@@ -140,10 +148,10 @@ _ALEXNET_BLOCKS = ((48, 11, 4, 2), (128, 5, 1, 2), (192, 3, 1, 1), (192, 3, 1, 1
 _SMALL_ALEXNET_BLOCKS = tuple((channels, 3, 1, 1) for channels in (48, 96, 192, 192, 96))
 
 ARCHITECTURES = {
-    "alexnet": Architecture(_alexnet(_ALEXNET_BLOCKS, 6), _CONVS, 224, 63, "max", (10, 6, 5, 5, 6)),
-    "small_alexnet": Architecture(_alexnet(_SMALL_ALEXNET_BLOCKS, 7), _CONVS, 64, 15, "max"),
+    "alexnet": Architecture(_alexnet(_ALEXNET_BLOCKS, 6), _CONVS, 224, 63, True, 0.2, (10, 6, 5, 5, 6)),
+    "small_alexnet": Architecture(_alexnet(_SMALL_ALEXNET_BLOCKS, 7), _CONVS, 64, 15, True, 0.2),
     "resnet18": _resnet(BasicBlock, (2, 2, 2, 2)),
     "resnet50": _resnet(Bottleneck, (3, 4, 6, 3)),
     "resnet101": _resnet(Bottleneck, (3, 4, 23, 3)),
-    "unet": Architecture(UNetEncoder, ("down1", "down2", "down3", "down4", "down5"), 128, 16, "mean"),
+    "unet": Architecture(UNetEncoder, ("down1", "down2", "down3", "down4", "down5"), 128, 16),
 }

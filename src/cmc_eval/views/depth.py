@@ -9,8 +9,9 @@ from torch.nn import functional
 # fx, fy, cx, cy of NYU-Depth-V2's 640 x 480 colour camera, as fractions of the image's width and height.
 NYU_INTRINSICS = (518.8579 / 640, 519.4696 / 480, 325.5824 / 640, 253.7362 / 480)
 
+NORMALS_REACH = 5  # a normal is fitted to the pixels this near
+
 _TYPICAL_METRES = 3.0
-_SMOOTHING_WINDOW = 7
 
 
 def log_depth(depth: Tensor) -> Tensor:
@@ -18,14 +19,16 @@ def log_depth(depth: Tensor) -> Tensor:
     return torch.where(depth > 0, depth / _TYPICAL_METRES, 1.0).log()
 
 
-def surface_normals(depth: Tensor, intrinsics: Sequence[float] = NYU_INTRINSICS) -> Tensor:
-    """Unit normals (N, 3, H, W) of whole depth maps (N, 1, H, W), facing the camera, and zero in holes.
+def surface_normals(depth: Tensor, camera: Sequence[float]) -> Tensor:
+    """Unit normals (N, 3, H, W) of depth maps (N, 1, H, W), facing the camera, and zero in holes.
 
-    The axes are the camera's: x to the right, y down, z forward. On a plane, 1 / depth is `a x + b y + c` in the
-    ray's coordinates and (a, b, c) is perpendicular to it, so averaging the slopes removes noise without bending walls.
+    `camera` is fx, fy, cx, cy in pixels, and the axes are x to the right, y down, z forward.
+
+    On a plane, 1 / depth is `a x + b y + c` in the ray's coordinates and (a, b, c) is perpendicular to it,
+    so averaging the slopes removes noise without bending walls.
     """
     height, width = depth.shape[-2:]
-    fx, fy, cx, cy = (part * side for part, side in zip(intrinsics, (width, height, width, height), strict=True))
+    fx, fy, cx, cy = camera
     x = (torch.arange(width, device=depth.device) - cx) / fx
     y = (torch.arange(height, device=depth.device)[:, None] - cy) / fy
     known = depth > 0
@@ -39,8 +42,7 @@ def surface_normals(depth: Tensor, intrinsics: Sequence[float] = NYU_INTRINSICS)
 def _smooth_slope(values: Tensor, known: Tensor) -> Tensor:
     """The mean step along the last axis in a window around each pixel, over pairs of known neighbours."""
     usable = (known[..., 1:] & known[..., :-1]).to(values.dtype)
-    reach = _SMOOTHING_WINDOW // 2
-    sums = functional.pad(torch.cat([values.diff() * usable, usable], dim=1), (reach, reach, reach, reach))
-    # A window of 7 pixels holds 6 steps.
-    sums = sums.unfold(-1, _SMOOTHING_WINDOW - 1, 1).sum(-1).unfold(-2, _SMOOTHING_WINDOW, 1).sum(-1)
+    sums = functional.pad(torch.cat([values.diff() * usable, usable], dim=1), (NORMALS_REACH,) * 4)
+    # A window holds one step fewer than it has pixels.
+    sums = sums.unfold(-1, 2 * NORMALS_REACH, 1).sum(-1).unfold(-2, 2 * NORMALS_REACH + 1, 1).sum(-1)
     return sums[:, :1] / sums[:, 1:].clamp_min(1)

@@ -22,7 +22,6 @@ _COLOR_CHANNELS = {"RGB": slice(0, 3), "L": slice(0, 1), "Y": slice(0, 1)} | dic
 VIEW_NAMES = (*_COLOR_CHANNELS, "depth", "normals", "labels", "later_frame", "flow")
 
 _FLOW_BOUND = 20.0  # pixels; the two-stream networks' convention
-_UNBLENDED = ("depth", "labels")  # a mean of two classes, or of a wall and a hole, is neither
 
 
 @dataclass(frozen=True)
@@ -87,30 +86,17 @@ class ViewSet:
             return (source == torch.arange(self.mask_classes, device=source.device)[:, None, None]).float()
         if name == "flow":
             return (source / _FLOW_BOUND).clamp(-1, 1)
-        return source
+        return functional.normalize(source, dim=1)  # resizing shortens normals
 
-    def resized(self, stack: Tensor, height: int, width: int) -> Tensor:
-        """A float stack at another size. Flow is rescaled to the new pixels."""
-        old_height, old_width = stack.shape[-2:]
-        if (old_height, old_width) == (height, width):
-            return stack
-        parts = []
-        for source, span in self.spans.items():
-            if source in _UNBLENDED:
-                part = functional.interpolate(stack[None, span], (height, width), mode="nearest-exact")[0]
-            else:
-                part = functional.interpolate(stack[None, span], (height, width), mode="bilinear", antialias=True)[0]
-            if source == "flow":
-                part[0::2] *= width / old_width
-                part[1::2] *= height / old_height
-            parts.append(part)
-        return torch.cat(parts)
+    def follow_crop(self, stacks: Tensor, zoom: tuple[float, float], *, flipped: bool) -> None:
+        """Correct, in place, the vectors in (N, C, H, W) stacks whose pixels were enlarged by (x, y) `zoom`.
 
-    def mirrored(self, stack: Tensor) -> Tensor:
-        """The stack flipped left to right, which also reverses the x of normals and of flow."""
-        flipped = stack.flip(-1)
+        Flow is measured in the new pixels, and a flip reverses the x of both flow and normals.
+        """
+        direction = -1 if flipped else 1
         if "normals" in self.spans:
-            flipped[self.spans["normals"].start] *= -1
+            stacks[:, self.spans["normals"].start] *= direction
         if "flow" in self.spans:
-            flipped[self.spans["flow"]][0::2] *= -1
-        return flipped
+            flow = stacks[:, self.spans["flow"]]
+            flow[:, 0::2] *= direction * zoom[0]
+            flow[:, 1::2] *= zoom[1]

@@ -1,0 +1,219 @@
+"""Reads the stacks of a CMC encoder, for pre-training and for probing alike."""
+
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+
+from cmc_eval.encoders.cmc_config import CMCConfig
+from cmc_eval.encoders.preprocessing import Preprocessing, Window
+from cmc_eval.errors import InputError
+from cmc_eval.features.reading import FrameSampling, StackReader
+from cmc_eval.features.view_flow import cached_flow
+from cmc_eval.files.cache_root import cache_root
+from cmc_eval.files.cells import source_name
+from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.loaders.facts import DatasetFacts
+from cmc_eval.loaders.source import CacheDir
+from cmc_eval.loaders.video import consecutive_runs, read_frames
+from cmc_eval.views.depth import NORMALS_REACH, NYU_INTRINSICS, surface_normals
+from cmc_eval.views.flow import MIN_FLOW_SIDE
+from cmc_eval.views.view_set import ViewSet
+
+logger = logging.getLogger(__name__)
+
+_COLUMN_OF = {"depth": "depth", "normals": "depth", "labels": "mask", "later_frame": "video", "flow": "video"}
+_SMALLEST_FLOW_SIDE = 128  # flow is computed at the crop's size, but not below this
+
+
+class ViewReader(StackReader):
+    """Cuts one window out of every source that `views` need. Stacks are uint8 for colour alone, else float32."""
+
+    def __init__(
+        self,
+        config: CMCConfig,
+        views: ViewSet,
+        preprocessing: Preprocessing,
+        facts: DatasetFacts,
+        sampling: FrameSampling | None = None,
+        cache_dir: CacheDir = None,
+    ) -> None:
+        super().__init__(preprocessing, sampling)
+        self.config, self.views, self.facts, self.cache_dir = config, views, facts, cache_root(cache_dir)
+        self._refuse_missing_sources()
+        self.camera = self._camera() if "normals" in views.spans else None
+        reaches = {"flow": config.flow_frames, "later_frame": config.frame_gap}
+        self._run_length = 1 + max(reaches.get(source, 0) for source in views.spans)
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        extra = [_COLUMN_OF[source] for source in self.views.spans if source in _COLUMN_OF]
+        return tuple(dict.fromkeys([*super().columns, *extra]))
+
+    def describe(self) -> dict[str, Any]:
+        described = super().describe() | {"views": asdict(self.views), "config": self.config.choices()}
+        if "flow" in self.views.spans:
+            import cv2
+
+            described["opencv"] = cv2.__version__
+        return described | {"depth_scale": self.facts.depth_scale, "camera": self.camera}
+
+    def read(
+        self, row: Mapping[str, Any], rng: np.random.Generator | None = None, min_area: float = 0.08
+    ) -> torch.Tensor:
+        if self.sampling:
+            runs = consecutive_runs(row["video"], self.sampling.count, self._run_length)
+        else:
+            runs = np.asarray(read_image(row["image"]))[None, None]
+        return self._cut(row, runs, self.window(runs.shape[2], runs.shape[3], rng, min_area))
+
+    def draw(self, row: Mapping[str, Any], rng: np.random.Generator, min_area: float | None) -> torch.Tensor:
+        """One (C, H, W) stack at a random moment: a random resized crop or, with no `min_area`, an unscaled patch."""
+        run = self._random_run(row["video"], rng.random()) if self.sampling else np.asarray(read_image(row["image"]))
+        runs = run.reshape(1, -1, *run.shape[-3:])
+        height, width = runs.shape[2:4]
+        window = self._patch(height, width, rng) if min_area is None else self.window(height, width, rng, min_area)
+        return self._cut(row, runs, window)[0]
+
+    def _random_run(self, video: Any, moment: float) -> np.ndarray:
+        # Runs of flow do not overlap, so that each pair of frames is computed and stored once.
+        step = self.config.flow_frames if "flow" in self.views.spans else 1
+
+        def choose(total: int) -> np.ndarray:
+            starts = range(0, max(total - self._run_length, 0) + 1, step)
+            return np.minimum(starts[int(moment * len(starts))] + np.arange(self._run_length), total - 1)
+
+        return read_frames(video, choose)
+
+    def _patch(self, height: int, width: int, rng: np.random.Generator) -> Window:
+        rows, columns = self.preprocessing.crop
+        if rows > height or columns > width:
+            raise InputError(
+                f"A picture of {width} x {height} is smaller than the {columns} x {rows} patch. "
+                "Use a smaller --image-size, or --crop resized."
+            )
+        left, top = int(rng.integers(width - columns + 1)), int(rng.integers(height - rows + 1))
+        return Window((left, top, left + columns, top + rows), (rows, columns), bool(rng.random() < 0.5))
+
+    def _cut(self, row: Mapping[str, Any], runs: np.ndarray, window: Window) -> torch.Tensor:
+        """`runs` is (T, frames, H, W, 3): each stack's own frame, then those that follow it."""
+        stacks = torch.from_numpy(np.stack([self._cut_one(row, run, window) for run in runs])).permute(0, 3, 1, 2)
+        if self.views.color_only:
+            return stacks
+        left, top, right, bottom = window.box
+        stacks = stacks.float()
+        zoom = (window.size[1] / (right - left), window.size[0] / (bottom - top))
+        self.views.follow_crop(stacks, zoom, flipped=window.flip)
+        return stacks
+
+    def _cut_one(self, row: Mapping[str, Any], run: np.ndarray, window: Window) -> np.ndarray:
+        shape = run.shape[1:3]
+        depth = self._metres(row["depth"], shape) if "depth" in self.columns else np.empty(0)
+        parts = []
+        for source in self.views.spans:
+            if source in ("rgb", "later_frame"):
+                frame = Image.fromarray(run[0 if source == "rgb" else self.config.frame_gap])
+                parts.append(np.asarray(window.cut(frame, self.preprocessing.interpolation)))
+            elif source in ("depth", "labels"):
+                # Never blended: a mean of two classes, or of a wall and a hole, is neither.
+                values = depth if source == "depth" else self._labels(row["mask"], shape)
+                parts.append(_cut_maps(values[None], window, "nearest"))
+            else:
+                parts.append(self._normals(depth, window) if source == "normals" else self._flow(run, window))
+        return np.concatenate(parts, axis=2)
+
+    def _metres(self, cell: Any, shape: tuple[int, ...]) -> np.ndarray:
+        depth = _aligned(read_depth(cell), shape, source_name(cell, "depth map"))
+        if (depth[np.isfinite(depth)] < 0).any():
+            raise InputError(f"{source_name(cell, 'depth map')} has negative depths. Mark holes with 0 or NaN.")
+        return np.nan_to_num(depth, posinf=0, neginf=0) * np.float32(self.facts.depth_scale)
+
+    def _labels(self, cell: Any, shape: tuple[int, ...]) -> np.ndarray:
+        mask = _aligned(read_mask(cell), shape, source_name(cell, "mask"))
+        ignored = mask == self.facts.ignore_index
+        strays = mask[~ignored & ((mask < 0) | (mask >= self.views.mask_classes))]
+        if strays.size:
+            raise InputError(
+                f"{source_name(cell, 'mask')} has the label {strays[0]}, but there are {self.views.mask_classes} "
+                "classes. Check --num-labels and --ignore-index."
+            )
+        return np.where(ignored, np.float32(-1), mask.astype(np.float32))
+
+    def _normals(self, depth: np.ndarray, window: Window) -> np.ndarray:
+        """Computed before resizing, and only around the window, which for a patch is a small part of the frame."""
+        assert self.camera is not None
+        height, width = depth.shape
+        left, top, right, bottom = window.box
+        margin = NORMALS_REACH + math.ceil(max((right - left) / window.size[1], (bottom - top) / window.size[0]))
+        x, y = max(int(left) - margin, 0), max(int(top) - margin, 0)
+        region = torch.from_numpy(depth[y : math.ceil(bottom) + margin, x : math.ceil(right) + margin])
+        fx, fy, cx, cy = self.camera
+        normals = surface_normals(region[None, None], (fx * width, fy * height, cx * width - x, cy * height - y))
+        return _cut_maps(normals[0].numpy(), replace(window, box=(left - x, top - y, right - x, bottom - y)))
+
+    def _flow(self, run: np.ndarray, window: Window) -> np.ndarray:
+        height, width = run.shape[1:3]
+        side = max(min(height, width, max(*self.preprocessing.crop, _SMALLEST_FLOW_SIDE)), MIN_FLOW_SIDE)
+        flow = cached_flow(run[: self.config.flow_frames + 1], self.config.flow_method, side, self.cache_dir)
+        flow_height, flow_width = flow.shape[1:]
+        flow[0::2] *= width / flow_width
+        flow[1::2] *= height / flow_height
+        left, top, right, bottom = window.box
+        box = (
+            left * flow_width / width,
+            top * flow_height / height,
+            min(right * flow_width / width, flow_width),
+            min(bottom * flow_height / height, flow_height),
+        )
+        return _cut_maps(flow, replace(window, box=box))
+
+    def _refuse_missing_sources(self) -> None:
+        for source in self.views.spans.keys() & _COLUMN_OF.keys():
+            column = _COLUMN_OF[source]
+            if self.facts.task != ("video" if column == "video" else "segmentation"):
+                raise missing_column(source, self.facts)
+            if column == "depth" and self.facts.depth_scale is None:
+                raise InputError(
+                    f"The view {source} needs depth in metres, and {self.facts.name} does not state its scale. "
+                    "Give --depth-scale in metres per stored unit: 0.001 for millimetres, 1 for metres."
+                )
+
+    def _camera(self) -> tuple[float, ...]:
+        """fx, fy, cx, cy as fractions of the frame, so that they hold for a resized copy of the dataset."""
+        if own := self.facts.intrinsics:
+            return (own.fx / own.width, own.fy / own.height, own.cx / own.width, own.cy / own.height)
+        if not self.config.intrinsics:
+            logger.warning("%s states no camera, so normals assume NYU-Depth-V2's.", self.facts.name)
+        return tuple(self.config.intrinsics or NYU_INTRINSICS)
+
+
+def missing_column(view: str, facts: DatasetFacts) -> InputError:
+    return InputError(
+        f"The view {view} is made from a {_COLUMN_OF[view]} column, which {facts.name} lacks. "
+        "Leave it out with --views, or use a dataset that has one."
+    )
+
+
+def refuse_missing_columns(views: tuple[str, ...], columns: list[str], facts: DatasetFacts) -> None:
+    for view in views:
+        if view in _COLUMN_OF and _COLUMN_OF[view] not in columns:
+            raise missing_column(view, facts)
+
+
+def _aligned(values: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:
+    if values.shape != shape:
+        raise InputError(
+            f"{name} is {values.shape[1]} x {values.shape[0]}, but its image is {shape[1]} x {shape[0]}. "
+            "Save both at one size."
+        )
+    return values
+
+
+def _cut_maps(maps: np.ndarray, window: Window, interpolation: str = "bilinear") -> np.ndarray:
+    """(C, H, W) float32 maps, cut as a picture is, as (h, w, C)."""
+    return np.stack([window.cut(Image.fromarray(plane), interpolation) for plane in maps], axis=2)

@@ -1,0 +1,79 @@
+"""The folder of a pre-training run: checkpoints while it lasts, and a model folder once it ends."""
+
+import json
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from transformers import TrainerState
+
+from cmc_eval.encoders.cmc_config import CMCConfig
+from cmc_eval.encoders.cmc_model import CMCModel
+from cmc_eval.errors import InputError
+from cmc_eval.files.atomic import write_text
+
+logger = logging.getLogger(__name__)
+
+_CONFIG = "config.json"
+_LOG = "training_log.json"
+
+
+def refuse_used_folder(out: Path, *, resume: bool) -> None:
+    if not out.exists():
+        return
+    if not out.is_dir():
+        raise InputError(f"{out} is a file. Give a new or empty folder as --out.")
+    if _checkpoints(out) or (out / _LOG).exists():
+        if not resume:
+            raise InputError(f"{out} already holds a run. Continue it with --resume, or choose another --out.")
+    elif any(out.iterdir()):
+        raise InputError(f"{out} holds files that are not a pre-training run's. Give a new or empty folder as --out.")
+
+
+def is_finished(out: Path, config: CMCConfig) -> bool:
+    if not (out / _CONFIG).exists():
+        return False
+    _refuse_other_run(out, config)
+    return True
+
+
+def last_checkpoint(out: Path, config: CMCConfig) -> Path | None:
+    """The newest whole checkpoint, which must come from a run with the same data and settings."""
+    for folder in _checkpoints(out):
+        try:
+            TrainerState.load_from_json(str(folder / "trainer_state.json"))  # the last file that Trainer writes
+        except (OSError, json.JSONDecodeError):
+            logger.warning("Passing over %s, which was cut short while it was being written.", folder)
+            continue
+        _refuse_other_run(folder, config)
+        return folder
+    return None
+
+
+def save_final(out: Path, model: CMCModel, history: list[dict[str, float]]) -> None:
+    write_text(out / _LOG, json.dumps(history, indent=1))
+    with tempfile.TemporaryDirectory(dir=out) as draft:
+        model.save_pretrained(draft)
+        # The configuration goes last, because it marks the run as finished.
+        for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == _CONFIG):
+            file.replace(out / file.name)
+
+
+def _checkpoints(out: Path) -> list[Path]:
+    steps = {folder: folder.name.removeprefix("checkpoint-") for folder in out.glob("checkpoint-*")}
+    return sorted((folder for folder in steps if steps[folder].isdecimal()), key=lambda folder: -int(steps[folder]))
+
+
+def _refuse_other_run(folder: Path, config: CMCConfig) -> None:
+    before, now = _choices(CMCConfig.from_pretrained(folder)), _choices(config)
+    changes = [f"{name} was {before.get(name)} and is now {now[name]}" for name in now if before.get(name) != now[name]]
+    if changes:
+        raise InputError(
+            f"{folder} comes from another run: {'; '.join(changes)}. "
+            "Resume with the same data and settings, or choose another --out."
+        )
+
+
+def _choices(config: CMCConfig) -> dict[str, Any]:
+    return json.loads(json.dumps(config.choices() | (config.pretraining or {})))

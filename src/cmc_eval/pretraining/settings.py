@@ -1,0 +1,51 @@
+"""The choices of a pre-training run, checked before any work starts."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cmc_eval.errors import InputError, unknown_name
+
+NEGATIVES = ("batch", "bank")
+CROPS = ("resized", "patch")
+PRECISIONS = ("fp32", "bf16", "fp16")
+
+
+@dataclass(frozen=True, kw_only=True)
+class PretrainSettings:
+    """Everything that shapes the weights, apart from the `CMCConfig`. None takes the dataset's default."""
+
+    splits: Sequence[str] | None = None
+    core_view: str | None = None
+    negatives: str = "batch"
+    bank_negatives: int = 16384
+    bank_momentum: float = 0.5
+    temperature: float = 0.07
+    crop: str | None = None
+    min_crop_area: float = 0.2
+    ignore_index: int | None = None
+    epochs: int = 200
+    batch_size: int = 128
+    learning_rate: float = 0.03
+    weight_decay: float = 1e-4
+    precision: str = "fp32"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        for name, known in (("negatives", NEGATIVES), ("crop", CROPS), ("precision", PRECISIONS)):
+            if getattr(self, name) is not None and getattr(self, name) not in known:
+                raise unknown_name(name, getattr(self, name), known)
+        rules = {
+            "bank_negatives": ("at least 2", self.bank_negatives >= 2),
+            "bank_momentum": ("from 0 to below 1", 0 <= self.bank_momentum < 1),
+            "temperature": ("above 0", 0 < self.temperature < math.inf),
+            "min_crop_area": ("above 0 and at most 1", 0 < self.min_crop_area <= 1),
+            "epochs": ("at least 1", self.epochs >= 1),
+            "batch_size": ("at least 2", self.batch_size >= 2),
+            "learning_rate": ("above 0", 0 < self.learning_rate < math.inf),
+            "weight_decay": ("0 or more", 0 <= self.weight_decay < math.inf),
+            "seed": ("from 0 to 2**32 - 1", 0 <= self.seed < 2**32),
+        }
+        for name, (expected, holds) in rules.items():
+            if not holds:
+                raise InputError(f"{name} must be {expected}, got {getattr(self, name)}.")

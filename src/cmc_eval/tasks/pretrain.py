@@ -1,0 +1,241 @@
+"""Pre-trains a CMC encoder on a dataset's views."""
+
+import copy
+import logging
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import datasets
+import numpy as np
+import torch
+import xxhash
+from transformers import TrainingArguments
+
+from cmc_eval.encoders.cmc_backbone import cmc_preprocessing
+from cmc_eval.encoders.cmc_config import CMCConfig
+from cmc_eval.encoders.cmc_model import CMCModel
+from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.features import processes
+from cmc_eval.features.reading import FrameSampling
+from cmc_eval.features.runtime import Runtime
+from cmc_eval.features.view_reader import ViewReader, refuse_missing_columns
+from cmc_eval.loaders.columns import standardize
+from cmc_eval.loaders.content import item_digests
+from cmc_eval.loaders.facts import DatasetFacts, describe
+from cmc_eval.loaders.labels import is_unlabeled
+from cmc_eval.loaders.load import load_dataset
+from cmc_eval.loaders.source import CacheDir
+from cmc_eval.loaders.splits import standard_split
+from cmc_eval.pretraining import run_folder
+from cmc_eval.pretraining.crops import RandomCrops, collate_crops
+from cmc_eval.pretraining.loss import MemoryBank, view_pairs
+from cmc_eval.pretraining.settings import PretrainSettings
+from cmc_eval.pretraining.trainer import ContrastiveTrainer
+from cmc_eval.tasks.leakage import content_digests
+
+logger = logging.getLogger(__name__)
+
+
+def pretrain(
+    config: CMCConfig,
+    data: Any,
+    *,
+    out: str | os.PathLike[str],
+    resume: bool = False,
+    save_every: int = 500,
+    log_every: int = 50,
+    probe_every: int | None = None,
+    callbacks: Sequence[Any] = (),
+    report_to: str | Sequence[str] = "none",
+    device: str | None = None,
+    workers: int | None = None,
+    cache_dir: CacheDir = None,
+    **settings: Any,
+) -> CMCModel:
+    """Train the networks of `config` to match each other's views of `data`, and write the model folder `out`.
+
+    Args:
+        config: The views and their networks.
+        data: A `DatasetDict`, or what `load_dataset` takes. Its test split is never trained on.
+        resume: Continue from the last checkpoint in `out`, if there is one.
+        save_every, log_every, probe_every: Steps between checkpoints, log lines and kNN probes.
+        callbacks, report_to: As in `transformers.Trainer` and `TrainingArguments`.
+        workers: Processes that decode and crop.
+        settings: `splits`, `core_view`, `negatives`, `bank_negatives`, `bank_momentum`, `temperature`, `crop`,
+            `min_crop_area`, `ignore_index`, `epochs`, `batch_size`, `learning_rate`, `weight_decay`, `precision` and
+            `seed`, as the flags of `cmc-eval pretrain`.
+    """
+    chosen, folder = PretrainSettings(**settings), Path(out)
+    runtime = Runtime.choose(device, chosen.precision, cache_dir, workers=workers)
+    _check_plan(config, chosen, {"save_every": save_every, "log_every": log_every, "probe_every": probe_every})
+    processes.join(runtime.device)
+    processes.on_main(lambda: run_folder.refuse_used_folder(folder, resume=resume))
+    data = standardize(data) if isinstance(data, Mapping) else load_dataset(data, cache_dir=cache_dir)
+    facts = describe(data)
+    splits = _training_splits(data, chosen.splits)
+    crop = chosen.crop or ("patch" if facts.name == "nyu_depth_v2" else "resized")
+    chosen = replace(chosen, splits=list(splits), crop=crop)
+    crops = _random_crops(config, splits, facts, chosen, cache_dir)
+    model = _initial_model(config, crops, facts, chosen, cache_dir)
+    if run_folder.is_finished(folder, model.config):
+        logger.info("%s has already finished.", folder)
+        return CMCModel.from_pretrained(folder)
+    checkpoint = run_folder.last_checkpoint(folder, model.config)
+    if resume:
+        logger.info("Resuming from %s." if checkpoint else "%s has no checkpoint; starting.", checkpoint or folder)
+
+    cadence = {"save_steps": save_every, "logging_steps": log_every, "report_to": report_to}
+    trainer = _trainer(model, crops, chosen, _training_arguments(folder, chosen, runtime, cadence), callbacks)
+    if probe_every:
+        from cmc_eval.tasks.probe_callback import ProbeCallback
+
+        trainer.add_callback(ProbeCallback(trainer, data, every=probe_every, cache_dir=cache_dir))
+    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
+    if trainer.state.global_step < trainer.state.max_steps:
+        logger.warning(
+            "Stopped at step %d of %d; resume to finish.", trainer.state.global_step, trainer.state.max_steps
+        )
+    else:
+        processes.on_main(lambda: run_folder.save_final(folder, model, trainer.state.log_history))
+    return model
+
+
+def _check_plan(config: CMCConfig, settings: PretrainSettings, intervals: dict[str, int | None]) -> None:
+    if not isinstance(config, CMCConfig):
+        raise InputError(f"config: expected a CMCConfig, got {type(config).__name__}.")
+    if len(config.views) < 2:
+        raise InputError(f"Pre-training contrasts two or more views, got only {config.views[0]}. Try --views L,ab.")
+    if not config.embedding_size:
+        raise InputError("Pre-training contrasts embeddings, so embedding_size must be at least 1.")
+    if settings.core_view is not None and settings.core_view not in config.views:
+        raise unknown_name("core view", settings.core_view, config.views)
+    count = processes.world_size()
+    if settings.batch_size % count or settings.batch_size < 2 * count:
+        raise InputError(
+            f"--batch-size is shared among {count} processes, so it must be a multiple of {count} and at least "
+            f"{2 * count}; got {settings.batch_size}."
+        )
+    for name, steps in intervals.items():
+        if steps is not None and steps < 1:
+            raise InputError(f"{name} must be at least 1, got {steps}.")
+
+
+def _training_splits(data: Any, asked: Sequence[str] | None) -> dict[str, datasets.Dataset]:
+    if any(isinstance(split, datasets.IterableDataset) for split in data.values()):
+        raise InputError("Pre-training needs every item's position. Load the dataset without streaming.")
+    if asked is None:
+        asked = [name for name in ("train", "unlabeled") if name in data] or ["train"]
+    names = [name.strip() for name in asked.split(",")] if isinstance(asked, str) else list(asked)
+    names = [standard_split(name) or name for name in names]
+    scores_on_validation = "test" not in data or is_unlabeled(data["test"])
+    for name in names or [""]:
+        if name == "test" or (name == "validation" and scores_on_validation):
+            raise InputError(f"Probes are scored on the {name} split, so pre-training never reads it. Use train.")
+        if name not in data:
+            raise unknown_name("split", name, data)
+    return {name: data[name] for name in names}
+
+
+def _random_crops(
+    config: CMCConfig,
+    splits: dict[str, datasets.Dataset],
+    facts: DatasetFacts,
+    settings: PretrainSettings,
+    cache_dir: CacheDir,
+) -> RandomCrops:
+    views = config.view_set()
+    for split in splits.values():
+        refuse_missing_columns(views.names, split.column_names, facts)
+    if settings.ignore_index is not None:
+        facts = replace(facts, ignore_index=settings.ignore_index)
+    sampling = FrameSampling(frames=1) if facts.task == "video" else None
+    reader = ViewReader(config, views, cmc_preprocessing(config), facts, sampling, cache_dir)
+    crops = RandomCrops(splits, reader, None if settings.crop == "patch" else settings.min_crop_area, settings.seed)
+    if len(crops) < settings.batch_size:
+        raise InputError(f"There are only {len(crops)} items to train on. Give a --batch-size of at most that.")
+    logger.info("Pre-training %s on %d items of %s.", ", ".join(views.names), len(crops), " and ".join(splits))
+    return crops
+
+
+def _initial_model(
+    config: CMCConfig, crops: RandomCrops, facts: DatasetFacts, settings: PretrainSettings, cache_dir: CacheDir
+) -> CMCModel:
+    """Seeded weights, with the record of the run: its settings, its data's fingerprint and every item's digest."""
+
+    def record() -> tuple[np.ndarray, str]:
+        splits, reader = crops.splits.values(), crops.reader
+        seen = np.concatenate([content_digests(split, cache_dir) for split in splits])
+        fingerprint = xxhash.xxh3_128(seen.tobytes() + repr((facts.depth_scale, reader.camera)).encode())
+        for column in reader.columns[1:]:
+            for split in splits:
+                fingerprint.update(item_digests(split, column, cache_dir=cache_dir).tobytes())
+        return seen, fingerprint.hexdigest()
+
+    seen, fingerprint = processes.on_main(record)
+    config = copy.deepcopy(config)
+    config.num_seen_items = len(seen)
+    config.pretraining = {"dataset": facts.name, "dataset_config": facts.config, "dataset_fingerprint": fingerprint}
+    config.pretraining |= asdict(settings)
+    torch.manual_seed(settings.seed)
+    model = CMCModel(config)
+    model.seen_items.copy_(torch.from_numpy(seen))
+    return model
+
+
+def _training_arguments(
+    out: Path, settings: PretrainSettings, runtime: Runtime, cadence: dict[str, Any]
+) -> TrainingArguments:
+    on_cpu, distributed = runtime.device.type == "cpu", processes.world_size() > 1
+    if runtime.device.index and not distributed:
+        raise InputError("Trainer takes the first GPU that it sees. Choose another with CUDA_VISIBLE_DEVICES.")
+    arguments = TrainingArguments(
+        output_dir=str(out),
+        num_train_epochs=settings.epochs,
+        per_device_train_batch_size=settings.batch_size // processes.world_size(),
+        learning_rate=settings.learning_rate,
+        lr_scheduler_type="cosine",
+        max_grad_norm=0.0,
+        seed=settings.seed,
+        bf16=settings.precision == "bf16",
+        fp16=settings.precision == "fp16",
+        use_cpu=on_cpu,
+        ddp_backend="gloo" if on_cpu and distributed else None,
+        ddp_broadcast_buffers=False,
+        ddp_find_unused_parameters=False,
+        dataloader_drop_last=True,
+        dataloader_num_workers=runtime.workers,
+        dataloader_pin_memory=runtime.device.type == "cuda",
+        remove_unused_columns=False,
+        logging_nan_inf_filter=False,
+        save_total_limit=2,
+        **cadence,
+    )
+    # Otherwise Trainer would multiply the batch by the number of GPUs in sight. Several GPUs go through torchrun.
+    arguments._n_gpu = min(arguments.n_gpu, 1)
+    return arguments
+
+
+def _trainer(
+    model: CMCModel, crops: RandomCrops, settings: PretrainSettings, args: TrainingArguments, callbacks: Sequence[Any]
+) -> ContrastiveTrainer:
+    views, bank = list(model.config.views), None
+    if settings.negatives == "bank":
+        options = {"negatives": settings.bank_negatives, "momentum": settings.bank_momentum, "seed": settings.seed}
+        bank = MemoryBank(len(crops), len(views), model.config.embedding_size, **options)  # type: ignore[arg-type]
+    model.to(args.device)
+    optimizer = torch.optim.SGD(model.parameters(), settings.learning_rate, 0.9, weight_decay=settings.weight_decay)
+    return ContrastiveTrainer(
+        pairs=view_pairs(len(views), views.index(settings.core_view) if settings.core_view else None),
+        temperature=settings.temperature,
+        bank=bank,
+        model=model,
+        args=args,
+        train_dataset=crops,
+        data_collator=collate_crops,
+        optimizers=(optimizer, None),
+        callbacks=list(callbacks),
+    )
