@@ -23,6 +23,8 @@ def as_array(value: Any, name: str) -> np.ndarray:
             )
     elif type(value).__module__.startswith("datasets."):
         return as_array(value[:], name)  # one read of the column, not one per row
+    if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
+        raise ValueError(f"`{name}`: expected plain values, got a masked array. Fill in what is masked.")
     if isinstance(value, list | tuple) and _holds_tensors(value):
         value = [as_array(item, name) for item in value]
     try:
@@ -43,7 +45,7 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
 
 def as_matrix(value: Any, name: str, layout: str) -> np.ndarray:
     array = as_numbers(value, name)
-    if array.ndim != 2 or array.shape[1] == 0:
+    if array.ndim != 2 or array.size == 0:
         raise ValueError(f"`{name}`: expected shape {layout}, got {array.shape}.")
     return array
 

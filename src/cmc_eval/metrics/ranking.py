@@ -23,8 +23,9 @@ class Rivals(NamedTuple):
         return cls(*np.zeros((3, queries), np.int64))
 
     @classmethod
-    def joined(cls, parts: Iterable["Rivals"]) -> "Rivals":
-        return cls(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+    def joined(cls, parts: Iterable[np.ndarray]) -> "Rivals":
+        """From batches kept as arrays of shape (3, queries)."""
+        return cls(*np.concatenate(list(parts), axis=1))
 
     @property
     def tied(self) -> np.ndarray:

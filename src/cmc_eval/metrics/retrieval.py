@@ -81,12 +81,6 @@ def as_ids(value: Any, side: str, count: int) -> np.ndarray:
     return ids if ids.dtype.kind == "U" else ids.astype(np.int64)
 
 
-def joined_ids(parts: list[np.ndarray]) -> np.ndarray:
-    if len({part.dtype.kind for part in parts}) > 1:
-        raise ValueError("`image_ids` and `text_ids`: expected all integers or all strings, got some of each.")
-    return np.concatenate(parts)
-
-
 def _match_codes(image_ids: Any, text_ids: Any, images: int, texts: int) -> tuple[np.ndarray, np.ndarray]:
     """Small integers that are equal where the ids are."""
     if image_ids is None and text_ids is None:
@@ -98,7 +92,10 @@ def _match_codes(image_ids: Any, text_ids: Any, images: int, texts: int) -> tupl
         return np.arange(images), np.arange(texts)
     if image_ids is None or text_ids is None:
         raise ValueError("Expected both `image_ids` and `text_ids`, got one. For pairs, give the same ids to both.")
-    ids = joined_ids([as_ids(image_ids, "image", images), as_ids(text_ids, "text", texts)])
+    image_ids, text_ids = as_ids(image_ids, "image", images), as_ids(text_ids, "text", texts)
+    if image_ids.dtype.kind != text_ids.dtype.kind:
+        raise ValueError("`image_ids` and `text_ids`: expected all integers or all strings, got some of each.")
+    ids = np.concatenate([image_ids, text_ids])
     codes = np.unique(ids, return_inverse=True)[1]
     image_codes, text_codes = codes[:images], codes[images:]
     unmatched = np.concatenate([~np.isin(image_codes, text_codes), ~np.isin(text_codes, image_codes)])

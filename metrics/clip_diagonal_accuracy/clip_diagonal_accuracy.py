@@ -1,0 +1,1 @@
+../../src/cmc_eval/metrics/clip_diagonal_accuracy.py

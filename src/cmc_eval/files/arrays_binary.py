@@ -1,0 +1,97 @@
+"""NumPy and safetensors files."""
+
+import math
+import warnings
+import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import safetensors
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.array_file import ArrayFile, Entry, Limits
+
+_SAFETENSORS_TYPES = {
+    "BOOL": "?",
+    "BF16": "<u2",
+    **{f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "IUF" for bits in (8, 16, 32, 64)},
+}
+
+
+def read_npy(path: Path, limits: Limits) -> ArrayFile:
+    with damage_named(path, "a NumPy .npy"), path.open("rb") as stream:
+        _check_header(stream, path.stat().st_size, path)
+        values = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
+        return ArrayFile(path, [Entry("", _with_plain_text(values))])
+
+
+def read_npz(path: Path, limits: Limits) -> ArrayFile:
+    entries = []
+    with damage_named(path, "a NumPy .npz"), zipfile.ZipFile(path) as archive:
+        limits.check_bytes(sum(member.file_size for member in archive.infolist()), path)
+        for member in archive.infolist():
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                raise ValueError("NumPy does not write this compression")  # the others inflate without a bound
+            with archive.open(member) as stream:
+                _check_header(stream, member.file_size, path)
+                stream.seek(0)
+                values = np.lib.format.read_array(stream, allow_pickle=False)
+            entries.append(Entry(member.filename.removesuffix(".npy"), _with_plain_text(values)))
+    return ArrayFile(path, entries)
+
+
+def read_safetensors(path: Path, limits: Limits) -> ArrayFile:
+    # Not `safetensors.numpy`, which has no bfloat16.
+    with damage_named(path, "a safetensors"):
+        tensors = sorted(safetensors.deserialize(path.read_bytes()), key=lambda named: named[0])
+        return ArrayFile(path, [Entry(name, _from_safetensors(tensor, path)) for name, tensor in tensors])
+
+
+@contextmanager
+def damage_named(path: Path, kind: str) -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # a damaged header is parsed as Python text, which warns before it fails
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # these parsers raise a dozen types on damaged files
+        cause = str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__
+        raise InputError(f"Cannot read {path} as {kind} file: {cause}. Save it again.") from error
+
+
+def _check_header(stream: IO[bytes], size: int, path: Path) -> None:
+    version = np.lib.format.read_magic(stream)
+    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read(stream)
+    if dtype.hasobject:
+        raise InputError(
+            f"{path} holds pickled Python objects, which could run code. Save plain arrays of numbers or strings; "
+            "masks of several sizes go in an .npz, one array each."
+        )
+    if dtype.kind not in "biufUS" or dtype.itemsize == 0:
+        raise InputError(f"{path}: expected numbers or strings, got the type {str(dtype)[:60]}.")
+    promised = math.prod(shape) * dtype.itemsize
+    if promised != size - stream.tell():
+        raise ValueError(f"its header promises {promised:,} bytes of data and it has {size - stream.tell():,}")
+
+
+def _with_plain_text(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == "U":
+        little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
+        little_endian.tobytes().decode("utf-32-le")  # NumPy itself lets through what is no character
+    if values.dtype.kind == "S":
+        values = np.char.decode(values, "utf-8")
+    return values.astype(object) if values.dtype.kind == "U" else values
+
+
+def _from_safetensors(tensor: Any, path: Path) -> np.ndarray:
+    if tensor["dtype"] not in _SAFETENSORS_TYPES:
+        raise InputError(f"{path} holds tensors of type {tensor['dtype']}. Save them as float32 or float16.")
+    values = np.frombuffer(tensor["data"], _SAFETENSORS_TYPES[tensor["dtype"]]).reshape(tensor["shape"])
+    if tensor["dtype"] == "BF16":  # the upper half of a float32
+        return np.asarray(values.astype(np.uint32) << 16).view(np.float32)
+    return values

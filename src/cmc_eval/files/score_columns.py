@@ -1,0 +1,137 @@
+"""Picks the scores, the labels and the row names out of a file's arrays or columns."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.array_file import PREDICTION_NAMES, REFERENCE_NAMES, ROW_NAMES, ArrayFile, Entry
+from cmc_eval.files.listing import composed
+from cmc_eval.files.tables import is_number
+
+logger = logging.getLogger(__name__)
+
+_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
+
+
+@dataclass(frozen=True)
+class Picked:
+    values: np.ndarray
+    row_names: list[str] | None = None
+    column_names: list[str] | None = None
+
+
+def pick_predictions(file: ArrayFile, *, key: str | None = None, references: Entry | None = None) -> Picked:
+    """A matrix of scores, or one predicted class for each row. `references` is an entry known not to be either."""
+    chosen = file.named(PREDICTION_NAMES, key=key)
+    references = references or file.named(REFERENCE_NAMES)
+    ids, rest = _split_off_row_names(file, chosen, references)
+    if chosen is None:
+        rest = [entry for entry in rest if entry is not references] or [e for e in rest if len(file.entries) <= 2]
+        if len(rest) > 1 and (not file.is_table or any(entry.values.ndim > 1 for entry in rest)):
+            raise file.cannot_choose("predictions", "predictions")
+        if len(rest) > 1:
+            names = [entry.name for entry in rest]
+            return Picked(_as_matrix(file, rest), _as_names(ids), names if all(names) else None)
+        if not rest:
+            raise file.cannot_choose("predictions", "predictions")
+        chosen = rest[0]
+    elif key is None and any(entry is not references for entry in rest):
+        logger.info("%s: the predictions are %r.", file.path, chosen.name)
+    return Picked(checked_values(file, chosen), _as_names(ids))
+
+
+def pick_references(file: ArrayFile, *, key: str | None = None) -> Picked:
+    """One true class for each row, as a number or a name."""
+    chosen = file.named(REFERENCE_NAMES, key=key)
+    ids, rest = _split_off_row_names(file, chosen)
+    if chosen is None and len(rest) != 1:
+        raise file.cannot_choose("true classes", "label")
+    return Picked(checked_values(file, chosen or rest[0]), _as_names(ids))
+
+
+def checked_values(file: ArrayFile, entry: Entry) -> np.ndarray:
+    """Numbers, or a vector of names with none missing."""
+    values = entry.values
+    if values.ndim == 0:
+        raise InputError(f"{file.path}: expected a value for each row, got the single value {values.item()!r:.40}.")
+    if values.dtype != object:
+        return values
+    if values.ndim > 1:
+        raise InputError(f"{file.path}: expected numbers, got text such as {values.flat[0]!r:.40}.")
+    for row, cell in enumerate(values):
+        if not isinstance(cell, str):
+            raise _odd_item(file, values)
+        if cell.casefold() in _MISSING:
+            raise InputError(f"{file.place(row)}: {entry.name or 'the value'} is missing ({cell!r}). Fill it in.")
+    return np.array([composed(cell.strip()) for cell in values], object)
+
+
+def _split_off_row_names(file: ArrayFile, *taken: Entry | None) -> tuple[Entry | None, list[Entry]]:
+    """The entry that names the rows, and the others but for `taken[0]`."""
+    rest = file.without(taken[0])
+    if len(file.entries) == 1:
+        return None, rest
+    named = [entry for name in ROW_NAMES if (entry := file.named([name])) and entry.values.ndim == 1]
+    # A class may be called "file" or "key": a column of fractions holds scores, whatever its name.
+    named = [entry for entry in named if not any(entry is other for other in taken) and not _has_fractions(entry)]
+    first = file.entries[0]
+    if not named and file.is_table and not any(first is other for other in taken) and _could_name_rows(first, file):
+        named = [first]
+    return next(iter(named), None), [entry for entry in rest if not any(entry is other for other in named)]
+
+
+def _has_fractions(entry: Entry) -> bool:
+    cells = [str(cell) for cell in entry.values] if entry.values.dtype.kind == "f" or entry.is_text else []
+    return bool(cells) and all(map(is_number, cells)) and any(float(cell.replace(",", ".")) % 1 for cell in cells)
+
+
+def _could_name_rows(entry: Entry, file: ArrayFile) -> bool:
+    if entry.is_text:
+        return entry.values.ndim == 1 and not any(isinstance(cell, str) and is_number(cell) for cell in entry.values)
+    # Row numbers beside one column of classes.
+    return len(file.entries) == 2 and file.entries[1].values.dtype.kind != "f" and _counts_rows(entry.values, 3)
+
+
+def _counts_rows(values: np.ndarray, fewest: int) -> bool:
+    if values.ndim != 1 or values.dtype.kind != "i" or len(values) < fewest:
+        return False
+    return int(values[0]) in (0, 1) and bool((np.diff(values) == 1).all())
+
+
+def _as_matrix(file: ArrayFile, columns: Sequence[Entry]) -> np.ndarray:
+    for position, column in enumerate(columns):
+        if column.values.dtype == object:
+            column_name = repr(column.name) if column.name else position + 1
+            row = next((at for at, cell in enumerate(column.values) if not is_number(str(cell))), None)
+            if row is None:
+                raise InputError(f"{file.path}: column {column_name} holds its numbers as text. Save them as numbers.")
+            raise InputError(
+                f"{file.place(row)}: expected a number in column {column_name}, got {column.values[row]!r:.40}."
+            )
+    first, fractional = columns[0].values, all(column.values.dtype.kind == "f" for column in columns[1:])
+    unique_integers = first.dtype.kind == "i" and len(first) > 3 and len(np.unique(first)) == len(first)
+    if _counts_rows(first, 2 if fractional else 4) or (fractional and unique_integers):
+        raise InputError(
+            f"{file.path}: the first column ({first[0]}, {first[1]}, ...) could be row numbers or scores. "
+            "Head it 'id' or remove it if it is row numbers; if it is scores, write them as decimals."
+        )
+    return np.stack([column.values for column in columns], axis=1)
+
+
+def _as_names(entry: Entry | None) -> list[str] | None:
+    return None if entry is None else [composed(str(cell)) for cell in entry.values]
+
+
+def _odd_item(file: ArrayFile, items: np.ndarray) -> InputError:
+    def describe(item: object) -> str:
+        if not isinstance(item, list | np.ndarray):
+            return "a number" if isinstance(item, int | float) else "a name" if isinstance(item, str) else "no value"
+        return f"{len(item)} numbers" if all(isinstance(cell, int | float | np.number) for cell in item) else "no value"
+
+    kinds = [describe(item) for item in items]
+    row = next((at for at, kind in enumerate(kinds) if kind != kinds[0] or kind == "no value"), 0)
+    expected = f"{kinds[0]}, as in the first row" if row else "numbers or a class name"
+    return InputError(f"{file.place(row)}: expected {expected}, got {items[row]!r:.60}.")

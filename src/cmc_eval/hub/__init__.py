@@ -1,0 +1,1 @@
+"""Exports self-contained Spaces and publishes them to the Hugging Face Hub."""

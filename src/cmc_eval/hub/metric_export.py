@@ -1,0 +1,55 @@
+"""Writes each metric as a Space that `evaluate.load` can read without this package, and publishes it."""
+
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from cmc_eval import metrics
+from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.files.atomic import staged
+from cmc_eval.files.listing import list_files, list_folders
+from cmc_eval.hub.spaces import Upload, space_id, upload_space
+from cmc_eval.metrics.catalog import NAMESPACE, SCORERS
+
+_METRICS = Path(metrics.__file__).parent
+_WIDGET = Path(__file__).with_name("metric_widget.py")
+_REQUIREMENTS = b"datasets\nevaluate\nnumpy\n"
+
+
+def metric_sources(name: str) -> dict[str, Path]:
+    """The card, the entry script and the files that it imports, by their names in the Space."""
+    if name not in SCORERS:
+        raise unknown_name("metric", name, SCORERS)
+    script = (_METRICS / f"{name}.py").read_text(encoding="utf-8")
+    modules = [name, *re.findall(r"^from \.(\w+) import", script, re.MULTILINE)]
+    return {"README.md": _METRICS / "cards" / f"{name}.md"} | {f"{m}.py": _METRICS / f"{m}.py" for m in modules}
+
+
+def export_metrics(out: Path, names: Sequence[str] = (), *, namespace: str = NAMESPACE) -> list[Path]:
+    """Write `out/<name>/` for each name, or for all. Code is copied unchanged; the card's examples name `namespace`."""
+    folders = {out / name: _space_files(name, namespace) for name in names or SCORERS}
+    for folder, files in folders.items():
+        held = {path.name: path.read_bytes() for path in list_files(folder)} if folder.exists() else {}
+        if (held and held != files) or (folder.exists() and list_folders(folder)):
+            raise InputError(f"{folder} holds other files than this export. Remove it, or export to another folder.")
+    for folder, files in folders.items():
+        for file_name, content in files.items():
+            with staged(folder / file_name) as draft:
+                draft.write_bytes(content)
+    return list(folders)
+
+
+def publish_metrics(
+    namespace: str, names: Sequence[str] = (), *, private: bool = False, dry_run: bool = False
+) -> Iterator[Upload]:
+    with tempfile.TemporaryDirectory(prefix="cmc-eval-") as scratch:
+        for folder in export_metrics(Path(scratch), names, namespace=namespace):
+            yield upload_space(folder, space_id(namespace, folder.name), private=private, dry_run=dry_run)
+
+
+def _space_files(name: str, namespace: str) -> dict[str, bytes]:
+    files = {file_name: path.read_bytes() for file_name, path in metric_sources(name).items()}
+    # Left as it is, the card would have its readers run whatever another namespace serves.
+    files["README.md"] = files["README.md"].replace(f"{NAMESPACE}/{name}".encode(), space_id(namespace, name).encode())
+    return files | {"app.py": _WIDGET.read_bytes(), "requirements.txt": _REQUIREMENTS}

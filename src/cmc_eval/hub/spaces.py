@@ -1,0 +1,69 @@
+"""Uploads a folder as a Gradio Space, or says what an upload would do."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import CommitOperationAdd, HfApi, get_token
+from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub.utils import validate_repo_id
+
+from cmc_eval import __version__
+from cmc_eval.errors import InputError
+from cmc_eval.files.listing import walk_files
+
+
+@dataclass(frozen=True)
+class Upload:
+    repo_id: str
+    sizes: dict[str, int]  # each file's bytes, by its path in the Space
+    url: str | None  # None in a dry run
+
+    def __str__(self) -> str:
+        if self.url is not None:
+            return f"Published {self.repo_id} ({len(self.sizes)} files): {self.url}"
+        files = "".join(f"\n  {name} ({size:,} bytes)" for name, size in self.sizes.items())
+        return f"Would upload to the Space {self.repo_id}:{files}"
+
+
+def space_id(namespace: str, name: str) -> str:
+    repo_id = f"{namespace}/{name}"
+    try:
+        validate_repo_id(repo_id)
+    except HFValidationError:
+        raise InputError(
+            f"{repo_id!r} is not a valid Space id. The namespace is your user or organisation name on the Hub."
+        ) from None
+    return repo_id
+
+
+def upload_space(folder: Path, repo_id: str, *, private: bool = False, dry_run: bool = False) -> Upload:
+    """Create the Space if need be and add the folder's files in one commit. Its other files stay.
+
+    The token is huggingface_hub's own (`hf auth login` or `HF_TOKEN`). A dry run needs none and sends nothing.
+    """
+    files = {Path(path).relative_to(folder).as_posix(): Path(path) for path in walk_files(folder)}
+    sizes = {name: path.stat().st_size for name, path in files.items()}
+    if dry_run:
+        return Upload(repo_id, sizes, None)
+    if get_token() is None:
+        raise InputError("Publishing needs a token with write access. Run `hf auth login`, or set HF_TOKEN.")
+    api = HfApi()
+    try:
+        url = api.create_repo(repo_id, repo_type="space", space_sdk="gradio", private=private or None, exist_ok=True)
+        if private and not api.space_info(repo_id).private:
+            raise InputError(f"The Space {repo_id} exists and is public. Make it private in its settings first.")
+        api.create_commit(
+            repo_id,
+            [CommitOperationAdd(name, path) for name, path in files.items()],
+            repo_type="space",
+            commit_message=f"Publish from cmc-eval {__version__}",
+        )
+    except HfHubHTTPError as error:
+        cause = error.server_message or f"status {error.response.status_code}"
+        raise InputError(f"The Hub refused {repo_id}: {cause}. Check that your token may write there.") from error
+    except Exception as error:
+        # huggingface_hub has changed its HTTP library twice, and lets that library's errors through.
+        if not any(kind.__name__ in ("TransportError", "ConnectionError") for kind in type(error).__mro__):
+            raise
+        raise InputError(f"Cannot reach {api.endpoint} to publish {repo_id}: {error}. Try again.") from error
+    return Upload(repo_id, sizes, str(url))

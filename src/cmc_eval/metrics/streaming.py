@@ -1,0 +1,97 @@
+"""An evaluate module that reduces each batch at once, where the stock one writes every input to a cache file."""
+
+import inspect
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import evaluate
+
+from .exchange import Exchange
+from .scorer import Reduced, Scorer, check_one_form
+
+CITATION = """\
+@software{cmc_eval,
+  title = {cmc-eval: probes, metrics and loaders for frozen vision encoders},
+  license = {Apache-2.0}
+}
+"""
+_EVALUATE_ARGUMENTS = frozenset(inspect.signature(evaluate.Metric.__init__).parameters)
+
+
+class StreamingMetric(evaluate.Metric, ABC):
+    """Abstract, because `evaluate.load` takes the first concrete metric class that a script holds."""
+
+    def __init__(self, config_name: str | None = None, **kwargs: Any) -> None:
+        options = {name: kwargs.pop(name) for name in list(kwargs) if name not in _EVALUATE_ARGUMENTS}
+        self._scorer = self._default_scorer().with_options(options)
+        self._parts: list[Reduced] = []
+        self._items = 0
+        super().__init__(config_name, **kwargs)
+        self._exchange = Exchange(self.data_dir, self.experiment_id, self.num_process, self.process_id, self.timeout)
+
+    @abstractmethod
+    def _default_scorer(self) -> Scorer: ...
+
+    def add(self, *, prediction: Any = None, reference: Any = None, **inputs: Any) -> None:
+        """Add one item."""
+        singular = _given({"predictions": prediction, "references": reference})
+        self.add_batch(**self._scorer.batch_of_one({**_given(inputs), **singular}))
+
+    def add_batch(self, *, predictions: Any = None, references: Any = None, **inputs: Any) -> None:
+        """Add a batch. One that is refused leaves the earlier ones as they were."""
+        for name in inputs:
+            if name not in self._scorer.inputs:
+                raise ValueError(
+                    f"Unknown input `{name}`. The inputs are {', '.join(self._scorer.inputs)}; "
+                    "options go to `load` or `compute`."
+                )
+        batch = _given({"predictions": predictions, "references": references, **inputs})
+        parts = self._scorer.reduce(batch)
+        check_one_form(self._parts[:1] + parts)
+        if self.num_process > 1:
+            self._exchange.take_seat()
+        self._parts += parts
+        self._items += len(next(batch[name] for name in self._scorer.inputs if name in batch))
+
+    def compute(self, *, predictions: Any = None, references: Any = None, **kwargs: Any) -> dict[str, Any] | None:
+        """Score what was added and what is given here, then start afresh. Options here override those of `load`."""
+        inputs = {name: kwargs.pop(name) for name in self._scorer.inputs if name in kwargs}
+        batch = _given({"predictions": predictions, "references": references, **inputs})
+        try:
+            scorer = self._scorer.with_options(kwargs)
+            parts = self._parts + (scorer.reduce(batch) if batch else [])
+            result = scorer.summarise(parts) if self.num_process == 1 else self._summarise_all(scorer, parts)
+        except ValueError as error:
+            if not self._parts:
+                raise
+            raise ValueError(f"{error} What was added is kept: call `compute` again, or `reset`.") from None
+        self.reset()
+        return result
+
+    def reset(self) -> None:
+        """Forget what was added."""
+        self._parts, self._items = [], 0
+        self._exchange.leave()
+
+    def __len__(self) -> int:
+        return self._items
+
+    def _summarise_all(self, scorer: Scorer, parts: list[Reduced]) -> dict[str, Any] | None:
+        try:
+            gathered = self._exchange.gather(parts)
+        finally:
+            self.reset()  # the other processes do, so a second try could only score a part
+        return None if gathered is None else scorer.summarise(gathered)
+
+    def _feature_names(self) -> list[str]:
+        # `evaluate.combine` forwards exactly the names returned here: it drops other inputs silently (ids!) and raises
+        # KeyError for absent ones. No fixed list suits optional inputs, so answer with those that it was given.
+        caller = sys._getframe(1).f_locals
+        given = caller.get("kwargs", ()) if isinstance(caller.get("self"), evaluate.CombinedEvaluations) else ()
+        return [name for name in self._scorer.inputs if name in Scorer.inputs or name in given]
+
+
+def _given(inputs: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in inputs.items() if value is not None}

@@ -1,0 +1,173 @@
+"""`compute_metrics` for a stock `transformers.Trainer`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from accelerate.state import GradientState
+
+from .catalog import make_scorer, metric_name
+from .inputs import as_class_ids, as_numbers, check_same_length
+from .iou_scorer import IouScorer
+from .pixel_pairs import PixelPairs
+from .scorer import Reduced, Scorer
+
+_PADDING = -100
+
+
+def trainer_metrics(name: str, **options: Any) -> "MetricHook":
+    """A `compute_metrics` for `Trainer` that scores the metric `name` with these options.
+
+    It works with or without `batch_eval_metrics`. Pass its `preprocess` as `preprocess_logits_for_metrics` so that
+    Trainer gathers only what the metric needs.
+    """
+    return _HOOKS[metric_name(name)](make_scorer(name, **options))
+
+
+class MetricHook(ABC):
+    def __init__(self, scorer: Scorer) -> None:
+        self._scorer = scorer
+        self._parts: list[Reduced] = []
+        self._loader: object = None
+
+    def __call__(self, evaluation: Any, compute_result: bool = True) -> dict[str, float]:
+        # Taken out first, so that a failure leaves nothing for the next evaluation. An evaluation that was
+        # interrupted elsewhere is told by its data loader.
+        parts, self._parts = self._parts, []
+        loader = GradientState().active_dataloader
+        if loader is not self._loader:
+            parts = []
+        for outputs, labels in _batches(evaluation[0], evaluation[1]):
+            parts += self._reduce(outputs, labels)
+        if not compute_result:
+            self._parts, self._loader = parts, loader
+            return {}
+        self._loader = None
+        # Trainer writes its metrics into JSON with each checkpoint, which has no place for arrays.
+        return {key: value for key, value in self._scorer.summarise(parts).items() if np.isscalar(value)}
+
+    @abstractmethod
+    def preprocess(self, logits: Any, labels: Any) -> Any:
+        """For `preprocess_logits_for_metrics`. One row for each item, so Trainer can drop the last batch's repeats."""
+
+    @abstractmethod
+    def _reduce(self, outputs: Any, labels: Any) -> list[Reduced]: ...
+
+
+class _TopkHook(MetricHook):
+    def preprocess(self, logits: Any, labels: Any) -> Any:
+        return _main_output(logits)
+
+    def _reduce(self, outputs: Any, labels: Any) -> list[Reduced]:
+        scores, labels = as_numbers(_main_output(outputs), "predictions"), as_class_ids(_only(labels), "references")
+        check_same_length(predictions=scores, references=labels)
+        if labels.shape[1:] == (1,) and scores.ndim <= 2:
+            labels = labels[:, 0]
+        scores_lead = scores.shape[:-1] if scores.dtype.kind == "f" and scores.ndim > 1 else scores.shape[: labels.ndim]
+        if labels.shape == scores_lead and (labels.ndim > 1 or _PADDING in labels):
+            scores, labels = scores[labels != _PADDING], labels[labels != _PADDING]
+        return self._scorer.reduce({"predictions": scores, "references": labels})
+
+
+class _SegmentationHook(MetricHook):
+    def __init__(self, scorer: IouScorer) -> None:
+        super().__init__(scorer)
+        self._num_labels = scorer.label_rules().num_labels  # a missing one fails now, not after an epoch
+
+    def preprocess(self, logits: Any, labels: Any) -> Any:
+        logits = _main_output(logits)
+        if labels is None or logits.ndim != 4:
+            return logits
+        labels = _only(labels)
+        height, width = labels.shape[-2:]
+        own_height = _height_before_gathering(logits, labels)
+        masks = torch.stack(list(self._masks(logits, (own_height, width))))
+        return torch.nn.functional.pad(masks, (0, 0, 0, height - own_height), value=_PADDING)
+
+    def _reduce(self, outputs: Any, labels: Any) -> list[Reduced]:
+        outputs, labels = _main_output(outputs), _only(labels)
+        if getattr(outputs, "ndim", None) == 4:
+            check_same_length(predictions=outputs, references=labels)
+            masks = zip(self._masks(outputs, labels.shape[-2:]), labels, strict=True)
+            batches: Any = ({"predictions": [mask], "references": [reference]} for mask, reference in masks)
+        else:
+            batches = [{"predictions": outputs, "references": labels}]
+        return [_without_padding(PixelPairs(**part)) for batch in batches for part in self._scorer.reduce(batch)]
+
+    def _masks(self, logits: Any, size: Any) -> Iterator[torch.Tensor]:
+        """One image at a time: a batch's logits at the masks' size can take gigabytes."""
+        channels = logits.shape[1]
+        if max(channels, 2) != self._num_labels:
+            raise ValueError(f"`num_labels`: expected {max(channels, 2)}, as in the logits, got {self._num_labels}.")
+        for index, image in enumerate(logits):
+            image = torch.as_tensor(image).float()
+            if image.isnan().any():
+                raise ValueError(f"`predictions`: expected logits, got NaN in image {index}.")
+            image = image.clamp(-1e30, 1e30)  # interpolating a masked logit, -inf, would give NaN
+            image = torch.nn.functional.interpolate(image[None], tuple(size), mode="bilinear", align_corners=False)[0]
+            yield (image[0] > 0 if channels == 1 else image.max(dim=0).indices).to(torch.int32)
+
+
+class _ContrastiveHook(MetricHook):
+    def preprocess(self, logits: Any, labels: Any) -> Any:
+        if isinstance(logits, Mapping) and {"image_embeddings", "text_embeddings"} <= set(logits):
+            return logits
+        # CLIP's order, which SigLIP and the other dual encoders in transformers share.
+        if isinstance(logits, tuple | list) and [getattr(output, "ndim", 0) for output in logits[:4]] == [2] * 4:
+            return {"image_embeddings": logits[3], "text_embeddings": logits[2]}
+        raise ValueError(
+            "Expected CLIP's outputs: logits_per_image, logits_per_text, text_embeds, image_embeds. Logits alone "
+            "compare only the pairs of one batch. For another model, have `preprocess_logits_for_metrics` return "
+            "a dict of `image_embeddings` and `text_embeddings`."
+        )
+
+    def _reduce(self, outputs: Any, labels: Any) -> list[Reduced]:
+        ids = None if labels is None or len(labels) == 0 else _only(labels)
+        return self._scorer.reduce({**self.preprocess(outputs, labels), "image_ids": ids, "text_ids": ids})
+
+
+_HOOKS: dict[str, Any] = {
+    "clip_diagonal_accuracy": _ContrastiveHook,
+    "mean_iou": _SegmentationHook,
+    "topk_accuracy": _TopkHook,
+}
+
+
+def _batches(outputs: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
+    """With `eval_do_concat_batches=False`, Trainer hands over lists of batches."""
+    if isinstance(labels, list) and labels and isinstance(labels[0], np.ndarray | tuple):
+        yield from zip(outputs, labels, strict=True)
+    else:
+        yield outputs, labels
+
+
+def _main_output(outputs: Any) -> Any:
+    """The logits, which come before any hidden states and attentions."""
+    if isinstance(outputs, Mapping) and "logits" in outputs:
+        return outputs["logits"]
+    return outputs[0] if isinstance(outputs, tuple) else outputs
+
+
+def _only(labels: Any) -> Any:
+    if not isinstance(labels, tuple):
+        return labels
+    if len(labels) != 1:
+        raise ValueError(f"Expected one column of labels, got {len(labels)}. Set `label_names` in TrainingArguments.")
+    return labels[0]
+
+
+def _height_before_gathering(logits: torch.Tensor, labels: torch.Tensor) -> int:
+    """Trainer pads masks to the tallest of any process, and not their logits. The logits' proportions tell."""
+    height, width = labels.shape[-2:]
+    if not torch.distributed.is_available() or not torch.distributed.is_initialized():
+        return height
+    filled = (labels != _PADDING).any(dim=-1).reshape(-1, height).any(dim=0).nonzero()
+    unpadded = int(filled[-1]) + 1 if len(filled) else height
+    expected = width * logits.shape[-2] / logits.shape[-1]
+    return min(height, unpadded, key=lambda rows: abs(rows - expected))
+
+
+def _without_padding(pairs: PixelPairs) -> Reduced:
+    return {name: column[pairs.references != _PADDING] for name, column in pairs._asdict().items()}
