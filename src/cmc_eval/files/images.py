@@ -74,6 +74,12 @@ def read_header(source: Any, kind: str = "image") -> tuple[tuple[int, int], int 
         return image.size, _orientation(image)
 
 
+def upright_size(source: Any, kind: str = "image") -> tuple[int, int]:
+    """(width, height) as the readers here give it, without decoding pixels."""
+    (width, height), orientation = read_header(source, kind)
+    return (height, width) if (orientation or 1) > 4 else (width, height)
+
+
 def turned(values: np.ndarray, orientation: int) -> np.ndarray:
     """A mask or depth map turned as an image with this EXIF orientation is."""
     return np.array(_map_as_image(values).transpose(_TURNS[orientation]))

@@ -28,32 +28,33 @@ def class_folder_source(tree: Tree) -> Source:
     return labeled_source(tree, items)
 
 
-def labeled_source(tree: Tree, items: dict[str, list[Item]]) -> Source:
+def labeled_source(tree: Tree, items: dict[str, list[Item]], *, also_used: Sequence[str] = ()) -> Source:
     """`items` maps each split to its files; the split "" is divided here."""
     column = _media_column([item.path for split in items.values() for item in split])
     names = _class_names(tree.root, items)
     ids = {None: UNLABELED} | {name: index for index, name in enumerate(names)}
-    notes = tree.notes_on_unused(item.path for split in items.values() for item in split)
+    notes = tree.notes_on_unused([*also_used, *(item.path for split in items.values() for item in split)])
 
     def group(item: Item) -> str:
         named = source_video(item.path, item.class_name or "") if column == "video" else None
         return item.group or named or tree.relative(item.path)
 
-    if len(items) == 1 and items.keys() <= {"", "train"}:
-        (whole,) = items.values()
+    if "" in items:
+        whole = items[""]
         parts = seeded_split([group(item) for item in whole], [ids[item.class_name] for item in whole])
-        items = {split: [whole[row] for row in rows] for split, rows in parts.items()} if "" in items else items
+        items = {split: [whole[row] for row in rows] for split, rows in parts.items()}
         notes += [SEEDED_NOTE] if "test" in items else []
+    grouped = column == "video" or any(item.group for split in items.values() for item in split)
     splits = {}
     for split, listed in items.items():
         present = {item.class_name for item in listed}
         if present != {None} and (absent := [name for name in names if name not in present]):
             notes.append(f"the {split} split has no items of {some(absent)}")
         values: dict[str, list] = {"label": [ids[item.class_name] for item in listed]}
-        if column == "video":
+        if grouped:
             values["group"] = [group(item) for item in listed]
         splits[split] = listed_split(column, [item.path for item in listed], **values)
-    return Source(DatasetFacts(tree.name, notes=tuple(notes)), labeled_features(names, column), splits)
+    return Source(DatasetFacts(tree.name, notes=tuple(notes)), labeled_features(names, column, grouped=grouped), splits)
 
 
 def _items(tree: Tree, split: str, folder: Path) -> list[Item]:

@@ -16,11 +16,11 @@ from cmc_eval.loaders.facts import attach_facts, describe
 from cmc_eval.loaders.groups import source_video
 from cmc_eval.loaders.labels import column_values, share_labels, with_column
 from cmc_eval.loaders.roles import ROLES, find_roles, is_usual_name, kind_of
+from cmc_eval.loaders.source import CAPTIONS
 from cmc_eval.loaders.splits import name_splits
 
 logger = logging.getLogger(__name__)
 
-CAPTIONS = datasets.List(datasets.Value("string"))
 _PICTURES = ("image", "mask", "depth")
 
 

@@ -74,10 +74,10 @@ def _cell_digests(cells: Sequence[Any], files: "_FileDigests") -> list[bytes]:
         return cell is not None and cell["bytes"] is None and cell["path"] is not None
 
     from_files = iter(files.of([cell["path"] for cell in cells if on_disk(cell)]))
-    return [next(from_files) if on_disk(cell) else _read_digest(cell) for cell in cells]
+    return [next(from_files) if on_disk(cell) else content_digest(cell) for cell in cells]
 
 
-def _read_digest(source: Any) -> bytes:
+def content_digest(source: Any) -> bytes:
     digest = xxhash.xxh3_128()
     with open_source(source) as stream:
         while chunk := stream.read(1 << 20):
@@ -99,12 +99,12 @@ class _FileDigests:
         if not paths:
             return []
         if any("://" in backing_file(path) for path in paths):
-            return list(self._pool.map(_read_digest, paths))
+            return list(self._pool.map(content_digest, paths))
         settled = time.time() - _SETTLED_SECONDS
         keys = [_digest(path.encode() + file_stamp(backing_file(path))) for path in paths]
         known = dict(self._run(f"SELECT * FROM digests WHERE stamp IN ({','.join('?' * len(keys))})", [keys]))
         unknown = {key: path for key, path in zip(keys, paths, strict=True) if key not in known}
-        for (key, path), digest in zip(unknown.items(), self._pool.map(_read_digest, unknown.values()), strict=True):
+        for (key, path), digest in zip(unknown.items(), self._pool.map(content_digest, unknown.values()), strict=True):
             known[key] = digest
             if Path(backing_file(path)).stat().st_ctime < settled:
                 self._unsaved.append((key, digest))

@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple
 import datasets
 
 Task = Literal["classification", "video", "segmentation", "retrieval"]
-_MARK = "cmc-eval facts: "
+FACTS_MARK = "cmc-eval facts: "
 
 
 class Intrinsics(NamedTuple):
@@ -72,15 +72,15 @@ def attach_facts(data: Mapping[str, Any], facts: DatasetFacts) -> None:
 
 
 def facts_as_text(facts: DatasetFacts) -> str:
-    return _MARK + json.dumps(dataclasses.asdict(facts))
+    return FACTS_MARK + json.dumps(dataclasses.asdict(facts))
 
 
 def carried_facts(data: Mapping[str, Any]) -> DatasetFacts | None:
     for split in data.values():
         # Concatenating datasets joins their descriptions, a line each.
         line = (split.info.description or "").partition("\n")[0]
-        if line.startswith(_MARK):
-            return _from_json(json.loads(line.removeprefix(_MARK)))
+        if line.startswith(FACTS_MARK):
+            return _from_json(json.loads(line.removeprefix(FACTS_MARK)))
     return None
 
 

@@ -13,5 +13,6 @@ def source_video(path: str, class_name: str) -> str | None:
     if found := _UCF_NAME.fullmatch(stem):
         return found[1].lower()  # one class is spelt in two ways
     if found := re.fullmatch(rf"(.*)_{re.escape(class_name.replace(' ', '_'))}{_HMDB_ENDING}", stem):
-        return found[1]
+        # Per class, as the official splits group them: they put one film on both sides for different actions.
+        return f"{class_name}/{found[1]}"
     return None

@@ -12,11 +12,12 @@ from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.archives import is_archive, unpacked
 from cmc_eval.loaders.builder import build
 from cmc_eval.loaders.columns import standardize
+from cmc_eval.loaders.content import undecoded
 from cmc_eval.loaders.facts import attach_facts, carried_facts, describe
 from cmc_eval.loaders.folders import folder_source, with_headers_checked
 from cmc_eval.loaders.hub import holds_tables, load_from_hub, load_tables
 from cmc_eval.loaders.official import OFFICIAL, official_source, require_complete
-from cmc_eval.loaders.source import CacheDir, Source
+from cmc_eval.loaders.source import CacheDir, Source, Split
 from cmc_eval.loaders.tree import below_wrapping_folders
 
 logger = logging.getLogger(__name__)
@@ -54,14 +55,15 @@ def load_dataset(
     """
     if depth_scale is not None and not 0 < depth_scale < float("inf"):
         raise InputError(f"Expected depth_scale to be a positive number of metres per unit, got {depth_scale}.")
-    found = locate(path, config, data_dir=data_dir, cache_dir=cache_dir)
+    found = _locate(path, config, data_dir=data_dir, cache_dir=cache_dir)
     if revision is not None and not isinstance(found, str):
         raise InputError(f"revision applies to Hub datasets only, and {path} is not one.")
     if isinstance(found, Source):
         if columns:
             raise InputError(f"columns applies to Hub and Parquet datasets only, and {path} is not one.")
         source = require_complete(found, allow_partial=allow_partial)
-        source = source if path in NAMES else with_headers_checked(source)
+        if path not in NAMES or "video" in source.features:
+            source = with_headers_checked(source)
         data = build(source, streaming=streaming, cache_dir=cache_dir)
     else:
         data = _load_stock(found, config, columns, revision, streaming=streaming, cache_dir=cache_dir)
@@ -77,7 +79,19 @@ def load_folder(folder: Path, *, cache_dir: CacheDir = None) -> Any:
     return build(with_headers_checked(folder_source(folder.absolute())), cache_dir=cache_dir)
 
 
-def locate(
+def load_source(
+    path: str, config: str | None = None, *, data_dir: str | None = None, cache_dir: CacheDir = None
+) -> Source:
+    """Any dataset as rows that are read straight from its files, whatever its counts."""
+    found = _locate(path, config, data_dir=data_dir, cache_dir=cache_dir)
+    if isinstance(found, Source):
+        return found
+    data = _load_stock(found, config, None, None, streaming=False, cache_dir=cache_dir)
+    splits = {name: Split(len(split), split.__iter__, tuple) for name, split in undecoded(data).items()}
+    return Source(describe(data), next(iter(data.values())).features, splits)
+
+
+def _locate(
     path: str | os.PathLike[str],
     config: str | int | None,
     *,

@@ -17,75 +17,77 @@ _DEPTH = 3
 
 
 @dataclass(frozen=True)
+class Part:
+    """One download's worth of a dataset."""
+
+    what: str
+    is_in: Callable[[Path], bool]  # whether a folder is the one that holds it
+    packed_as: str  # a pattern for the names of archives, and of neighbouring folders, that may hold it
+    remote: Remote | None = None
+    # Lists and tables may lie beside `data_dir`. The data may not: that could be another copy than the one meant.
+    may_lie_beside: bool = False
+
+
+@dataclass(frozen=True)
 class RawFiles:
     dataset: str
     data_dir: Path | None
     cache_dir: CacheDir = None
 
-    def find(self, what: str, is_it: Callable[[Path], bool], archive_name: str, remote: Remote | None = None) -> Path:
-        """The folder for which `is_it` holds. With no `data_dir`, `remote` is downloaded and searched."""
-        if self.data_dir is None and remote is not None:
-            downloaded = self.fetch(remote)
-            found = self._search_archive(downloaded, is_it) if is_archive(downloaded) else downloaded.parent
-        else:
-            found = self.search(is_it, archive_name)
-        if found is None:
-            source = f" It comes from {remote.url}." if remote else ""
-            raise InputError(f"Found no {what} in or beside {self.data_dir or 'the download'}.{source}")
-        return found
+    def find(self, part: Part) -> Path:
+        """The folder that holds `part`. It is downloaded only when there is no `data_dir`."""
+        if found := self.search(part):
+            return found
+        origin = f" It comes from {part.remote.url}." if part.remote else ""
+        raise InputError(f"Found no {part.what} in {self.data_dir or 'the download'}.{origin}")
 
-    def search(self, is_it: Callable[[Path], bool], archive_name: str) -> Path | None:
-        """Unpacked folders are tried first, then archives whose names match the pattern `archive_name`."""
+    def search(self, part: Part) -> Path | None:
+        return next(filter(None, self._attempts(part)), None)
+
+    def _attempts(self, part: Part) -> Iterator[Path | None]:
         given = self.data_dir
+        if given is None and part.remote is not None:
+            given = download(part.remote, cache_root(self.cache_dir).absolute() / "downloads" / self.dataset)
         if given is None:
-            return None
+            return
         if given.is_dir():
-            found = self._only(given, is_it)
-        else:
-            found = self._search_archive(given, is_it) if is_archive(given) else None
-        if found:
-            return found
-        # Lists and tables come apart from the data, and usually lie beside it.
-        beside = [given.parent, *(each for each in self._siblings(given) if re.search(archive_name, each.name, re.I))]
-        if found := next((folder for folder in beside if is_it(folder)), None):
-            return found
-        for folder in beside[1:]:
-            if found := self._only(folder, is_it):
-                return found
-        for folder in [*([given, *list_folders(given)] if given.is_dir() else []), given.parent]:
-            for archive in list_archives(folder) if os.access(folder, os.R_OK) else []:
-                if re.search(archive_name, archive.name, re.I) and (found := self._search_archive(archive, is_it)):
-                    return found
-        return None
+            yield self._below(given, part)
+            for folder in [given, *_readable_folders(given)]:
+                yield from self._in_archives(folder, part)
+        elif is_archive(given):
+            yield self._below(unpacked(given, self.cache_dir, nested=True), part)
+        elif part.is_in(given.parent):
+            yield given.parent
+        if part.may_lie_beside and os.access(given.parent, os.R_OK):
+            yield given.parent if part.is_in(given.parent) else None
+            for folder in _readable_folders(given.parent):
+                yield self._below(folder, part) if re.search(part.packed_as, folder.name, re.IGNORECASE) else None
+            yield from self._in_archives(given.parent, part)
 
-    def fetch(self, remote: Remote) -> Path:
-        return download(remote, cache_root(self.cache_dir).absolute() / "downloads" / self.dataset)
+    def _in_archives(self, folder: Path, part: Part) -> Iterator[Path | None]:
+        named = [each for each in list_archives(folder) if re.search(part.packed_as, each.name, re.IGNORECASE)]
+        for archive in sorted(named, key=lambda each: each.stat().st_size, reverse=not part.may_lie_beside):
+            yield self._below(unpacked(archive, self.cache_dir, nested=True), part)
 
-    def _search_archive(self, archive: Path, is_it: Callable[[Path], bool]) -> Path | None:
-        return self._only(unpacked(archive, self.cache_dir, nested=True), is_it)
-
-    def _siblings(self, given: Path) -> list[Path]:
-        return (
-            [each for each in list_folders(given.parent) if each != given] if os.access(given.parent, os.R_OK) else []
-        )
-
-    def _only(self, root: Path, is_it: Callable[[Path], bool]) -> Path | None:
-        for level in _levels(root):
-            found = [folder for folder in level if is_it(folder)]
-            if len(found) > 1:
-                raise InputError(f"Both {found[0]} and {found[1]} look like {self.dataset}. Give one as data_dir.")
-            if found:
-                return found[0]
-        return None
+    def _below(self, root: Path, part: Part) -> Path | None:
+        return shallowest(root, part.is_in, part.what)
 
 
-def _levels(root: Path) -> Iterator[list[Path]]:
+def shallowest(root: Path, is_it: Callable[[Path], bool], what: str) -> Path | None:
     level = [root]
-    for _ in range(_DEPTH):
-        yield level
-        level = [each for folder in level for each in list_folders(folder) if os.access(each, os.R_OK | os.X_OK)]
-    yield level
+    for depth in range(_DEPTH + 1):
+        found = [folder for folder in level if is_it(folder)]
+        if len(found) > 1:
+            raise InputError(f"Both {found[0]} and {found[1]} hold {what}. Give a data_dir with one copy.")
+        if found:
+            return found[0]
+        level = [each for folder in level if depth < _DEPTH for each in _readable_folders(folder)]
+    return None
 
 
 def holds(name: str) -> Callable[[Path], bool]:
     return lambda folder: (folder / name).exists()
+
+
+def _readable_folders(folder: Path) -> list[Path]:
+    return [each for each in list_folders(folder) if os.access(each, os.R_OK | os.X_OK)]

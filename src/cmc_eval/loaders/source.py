@@ -8,13 +8,14 @@ from typing import Any
 import datasets
 import xxhash
 
-from cmc_eval.files.cells import file_cell
+from cmc_eval.files.cells import backing_file, file_cell
 from cmc_eval.files.listing import file_stamp
 from cmc_eval.loaders.facts import DatasetFacts
 
 Row = dict[str, Any]  # as Arrow stores it: images and videos are {"bytes", "path"} cells
 CacheDir = str | os.PathLike[str] | None
 UNLABELED = -1
+CAPTIONS = datasets.List(datasets.Value("string"))
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Split:
     def key(self) -> str:
         digest = xxhash.xxh3_128(repr(self.settings).encode())
         for path in self.files():
-            digest.update(file_stamp(path))
+            digest.update(file_stamp(backing_file(os.fspath(path))))
         return digest.hexdigest()
 
 
@@ -48,12 +49,11 @@ class Source:
         ]
 
 
-def labeled_features(class_names: Sequence[str], column: str = "image") -> datasets.Features:
-    label = datasets.ClassLabel(names=list(class_names))
-    if column == "video":
-        video = datasets.Video(decode=False)  # decoding it would need torchcodec and a system FFmpeg
-        return datasets.Features({"video": video, "label": label, "group": datasets.Value("string")})
-    return datasets.Features({"image": datasets.Image(), "label": label})
+def labeled_features(class_names: Sequence[str], column: str = "image", *, grouped: bool = False) -> datasets.Features:
+    # Decoding a `Video` would need torchcodec and a system FFmpeg.
+    media = datasets.Video(decode=False) if column == "video" else datasets.Image()
+    group = {"group": datasets.Value("string")} if grouped else {}
+    return datasets.Features({column: media, "label": datasets.ClassLabel(names=list(class_names)), **group})
 
 
 def listed_split(column: str, paths: Sequence[str], **values: Sequence[Any]) -> Split:

@@ -11,7 +11,7 @@ from cmc_eval.files.cells import open_source, read_bytes
 from cmc_eval.files.download import Remote
 from cmc_eval.files.images import encode_image
 from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.raw_files import RawFiles, holds
+from cmc_eval.loaders.raw_files import Part, RawFiles, holds
 from cmc_eval.loaders.source import UNLABELED, Row, Source, Split, labeled_features
 
 CONFIGS = ("full", *(f"fold{number}" for number in range(10)))
@@ -27,7 +27,7 @@ _RECORD_BYTES = 3 * _SIDE * _SIDE
 
 
 def source(raw: RawFiles, config: str) -> Source:
-    folder = raw.find("train_X.bin of STL-10", holds("train_X.bin"), "stl", ARCHIVE)
+    folder = raw.find(Part("stl10_binary/train_X.bin", holds("train_X.bin"), "stl", ARCHIVE))
     official = {"train": 5_000, "test": 8_000}
     fold = None
     if config != "full":

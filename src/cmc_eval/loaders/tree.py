@@ -39,9 +39,7 @@ class Tree:
 
     def notes_on_unused(self, used: Iterable[str]) -> list[str]:
         taken = set(used)
-        unused = [
-            path for path in self.files if path not in taken and not Path(path).name.lower().startswith(_PAPERWORK)
-        ]
+        unused = [path for path in self.files if path not in taken and not is_paperwork(path)]
         if unreadable := [path for path in unused if suffix(path) in _UNREADABLE_PICTURES]:
             raise InputError(f"Cannot decode the format of {some(unreadable)}. Convert to JPEG or PNG, or remove.")
         return [f"not part of the dataset: {some(map(self.relative, unused))}"] if unused else []
@@ -50,10 +48,14 @@ class Tree:
 def below_wrapping_folders(folder: Path) -> Path:
     """The folder that holds the data, where it is wrapped in others as archives wrap it."""
     while len(inner := list_folders(folder)) == 1 and not standard_split(inner[0].name):
-        beside = [file for file in list_files(folder) if not file.name.lower().startswith(_PAPERWORK)]
+        beside = [file for file in list_files(folder) if not is_paperwork(file)]
         if any(suffix(file) in _CONTENT | {".csv", ".tsv", ".json", ".jsonl", ".txt"} for file in beside):
             break
         if inner[0].is_symlink() and folder.resolve().is_relative_to(inner[0].resolve()):
             break
         folder = inner[0]
     return folder
+
+
+def is_paperwork(path: str | Path) -> bool:
+    return Path(path).name.lower().startswith(_PAPERWORK) and suffix(path) not in _CONTENT

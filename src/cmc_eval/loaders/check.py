@@ -1,0 +1,137 @@
+"""Checks a copy of a dataset by decoding all of it, and reports every fault rather than the first."""
+
+import itertools
+import os
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.cells import source_name
+from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.loaders.content import content_digest
+from cmc_eval.loaders.folders import check_headers
+from cmc_eval.loaders.source import UNLABELED, Row, Source, Split
+from cmc_eval.loaders.video import count_frames
+
+_SAMPLES_PER_SPLIT = 8
+_BATCH = 64
+
+
+@dataclass
+class Findings:
+    name: str
+    config: str | None
+    sizes: dict[str, int]
+    classes: dict[str, dict[str, int]]  # items per class and split; for masks, the images that show the class
+    notes: list[str]
+    shortfalls: list[str]
+    missing: list[str]
+    undecodable: list[str] = field(default_factory=list)
+    shared_groups: list[str] = field(default_factory=list)
+    shared_items: list[str] = field(default_factory=list)
+
+    def passes(self, *, allow_partial: bool = False) -> bool:
+        # Identical items are reported but do not fail a copy: official sets have some too.
+        return not (self.undecodable or self.shared_groups or (self.shortfalls and not allow_partial))
+
+
+def check_source(source: Source) -> tuple[Findings, dict[str, list[Row]]]:
+    """The findings, and a few sound rows of each split to look at."""
+    sizes = {name: split.size for name, split in source.splits.items()}
+    facts = source.facts
+    findings = Findings(facts.name, facts.config, sizes, {}, [*facts.notes], source.shortfalls(), [*source.missing])
+    counts: dict[int, Counter[str]] = defaultdict(Counter)
+    groups: dict[str, set[str]] = defaultdict(set)
+    first_seen: dict[bytes, tuple[str, str]] = {}
+    samples: dict[str, list[Row]] = defaultdict(list)
+    for name, split in source.splits.items():
+        step = -(-split.size // _SAMPLES_PER_SPLIT)
+        for number, (row, classes, digest) in enumerate(_inspected(name, split, findings.undecodable)):
+            for label in classes:
+                counts[label][name] += 1
+            if "group" in row:
+                groups[row["group"]].add(name)
+            if digest is None:
+                continue
+            item = source_name(row.get("image", row.get("video")), f"row {number}")
+            other_split, other = first_seen.setdefault(digest, (name, item))
+            if other_split != name:
+                findings.shared_items.append(f"{item} ({name}) is identical to {other} ({other_split})")
+            if number >= step * len(samples[name]):
+                samples[name].append(row)
+    for label in sorted(counts):
+        findings.classes[class_name(source, label)] = {name: counts[label][name] for name in sizes}
+    findings.shared_groups = [
+        f"{group} is in {' and '.join(sorted(at))}" for group, at in groups.items() if len(at) > 1
+    ]
+    return findings, samples
+
+
+def class_name(source: Source, label: int) -> str:
+    names = source.features["label"].names if "label" in source.features else source.facts.class_names
+    if label in (UNLABELED, source.facts.ignore_index):
+        return "(unlabelled)"
+    return names[label] if 0 <= label < len(names) else str(label)
+
+
+def findings_as_text(findings: Findings, *, most: int = 20) -> str:
+    rows = [("class", *findings.sizes)]
+    rows += [(name, *(f"{count:,}" for count in counts.values())) for name, counts in findings.classes.items()]
+    rows.append(("all items", *(f"{size:,}" for size in findings.sizes.values())))
+    width = max(len(row[0]) for row in rows)
+    lines = [findings.name + (f" ({findings.config})" if findings.config else ""), ""]
+    lines += [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]
+    lines.append("")
+    sections = {
+        "Differences from the official counts": findings.shortfalls,
+        "Missing files": findings.missing,
+        "Undecodable or mismatched files": findings.undecodable,
+        "Groups in more than one split": findings.shared_groups,
+        "Identical items in more than one split": findings.shared_items,
+        "Notes": findings.notes,
+    }
+    for title, found in sections.items():
+        lines.append(f"{title}: {len(found):,}")
+        lines += [f"  {each}" for each in found[:most]]
+        lines += [f"  and {len(found) - most:,} more; --json lists all"] if len(found) > most else []
+    return "\n".join(lines)
+
+
+def _inspected(name: str, split: Split, faults: list[str]) -> Iterator[tuple[Row, list[int], bytes | None]]:
+    """Each row, its classes, and its digest unless it is faulty."""
+    rows = iter(tqdm(_rows(name, split, faults), desc=f"Checking {name}", total=split.size, unit="item", delay=1))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+        while batch := list(itertools.islice(rows, _BATCH)):
+            for row, outcome in zip(batch, pool.map(_inspect, batch), strict=True):
+                labels = [row["label"]] if "label" in row else []
+                if isinstance(outcome, InputError):
+                    faults.append(str(outcome))
+                    yield row, labels, None
+                else:
+                    yield row, labels + outcome[0], outcome[1]
+
+
+def _rows(name: str, split: Split, faults: list[str]) -> Iterator[Row]:
+    try:
+        yield from split.rows()
+    except InputError as error:
+        faults.append(f"{error} The rest of the {name} split could not be checked.")
+
+
+def _inspect(row: Row) -> tuple[list[int], bytes] | InputError:
+    try:
+        check_headers(row)
+        if "video" in row:
+            count_frames(row["video"])
+            return [], content_digest(row["video"])
+        read_image(row["image"])
+        if "depth" in row:
+            read_depth(row["depth"])
+        return np.unique(read_mask(row["mask"])).tolist() if "mask" in row else [], content_digest(row["image"])
+    except InputError as error:
+        return error

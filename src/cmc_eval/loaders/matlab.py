@@ -1,0 +1,19 @@
+"""MATLAB files older than version 7.3, which hold the small tables of NYU-Depth-V2 and ImageNet."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from scipy.io import loadmat
+
+from cmc_eval.errors import InputError
+
+
+@contextmanager
+def matlab_variables(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's variables. A fault in reading them, or in the block that takes them apart, names the file."""
+    try:
+        yield loadmat(path, simplify_cells=True)
+    except Exception as error:  # SciPy raises many types on damaged files
+        raise InputError(f"{path} is not the official file ({error!r:.100}). Get it again.") from error
