@@ -10,7 +10,7 @@ from typing import Any, BinaryIO
 from cmc_eval.errors import InputError
 
 SLICE_PROTOCOL = "cmc-slice"
-_SLICE = re.compile(rf"{SLICE_PROTOCOL}://(?P<file>.+)/(?P<offset>\d+)\+(?P<size>\d+)/[^/]+")
+_SLICE = re.compile(rf"{SLICE_PROTOCOL}://(?P<offset>\d+)\+(?P<size>\d+)@(?P<file>.+)/[^/]+")
 
 
 def file_cell(path: str | os.PathLike[str]) -> dict[str, Any]:
@@ -19,7 +19,7 @@ def file_cell(path: str | os.PathLike[str]) -> dict[str, Any]:
 
 def slice_path(file: Path, offset: int, size: int, name: str) -> str:
     """A path for a run of bytes inside `file`, so that a member of a tar is read where it lies."""
-    return f"{SLICE_PROTOCOL}://{file}/{offset}+{size}/{name}"
+    return f"{SLICE_PROTOCOL}://{offset}+{size}@{file}/{name}"
 
 
 def backing_file(path: str) -> str:

@@ -9,13 +9,13 @@ from pathlib import Path
 import datasets
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, composed, suffix
+from cmc_eval.files.listing import MEDIA_SUFFIXES, VIDEO_SUFFIXES, composed, suffix
 from cmc_eval.files.text import read_text
 from cmc_eval.loaders.annotations import TABLE_SUFFIXES, Annotation, read_annotations, without_caption_number
 from cmc_eval.loaders.class_folders import Item, labeled_source
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.source import CAPTIONS, Source, listed_split, some
-from cmc_eval.loaders.splits import name_splits, standard_split
+from cmc_eval.loaders.splits import name_splits, split_in, standard_split
 from cmc_eval.loaders.tree import Tree, is_paperwork
 
 _MEDIA_FOLDER = re.compile(r"images?|imgs?|videos?|data", re.IGNORECASE)
@@ -25,7 +25,7 @@ Annotated = dict[str, dict[str, list[Annotation]]]  # by split, then by file
 
 def annotated_source(tree: Tree) -> Source | None:
     """None when no file in the folder gives captions or labels."""
-    media = tree.under(tree.root, IMAGE_SUFFIXES | VIDEO_SUFFIXES)
+    media = tree.under(tree.root, MEDIA_SUFFIXES)
     tables = dict(_tables(tree, media)) if media else {}
     if not tables:
         return None
@@ -96,18 +96,18 @@ def _match(tree: Tree, media: list[str], tables: dict[str, list[Annotation]]) ->
 def _file_named(tree: Tree, row: Annotation, table: str, by_stem: dict[str, list[str]]) -> str:
     """Only files found in the folder can match, so a row cannot point outside it."""
     written = composed(without_caption_number(row.file)).replace("\\", "/").casefold()
-    if suffix(written) not in IMAGE_SUFFIXES | VIDEO_SUFFIXES:
+    if suffix(written) not in MEDIA_SUFFIXES:
         written += "."  # an id with no suffix matches any
     parts = [part for part in written.split("/") if part not in ("", ".")] or ["."]
     stem, _, ending = parts[-1].rpartition(".")
     candidates = [path for path in by_stem.get(stem, ()) if not ending or suffix(path) == f".{ending}"]
     beside = composed(str(Path(table).parent.joinpath(*parts[:-1]))).casefold()
-    split = standard_split(row.split or "") or _split_in(tree.relative(table))
+    split = standard_split(row.split or "") or split_in(tree.relative(table))
 
     def closeness(path: str) -> tuple[bool, int, bool]:
         folder = composed(str(Path(path).parent)).casefold()
         shared = os.path.commonprefix([folder.split(os.sep)[::-1], parts[-2::-1]])  # noqa: PTH206, RUF071
-        return folder == beside, len(shared), _split_in(tree.relative(path).rpartition("/")[0]) == split
+        return folder == beside, len(shared), split_in(tree.relative(path).rpartition("/")[0]) == split
 
     ranked = sorted(candidates, key=closeness, reverse=True) if len(candidates) > 1 else candidates
     if not ranked:
@@ -115,10 +115,6 @@ def _file_named(tree: Tree, row: Annotation, table: str, by_stem: dict[str, list
     if len(ranked) > 1 and closeness(ranked[0]) == closeness(ranked[1]):
         raise InputError(f"{row.where}: {row.file!r} could be {ranked[0]} or {ranked[1]}. Give its folder and suffix.")
     return ranked[0]
-
-
-def _split_in(relative: str) -> str | None:
-    return next(filter(None, map(standard_split, re.split(r"[/_. -]", relative))), None)
 
 
 def _split_of(tree: Tree, row: Annotation, table: str, path: str) -> str:
@@ -130,7 +126,7 @@ def _split_of(tree: Tree, row: Annotation, table: str, path: str) -> str:
         raise InputError(f"{row.where} has the split {row.split!r}. Use train, validation or test.")
     own_file = table.rpartition(".")[0] == path.rpartition(".")[0]
     in_folder = next(filter(None, map(standard_split, tree.relative(path).split("/")[:1])), None)
-    return (None if own_file else _split_in(tree.relative(table))) or in_folder or ""
+    return (None if own_file else split_in(tree.relative(table))) or in_folder or ""
 
 
 def _labeled(path: str, rows: list[Annotation]) -> Item:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, suffix
+from cmc_eval.files.listing import MEDIA_SUFFIXES, suffix
 from cmc_eval.files.tables import column_key, read_table
 from cmc_eval.files.text import read_text
 from cmc_eval.loaders.roles import is_usual_name
@@ -65,7 +65,7 @@ def read_annotations(path: Path) -> list[Annotation]:
 
 
 def _is_media_name(value: Any) -> bool:
-    return isinstance(value, str) and suffix(without_caption_number(value)) in IMAGE_SUFFIXES | VIDEO_SUFFIXES
+    return isinstance(value, str) and suffix(without_caption_number(value)) in MEDIA_SUFFIXES
 
 
 def without_caption_number(name: str) -> str:

@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, composed, list_files, list_folders, suffix
+from cmc_eval.files.listing import MEDIA_SUFFIXES, VIDEO_SUFFIXES, composed, list_files, list_folders, suffix
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.groups import source_video
 from cmc_eval.loaders.source import UNLABELED, Source, labeled_features, listed_split, some
-from cmc_eval.loaders.splits import SEEDED_NOTE, seeded_split, split_folders, standard_split
+from cmc_eval.loaders.splits import SEEDED_NOTE, seeded_split, split_folders, split_in, standard_split
 from cmc_eval.loaders.tree import Tree
 
 
@@ -21,9 +21,12 @@ class Item(NamedTuple):
 
 def class_folder_source(tree: Tree) -> Source:
     kinds = {suffix(path) for path in tree.files}
-    if not kinds & (IMAGE_SUFFIXES | VIDEO_SUFFIXES):
+    if not kinds & (MEDIA_SUFFIXES):
         raise InputError(f"{tree.root} holds no images, videos or Parquet files.")
-    folders = split_folders(tree.root) or {"": tree.root}
+    root = _below_wrappers(tree, tree.root)
+    folders = (
+        {"unlabeled": tree.root} if standard_split(tree.name) == "unlabeled" else split_folders(root) or {"": root}
+    )
     items = {split: _items(tree, split, folder) for split, folder in folders.items()}
     return labeled_source(tree, items)
 
@@ -58,19 +61,14 @@ def labeled_source(tree: Tree, items: dict[str, list[Item]], *, also_used: Seque
 
 
 def _items(tree: Tree, split: str, folder: Path) -> list[Item]:
-    media = IMAGE_SUFFIXES | VIDEO_SUFFIXES
     if split == "unlabeled":
-        items = [Item(path, None) for path in tree.under(folder, media)]
+        items = [Item(path, None) for path in tree.under(folder, MEDIA_SUFFIXES)]
     else:
-        folder = _below_wrappers(folder)
-        classes = [each for each in list_folders(folder) if tree.under(each, media)]
-        for each in classes:
-            if inner := [part.name for part in list_folders(each) if standard_split(part.name)]:
-                raise InputError(
-                    f"{each} holds the split {inner[0]!r}. Put splits above classes: train/{each.name}/..."
-                )
-        items = [Item(path, composed(each.name)) for each in classes for path in tree.under(each, media)]
-        loose = list_files(folder, media)
+        folder = _below_wrappers(tree, folder)
+        classes = _filled_folders(tree, folder)
+        _refuse_splits_as_classes(classes)
+        items = [Item(path, composed(each.name)) for each in classes for path in tree.under(each, MEDIA_SUFFIXES)]
+        loose = list_files(folder, MEDIA_SUFFIXES)
         if not items and loose and split in ("", "train"):
             raise InputError(
                 f"{folder} holds files but no class folders, so there is one class only. Make a folder per class, "
@@ -84,11 +82,31 @@ def _items(tree: Tree, split: str, folder: Path) -> list[Item]:
     return items
 
 
-def _below_wrappers(folder: Path) -> Path:
-    """Unpacking train.zip into train/ gives train/train/."""
-    inner = list_folders(folder)
-    wrapped = len(inner) == 1 and inner[0].name.lower() in (folder.name.lower(), "images", "videos")
-    return inner[0] if wrapped else folder
+def _filled_folders(tree: Tree, folder: Path) -> list[Path]:
+    return [each for each in list_folders(folder) if tree.under(each, MEDIA_SUFFIXES)]
+
+
+def _below_wrappers(tree: Tree, folder: Path) -> Path:
+    """Unpacking train.zip into train/ gives train/train/, and a wrapping folder may have strays beside it."""
+    while len(inner := _filled_folders(tree, folder)) == 1:
+        repeats = inner[0].name.lower() in (folder.name.lower(), "images", "videos")
+        wraps = folder == tree.root and len(_filled_folders(tree, inner[0])) > 1
+        if not (repeats or wraps) or (folder == tree.root and standard_split(inner[0].name)):
+            break
+        if not wraps and list_files(folder, MEDIA_SUFFIXES):
+            break
+        folder = inner[0]
+    return folder
+
+
+def _refuse_splits_as_classes(classes: list[Path]) -> None:
+    """Taken for classes, splits would give a score and no error."""
+    for each in classes:
+        if inner := [part.name for part in list_folders(each) if standard_split(part.name)]:
+            raise InputError(f"{each} holds the split {inner[0]!r}. Put splits above classes: train/{each.name}/...")
+    named = {split_in(each.name): each for each in classes if list_folders(each)}
+    if "train" in named and (other := named.get("test") or named.get("validation")):
+        raise InputError(f"{named['train']} and {other} look like splits. Name them train, and test or validation.")
 
 
 def _media_column(paths: Sequence[str]) -> str:

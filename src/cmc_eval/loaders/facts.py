@@ -11,6 +11,8 @@ from typing import Any, Literal, NamedTuple
 
 import datasets
 
+from cmc_eval.errors import InputError
+
 Task = Literal["classification", "video", "segmentation", "retrieval"]
 FACTS_MARK = "cmc-eval facts: "
 
@@ -80,7 +82,12 @@ def carried_facts(data: Mapping[str, Any]) -> DatasetFacts | None:
         # Concatenating datasets joins their descriptions, a line each.
         line = (split.info.description or "").partition("\n")[0]
         if line.startswith(FACTS_MARK):
-            return _from_json(json.loads(line.removeprefix(FACTS_MARK)))
+            try:
+                return _from_json(json.loads(line.removeprefix(FACTS_MARK)))
+            except (ValueError, TypeError, AttributeError) as error:
+                raise InputError(
+                    f"The facts in the dataset's description are damaged ({error}). Export it again."
+                ) from None
     return None
 
 

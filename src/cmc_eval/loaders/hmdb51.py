@@ -27,7 +27,7 @@ _CLASSES = 51
 
 def source(raw: RawFiles, config: str) -> Source:
     ending = f"_test_{config}.txt"
-    part = Part("testTrainMulti_7030_splits/", holds(f"brush_hair{ending}"), "train.*splits", LISTS, True)
+    part = Part("testTrainMulti_7030_splits/", holds(f"brush_hair{ending}"), "train.*splits|hmdb", LISTS, True)
     folder = raw.find(part)
     names = sorted(file.name.removesuffix(ending) for file in list_files(folder) if file.name.endswith(ending))
     if len(names) != _CLASSES:  # with one missing, every later label would be wrong

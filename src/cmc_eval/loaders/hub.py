@@ -8,7 +8,7 @@ import datasets
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
-from cmc_eval.files.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, file_stamp, suffix, walk_files
+from cmc_eval.files.listing import MEDIA_SUFFIXES, file_stamp, suffix, walk_files
 from cmc_eval.loaders.source import CacheDir, short_hash
 
 _TABLE_SUFFIXES = frozenset({".parquet", ".arrow", ".tar"})
@@ -22,7 +22,7 @@ def holds_tables(path: Path) -> bool:
     for file in walk_files(path):
         found |= suffix(file) in _TABLE_SUFFIXES
         # A picture at the top illustrates the dataset's card.
-        if suffix(file) in IMAGE_SUFFIXES | VIDEO_SUFFIXES and Path(file).parent != path:
+        if suffix(file) in MEDIA_SUFFIXES and Path(file).parent != path:
             return found and any(path.glob("data/*.parquet"))
     return found
 

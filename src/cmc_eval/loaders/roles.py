@@ -79,6 +79,10 @@ def find_roles(features: Mapping[str, Any], given: Mapping[str, str | Sequence[s
             )
         if found:
             assign(found[0], targets[found[0]])
+        elif unusable := [name for name in features if is_usual_name("label", name)]:
+            raise InputError(
+                f"The column {unusable[0]!r} holds {features[unusable[0]]}. Give one class or mask per row."
+            )
         elif "image" in roles and free("image"):
             assign("mask", free("image"))
         elif "image" in roles and len(free("texts")) == 1:

@@ -26,6 +26,11 @@ def standard_split(name: str) -> str | None:
     return _ALIASES.get(re.sub(r"(\d{4}|[ _-]?(set|data))$", "", name.strip().lower()))
 
 
+def split_in(path: str) -> str | None:
+    """The split that some word of a path names, as in annotations/captions_val2017.json."""
+    return next(filter(None, map(standard_split, re.split(r"[/_. -]", path))), None)
+
+
 def name_splits(names: Iterable[str], where: str) -> dict[str, str]:
     """Standard name to given name, in the usual order. Other names stay as they are."""
     named: dict[str, str] = {}

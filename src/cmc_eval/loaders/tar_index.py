@@ -21,8 +21,12 @@ class SliceFileSystem(fsspec.AbstractFileSystem):
 
     protocol = SLICE_PROTOCOL
 
+    @classmethod
+    def _strip_protocol(cls, path: str) -> str:
+        return path
+
     def _open(self, path: str, mode: str = "rb", **options: Any) -> IO[bytes]:
-        return open_source(f"{SLICE_PROTOCOL}://{path}")
+        return open_source(path)
 
 
 fsspec.register_implementation(SLICE_PROTOCOL, SliceFileSystem, clobber=True)

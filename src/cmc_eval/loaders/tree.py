@@ -7,8 +7,7 @@ from pathlib import Path
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import (
-    IMAGE_SUFFIXES,
-    VIDEO_SUFFIXES,
+    MEDIA_SUFFIXES,
     composed,
     list_files,
     list_folders,
@@ -19,7 +18,7 @@ from cmc_eval.loaders.source import some
 from cmc_eval.loaders.splits import standard_split
 
 _UNREADABLE_PICTURES = frozenset({".heic", ".heif", ".jxl", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".exr", ".psd"})
-_CONTENT = IMAGE_SUFFIXES | VIDEO_SUFFIXES | {".parquet"}
+_CONTENT = MEDIA_SUFFIXES | {".parquet"}
 _PAPERWORK = ("readme", "license", "licence", "citation")
 
 

@@ -26,7 +26,7 @@ _CLASSES = 101
 
 
 def source(raw: RawFiles, config: str) -> Source:
-    folder = raw.find(Part("ucfTrainTestlist/classInd.txt", holds("classInd.txt"), "ucf.*(split|list)", LISTS, True))
+    folder = raw.find(Part("ucfTrainTestlist/classInd.txt", holds("classInd.txt"), "ucf", LISTS, True))
     names = _class_names(folder / "classInd.txt")
     lists = {split: _clips(folder / f"{split}list0{config[-1]}.txt", names) for split in ("train", "test")}
     videos = raw.find(Part("UCF-101 clips", holds_clips(names, lists), "ucf", VIDEOS))

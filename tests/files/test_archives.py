@@ -1,0 +1,97 @@
+import io
+import tarfile
+import zipfile
+
+import pytest
+import rarfile
+
+from cmc_eval.errors import InputError
+from cmc_eval.files import archives
+from cmc_eval.files.archives import unpack, unpacked
+from tests.loaders.builders import files_in, noise, tarred, write, zipped
+
+FILES = {"a/one.txt": noise(1, (40, 40)).tobytes(), "b/café two.txt": noise(2, (40, 40)).tobytes()}
+PACKERS = {"x.zip": zipped, "x.tar": tarred, "x.tar.gz": lambda files: tarred(files, "w:gz")}
+
+
+def unpack_bytes(tmp_path, name, content, **options):
+    return files_in(unpack(write(tmp_path, {name: content}) / name, tmp_path / "deep" / "out", **options))
+
+
+@pytest.mark.parametrize("name", PACKERS)
+def test_files_come_out_and_junk_does_not(tmp_path, name):
+    junk = {"__MACOSX/a/._one.txt": b"x", "a/.DS_Store": b"x", "a/Thumbs.db": b"x"}
+    assert unpack_bytes(tmp_path, name, PACKERS[name](FILES | junk)) == FILES
+
+
+def test_names_from_windows_and_macos(tmp_path):
+    unflagged_utf8 = zipped({"cafXX.txt": b"1", "a\\b.txt": b"2"}).replace(b"cafXX", "café".encode())
+    assert unpack_bytes(tmp_path, "x.zip", unflagged_utf8) == {"café.txt": b"1", "a/b.txt": b"2"}
+
+
+@pytest.mark.parametrize("name", PACKERS)
+@pytest.mark.parametrize("member", ["../escaped", "a/../../escaped", "..\\escaped", "{tmp}/escaped", "C:\\escaped"])
+def test_nothing_is_written_outside(tmp_path, name, member):
+    with pytest.raises(InputError, match="outside its folder"):
+        unpack_bytes(tmp_path, name, PACKERS[name](FILES | {member.format(tmp=tmp_path): b"x"}))
+    assert list(files_in(tmp_path)) == [name]
+
+
+def test_a_link_is_refused(tmp_path):
+    buffer, link = io.BytesIO(), tarfile.TarInfo("up")
+    link.type, link.linkname = tarfile.SYMTYPE, str(tmp_path)
+    with tarfile.open(fileobj=buffer, mode="w") as archive:
+        archive.addfile(link)
+    with pytest.raises(InputError, match="a link"):
+        unpack_bytes(tmp_path, "x.tar", buffer.getvalue())
+
+
+@pytest.mark.parametrize("limit", [{"max_bytes": 100_000}, {"max_files": 1}])
+def test_limits(tmp_path, limit):
+    with pytest.raises(InputError, match="more than the limit"):
+        unpack_bytes(tmp_path, "x.zip", zipped({"a": bytes(10**6), "b": b""}, zipfile.ZIP_DEFLATED), **limit)
+    assert list(files_in(tmp_path)) == ["x.zip"]
+
+
+@pytest.mark.parametrize("name", PACKERS)
+@pytest.mark.parametrize("kept", [0, 700, 5632, 5700, 8000])  # 5,632 bytes end a tar's first file exactly
+def test_a_truncated_archive_leaves_nothing(tmp_path, name, kept):
+    with pytest.raises(InputError, match=name):
+        unpack_bytes(tmp_path, name, PACKERS[name](FILES)[:kept])
+    assert list(files_in(tmp_path)) == [name]
+
+
+def test_a_truncated_rar_is_refused(tmp_path, real_data):
+    with pytest.raises(InputError, match=r"x\.rar"):
+        unpack_bytes(tmp_path, "x.rar", (real_data / "hmdb51_rar" / "hmdb51_org.rar").read_bytes()[:1_500_000])
+
+
+def test_a_missing_rar_tool_is_named(tmp_path, real_data, monkeypatch):
+    def no_tool(*args):
+        raise rarfile.RarCannotExec("Cannot find working tool")
+
+    monkeypatch.setattr(rarfile.RarFile, "open", no_tool)  # the shared archives are stored, and need none
+    with pytest.raises(InputError, match="Install unrar, unar or bsdtar"):
+        unpack(real_data / "hmdb51_rar" / "hmdb51_org.rar", tmp_path / "out")
+
+
+def test_a_folder_with_files_is_not_replaced(tmp_path):
+    write(tmp_path, {"deep/out/mine.txt": "mine"})
+    with pytest.raises(InputError, match="not an empty folder"):
+        unpack_bytes(tmp_path, "x.zip", zipped(FILES))
+
+
+def test_the_cache_survives_an_interruption_and_follows_changes(tmp_path, monkeypatch):
+    archive = write(tmp_path, {"x.zip": zipped(FILES)}) / "x.zip"
+
+    def interrupt(budget, **spent):
+        budget.files += spent.get("files", 0)
+        if budget.files == 2:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(archives._Budget, "spend", interrupt)
+        unpacked(archive)
+    assert files_in(unpacked(archive)) == FILES
+    archive.write_bytes(zipped({"new": b"1"}))
+    assert files_in(unpacked(archive)) == {"new": b"1"}
