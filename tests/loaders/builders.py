@@ -106,7 +106,6 @@ def write_nyu(folder, real_data, frames=4):
 
     images, labels = stack("images", ".jpg"), raw_label[stack("masks", ".png")]
     depths = stack("depth", ".png").astype(np.float32) / 40 + 0.7
-    depths[0] = np.asarray(Image.open(real_data / "nyu_meta" / "metric_depth" / "0.png"), np.float32) / 10_000
     folder.mkdir(parents=True, exist_ok=True)
     with h5py.File(folder / "nyu_depth_v2_labeled.mat", "w", userblock_size=512) as file:
         file["images"] = images.transpose(0, 3, 2, 1)

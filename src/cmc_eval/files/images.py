@@ -16,7 +16,7 @@ from cmc_eval.files.cells import open_source, source_name
 
 Image.init()
 # Named, because some of Pillow's other formats hand the file to an outside program.
-_FORMATS = [
+_FORMATS: list[str] = [
     name for name in ("JPEG", "PNG", "WEBP", "BMP", "TIFF", "GIF", "PPM", "AVIF", "JPEG2000") if name in Image.OPEN
 ]
 _TURNS = {

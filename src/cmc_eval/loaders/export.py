@@ -78,7 +78,7 @@ def _embedded_cell(cell: dict[str, Any]) -> dict[str, Any]:
 
 def _write_split(rows: Iterable[Row], features: datasets.Features, folder: Path, name: str) -> None:
     tables = buffered_tables(rows, features)
-    shards = []
+    shards: list[Path] = []
     while (table := next(tables, None)) is not None:
         shards.append(folder / f"{name}-{len(shards)}")
         # No statistics or dictionaries: both would hold whole images.
