@@ -93,8 +93,9 @@ def test_splits_with_the_same_file_names(tmp_path, tables):
         ({"captions.csv": LONG.assign(split=["train", "test"] * 2).to_csv()}, "second split"),
         ({"captions.jsonl": json.dumps(LISTS[0]) + "\n{oops"}, "line 2 is not valid JSON"),
         ({"captions.json": json.dumps(COCO | {"images": COCO["images"][:1]})}, "not COCO JSON"),
+        ({"labels.csv": "image,kind\nc.png,cat"}, "Name them image and label"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_faults_are_named(tmp_path, files, message):
     write(tmp_path, ["outside.png"])
@@ -109,6 +110,19 @@ def test_a_table_of_labels(tmp_path):
         "train": [{"image": IMAGES["a b.png"], "label": 1, "group": "p1"}],
         "validation": [{"image": IMAGES["c.png"], "label": 0, "group": "p2"}],
     }
+
+
+@pytest.mark.parametrize("withheld", ["", "-1"])
+def test_withheld_labels_are_no_class(tmp_path, withheld):
+    data = load_dataset(
+        folder(tmp_path, {"labels.csv": f"image,label,split\na b.png,dog,train\nc.png,{withheld},test"})
+    )
+    assert (describe(data).class_names, data["test"]["label"][:]) == (("dog",), [-1])
+
+
+def test_labels_that_differ_only_in_case_are_pointed_out(tmp_path):
+    data = load_dataset(folder(tmp_path, {"train.csv": "image,label\na b.png,dog\nc.png,Dog"}))
+    assert describe(data).notes[0].endswith("letter case tells them apart: Dog, dog")
 
 
 def test_flickr8k(real_data):

@@ -95,12 +95,15 @@ def test_a_mask_named_label():
     assert data["train"].column_names == ["image", "mask"]
 
 
-def test_videos_get_groups():
+def test_videos_get_groups(tmp_path):
     names = ["Film_wave_f_nm_np1_fr_goo_1.avi", "Film_wave_u_cm_np2_le_med_2.avi", "mine.avi", None]
     cells = [{"bytes": video(frames + 1), "path": name} for frames, name in enumerate(names)]
     given = Dataset.from_dict({"video": cells, "label": ["wave"] * 4}).cast_column("video", datasets.Video())
     groups = standard(train=given)["train"]["group"][:]
     assert groups[0] == groups[1] and len(set(groups)) == 3
+    given.to_parquet(tmp_path / "train.parquet")
+    loaded = load_dataset(tmp_path)["train"]
+    assert (loaded["group"][:], loaded[2]["video"]) == (groups, cells[2])
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from cmc_eval.files.text import read_text
 from cmc_eval.loaders.annotations import TABLE_SUFFIXES, Annotation, read_annotations, without_caption_number
 from cmc_eval.loaders.class_folders import Item, labeled_source
 from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.source import CAPTIONS, Source, listed_split, some
+from cmc_eval.loaders.source import CAPTIONS, UNLABELED, Source, listed_split, some
 from cmc_eval.loaders.splits import name_splits, split_in, standard_split
 from cmc_eval.loaders.tree import Tree, is_paperwork
 
@@ -40,7 +40,7 @@ def annotated_source(tree: Tree) -> Source | None:
         target = "label" if True in kinds else "caption"
         raise InputError(f"{some(left_out)}: no {target} in {some(tables)}. Add one, or remove the file.")
     if True in kinds:
-        items = {split: [_labeled(path, rows) for path, rows in files.items()] for split, files in by_split.items()}
+        items = {split: _labeled_items(split, files) for split, files in by_split.items()}
         return labeled_source(tree, items, also_used=list(tables))
     return _captioned_source(tree, by_split, list(tables))
 
@@ -66,6 +66,8 @@ def _tables(tree: Tree, media: list[str]) -> Iterator[tuple[str, list[Annotation
                 yield path, rows
             elif "caption" in name:
                 raise InputError(f"{path} has no columns of file names and captions. Name them image and caption.")
+            elif name in ("labels.csv", "labels.tsv") and len(classes) < 2:
+                raise InputError(f"{path} has no columns of file names and labels. Name them image and label.")
 
 
 def _match(tree: Tree, media: list[str], tables: dict[str, list[Annotation]]) -> Annotated:
@@ -127,6 +129,13 @@ def _split_of(tree: Tree, row: Annotation, table: str, path: str) -> str:
     own_file = table.rpartition(".")[0] == path.rpartition(".")[0]
     in_folder = next(filter(None, map(standard_split, tree.relative(path).split("/")[:1])), None)
     return (None if own_file else split_in(tree.relative(table))) or in_folder or ""
+
+
+def _labeled_items(split: str, files: dict[str, list[Annotation]]) -> list[Item]:
+    labels = {row.label for each in files.values() for row in each}
+    if split not in ("", "train") and labels <= {None, str(UNLABELED)}:  # withheld
+        return [Item(path, None, each[0].group) for path, each in files.items()]
+    return [_labeled(path, each) for path, each in files.items()]
 
 
 def _labeled(path: str, rows: list[Annotation]) -> Item:

@@ -1,5 +1,6 @@
 """Images or videos in a folder per class, with or without a folder per split above."""
 
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -37,6 +38,10 @@ def labeled_source(tree: Tree, items: dict[str, list[Item]], *, also_used: Seque
     names = _class_names(tree.root, items)
     ids = {None: UNLABELED} | {name: index for index, name in enumerate(names)}
     notes = tree.notes_on_unused([*also_used, *(item.path for split in items.values() for item in split)])
+
+    spellings = Counter(name.casefold() for name in names)
+    if alike := [name for name in names if spellings[name.casefold()] > 1]:
+        notes.append(f"these are separate classes, though only letter case tells them apart: {some(alike, 4)}")
 
     def group(item: Item) -> str:
         named = source_video(item.path, item.class_name or "") if column == "video" else None
