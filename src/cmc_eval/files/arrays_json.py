@@ -1,13 +1,16 @@
 """JSON and JSON Lines: nested lists, records, or an object of named arrays."""
 
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.array_file import ArrayFile, Entry, Limits
+from cmc_eval.files.array_file import PREDICTION_NAMES, REFERENCE_NAMES, ArrayFile, Entry, Limits
+from cmc_eval.files.listing import IMAGE_SUFFIXES, suffix
+from cmc_eval.files.tables import column_key
 from cmc_eval.files.text import read_text
 
 
@@ -57,30 +60,69 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 def _from_rows(rows: list[Any], path: Path, lines: list[int] | None) -> ArrayFile:
     file = ArrayFile(path, [], is_table=bool(rows) and isinstance(rows[0], dict), lines=lines)
     if not file.is_table:
-        file.entries.append(Entry("", _to_array(rows)))
+        file.entries.append(Entry("", to_array(rows)))
         return file
     for position, row in enumerate(rows):
         if not isinstance(row, dict) or row.keys() != rows[0].keys():
             raise InputError(f"{file.place(position)}: expected the keys of the first record, {list(rows[0])!r:.200}.")
-    file.entries.extend(Entry(key, _to_array([row[key] for row in rows])) for key in rows[0])
+    file.entries.extend(Entry(key, to_array([row[key] for row in rows])) for key in rows[0])
     return file
 
 
 def _from_object(content: dict[str, Any], path: Path) -> ArrayFile:
     values = list(content.values())
-    if values and not any(isinstance(value, list | dict) for value in values):  # {"cat.jpg": 3, ...}
-        return ArrayFile(path, [Entry("id", _to_array(list(content))), Entry("", _to_array(values))], is_table=True)
-    if values and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
-        if not all(key.isdecimal() for key in values[0]):  # {"cat.jpg": {"label": 3}, ...}
-            file = _from_rows(values, path, None)
-            return ArrayFile(path, [Entry("id", _to_array(list(content))), *file.entries], is_table=True)
-        rows = list(values[0])  # pandas' default: {column: {row number: value}}
-        columns = [Entry(name, _to_array([column[row] for row in rows])) for name, column in content.items()]
-        return ArrayFile(path, columns, is_table=True, index=_to_array(rows))
-    return ArrayFile(path, [Entry(key, _to_array(value)) for key, value in content.items() if isinstance(value, list)])
+    if not values:
+        return ArrayFile(path, [])
+    if content.keys() in ({"columns", "data"}, {"columns", "index", "data"}):
+        return _from_split(content, path)
+    if all(isinstance(value, dict) and value and value.keys() == values[0].keys() for value in values):
+        return _from_nested_objects(content, path)
+    # {"cat.jpg": 3, ...} or {"cat.jpg": [0.9, 0.1], ...}
+    if not any(isinstance(value, list | dict) for value in values) or all(map(_is_image_name, content)):
+        return ArrayFile(path, [Entry("id", to_array(list(content))), Entry("", to_array(values))], is_table=True)
+    return ArrayFile(path, [Entry(key, to_array(value)) for key, value in content.items() if isinstance(value, list)])
 
 
-def _to_array(items: list[Any]) -> np.ndarray:
+def _from_nested_objects(content: dict[str, dict[str, Any]], path: Path) -> ArrayFile:
+    """pandas writes both {column: {row: value}} and {row: {column: value}}. The keys tell which, or nothing does."""
+    outer, inner = list(content), list(next(iter(content.values())))
+
+    def name_rows(keys: list[str]) -> bool:
+        return all(key.isdecimal() or _is_image_name(key) for key in keys)
+
+    def name_columns(keys: list[str]) -> bool:
+        return any(column_key(key) in (*PREDICTION_NAMES, *REFERENCE_NAMES) for key in keys)
+
+    by_column, by_row = name_rows(inner) or name_columns(outer), name_rows(outer) or name_columns(inner)
+    if by_column == by_row:
+        raise InputError(f"Cannot tell rows from columns in {path}. Save it as a list of rows or of records.")
+    if by_column:
+        return _from_columns(inner, {name: [content[name][row] for row in inner] for name in outer}.items(), path)
+    return _from_columns(outer, {name: [content[row][name] for row in outer] for name in inner}.items(), path)
+
+
+def _from_split(content: dict[str, Any], path: Path) -> ArrayFile:
+    """pandas' orient="split"."""
+    try:
+        rows = list(zip(content.get("index", range(len(content["data"]))), content["data"], strict=True))
+        columns = list(zip(content["columns"], zip(*content["data"], strict=True), strict=True))
+    except (TypeError, ValueError):
+        raise InputError(f"{path}: expected `columns` and `index` that fit the rows of `data`.") from None
+    return _from_columns([str(row) for row, _ in rows], columns, path)
+
+
+def _from_columns(rows: list[str], columns: Iterable[tuple[Any, Any]], path: Path) -> ArrayFile:
+    entries = [Entry(str(name), to_array(list(cells))) for name, cells in columns]
+    if all(row.isdecimal() for row in rows):
+        return ArrayFile(path, entries, is_table=True, index=to_array(rows))
+    return ArrayFile(path, [Entry("id", to_array(rows)), *entries], is_table=True)
+
+
+def _is_image_name(key: str) -> bool:
+    return suffix(key) in IMAGE_SUFFIXES
+
+
+def to_array(items: list[Any]) -> np.ndarray:
     """Numbers if that is all there is. Anything else is kept as it is, and refused only if it is used."""
     try:
         cells = np.array(items, dtype=object)

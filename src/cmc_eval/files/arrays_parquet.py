@@ -1,6 +1,5 @@
 """Parquet files, as pandas and `datasets` write them."""
 
-import logging
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +9,6 @@ import pyarrow.parquet as pq
 from cmc_eval.errors import InputError
 from cmc_eval.files.array_file import ArrayFile, Entry, Limits
 from cmc_eval.files.arrays_binary import damage_named
-
-logger = logging.getLogger(__name__)
 
 _PANDAS_INDEX = "__index_level_0__"
 
@@ -35,23 +32,24 @@ def read_parquet(path: Path, limits: Limits) -> ArrayFile:
         entries = []
         for name, column in zip(table.column_names, table.columns, strict=True):
             values = _to_numpy(column.combine_chunks())
-            if values is None:
-                logger.warning("%s: column %r has empty cells or an unknown type, and is not read.", path, name)
-                values = np.full(table.num_rows, None)
-            entries.append(Entry(name, values))
+            entries.append(Entry(name, np.full(table.num_rows, None) if values is None else values))
     index = next((entry.values for entry in entries if entry.name == _PANDAS_INDEX and not entry.is_text), None)
     entries = [Entry("", entry.values) if entry.name == _PANDAS_INDEX else entry for entry in entries]
     return ArrayFile(path, [entry for entry in entries if entry.values is not index], is_table=True, index=index)
 
 
 def _to_numpy(column: pa.Array) -> np.ndarray | None:
+    """None for a type that cannot hold scores or labels. Such a column is refused only if it is used."""
     if isinstance(column, pa.ExtensionArray):
         values = _to_numpy(column.storage)
         is_tensor = isinstance(column.type, pa.FixedShapeTensorType) and values is not None
         return column.to_numpy_ndarray() if is_tensor else values
     kind = column.type
     if column.null_count:
-        return None
+        filled, cells = _to_numpy(column.drop_null()), np.full(len(column), None)
+        for row, value in zip(np.flatnonzero(column.is_valid()), () if filled is None else filled, strict=False):
+            cells[row] = value.item() if isinstance(value, np.generic) else value
+        return cells
     if pa.types.is_dictionary(kind):
         values = _to_numpy(column.dictionary)
         return None if values is None else values[column.indices.to_numpy()]

@@ -24,8 +24,9 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand and more,
 def read_table_columns(path: Path, limits: Limits) -> ArrayFile:
     table = read_table(path, column_names=(*PREDICTION_NAMES, *REFERENCE_NAMES, *ROW_NAMES, *TEXT_ID_NAMES))
     columns = list(zip(*table.rows, strict=True))
-    row_names = table.find((*ROW_NAMES, *TEXT_ID_NAMES))
-    numeric = {at for at, column in enumerate(columns) if at not in row_names and all(map(is_number, column))}
+    # Ids stay as they are written: 007 is not 7.
+    ids = {at for at in table.find((*ROW_NAMES, *TEXT_ID_NAMES)) if all(cell.isdecimal() for cell in columns[at])}
+    numeric = {at for at, column in enumerate(columns) if at not in ids and all(map(is_number, column))}
     _check_decimal_marks([columns[at] for at in sorted(numeric)], table, path)
     entries = [
         Entry(name, _to_numbers(column) if at in numeric else np.array(column, object))
@@ -40,7 +41,7 @@ def _to_numbers(cells: Sequence[str]) -> np.ndarray:
     try:
         return np.array([int(cell) for cell in cells], np.int64)
     except (ValueError, OverflowError):
-        return np.array([float(cell.replace(",", ".")) for cell in cells])
+        return np.array([float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-")) for cell in cells])
 
 
 def _check_decimal_marks(columns: list[tuple[str, ...]], table: Table, path: Path) -> None:

@@ -15,10 +15,10 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.archives import is_archive, unpack
 from cmc_eval.files.array_file import NO_LIMITS, PREDICTION_NAMES, REFERENCE_NAMES, ROW_NAMES, ArrayFile, Limits
 from cmc_eval.files.arrays import read_arrays
+from cmc_eval.files.arrays_json import to_array
 from cmc_eval.files.images import read_header, read_mask
 from cmc_eval.files.listing import IMAGE_SUFFIXES, composed, suffix, walk_files
 from cmc_eval.files.score_columns import checked_values
-from cmc_eval.files.tables import column_key
 
 _MASK_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 _MASK_NAMES = ("masks", "mask", "segmentation", "annotation")
@@ -48,10 +48,14 @@ def open_mask_pairs(
     limits: Limits = NO_LIMITS,
 ) -> Iterator[list[MaskPair]]:
     """The pairs, readable inside the `with` block. Without `references`, one array file must hold both sides."""
-    if references is None and references_key is None:
+    if references is None:
         file = None if _holds_images(Path(predictions)) else read_arrays(predictions, limits=limits)
-        if file is None or file.named(REFERENCE_NAMES) is None:
+        own_references = None if file is None else file.named(REFERENCE_NAMES, key=references_key)
+        if file is None or own_references is None:
             raise InputError(f"{predictions} holds no references. Give the reference masks too.")
+        own_predictions = file.named(PREDICTION_NAMES, key=predictions_key)
+        if own_predictions is None or own_predictions is own_references:
+            raise file.cannot_choose("predicted masks", "predictions")
     with tempfile.TemporaryDirectory(prefix="cmc-eval-") as scratch:
         sides = (
             (Path(predictions), PREDICTION_NAMES, predictions_key, Path(scratch, "predictions")),
@@ -107,21 +111,15 @@ def _mask(name: str | None, origin: str, source: Callable[[], Any]) -> Mask:
 def _decode(source: Any) -> np.ndarray:
     if isinstance(source, Path | bytes):
         return read_mask(source)
-    if isinstance(source, np.ndarray) and source.dtype == object:
-        source = source.tolist()
-    if not isinstance(source, list | np.ndarray) or (isinstance(source, list) and _holds_text(source)):
-        raise InputError(f"expected a mask of class ids, got {source!r:.40}.")
-    return read_mask(np.atleast_2d(source) if isinstance(source, np.ndarray) else source)
-
-
-def _holds_text(items: list[Any]) -> bool:
-    pending = list(items)
-    while pending:
-        item = pending.pop()
-        if isinstance(item, str | bytes):
-            return True
-        pending += item if isinstance(item, list) else ()
-    return False
+    if isinstance(source, list) or (isinstance(source, np.ndarray) and source.dtype == object and source.ndim):
+        source = to_array(list(source))
+    if not isinstance(source, np.ndarray) or source.dtype == object:
+        raise InputError(f"expected rows of class ids, all of one length, got {source!r:.40}.")
+    if source.ndim == 3 and 1 in (source.shape[0], source.shape[2]):
+        source = source[0] if source.shape[0] == 1 else source[..., 0]
+    if source.ndim > 2:
+        raise InputError(f"expected a mask of class ids, got shape {source.shape}. Take the argmax of logits.")
+    return read_mask(np.atleast_2d(source))
 
 
 def _count_pixels(source: Any) -> int:
@@ -133,8 +131,9 @@ def _count_pixels(source: Any) -> int:
 
 def _masks_in_arrays(file: ArrayFile, names: Sequence[str], key: str | None) -> list[Mask]:
     chosen = file.named((*names, *_MASK_NAMES), key=key)
-    if chosen is None and len(file.entries) == 1 and column_key(file.entries[0].name) in ("", "arr_0"):
-        chosen = file.entries[0]
+    rest = file.without(file.named(ROW_NAMES))
+    if chosen is None and len(rest) == 1 and (rest[0].name in ("", "arr_0") or rest[0].values.ndim > 2):
+        chosen = rest[0]
     if chosen is None and file.is_table:  # the table is one mask
         if any(entry.values.ndim > 1 for entry in file.entries):
             raise file.cannot_choose("masks", names[0])

@@ -9,7 +9,7 @@ import numpy as np
 from cmc_eval.errors import InputError
 from cmc_eval.files.array_file import PREDICTION_NAMES, REFERENCE_NAMES, ROW_NAMES, ArrayFile, Entry
 from cmc_eval.files.listing import composed
-from cmc_eval.files.tables import is_number
+from cmc_eval.files.tables import column_key, is_number
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Picked:
 def pick_predictions(file: ArrayFile, *, key: str | None = None, references: Entry | None = None) -> Picked:
     """A matrix of scores, or one predicted class for each row. `references` is an entry known not to be either."""
     chosen = file.named(PREDICTION_NAMES, key=key)
-    references = references or file.named(REFERENCE_NAMES)
+    references = references or _unused_labels(file)
     ids, rest = _split_off_row_names(file, chosen, references)
     if chosen is None:
         rest = [entry for entry in rest if entry is not references] or [e for e in rest if len(file.entries) <= 2]
@@ -69,23 +69,35 @@ def checked_values(file: ArrayFile, entry: Entry) -> np.ndarray:
     return np.array([composed(cell.strip()) for cell in values], object)
 
 
+def _unused_labels(file: ArrayFile) -> Entry | None:
+    """A column of true classes that is not being read as such. It must not pass for scores, nor the reverse."""
+    entry = file.named(REFERENCE_NAMES)
+    if entry is None or not file.is_table or entry.values.dtype.kind != "f" or entry.values.ndim != 1:
+        return entry
+    if np.array_equal(entry.values, np.trunc(entry.values)) and not file.named(PREDICTION_NAMES):
+        raise InputError(f"{file.path}: column {entry.name!r} could be scores or true classes. Rename or remove it.")
+    return None  # a class that happens to have such a name
+
+
 def _split_off_row_names(file: ArrayFile, *taken: Entry | None) -> tuple[Entry | None, list[Entry]]:
     """The entry that names the rows, and the others but for `taken[0]`."""
     rest = file.without(taken[0])
     if len(file.entries) == 1:
         return None, rest
     named = [entry for name in ROW_NAMES if (entry := file.named([name])) and entry.values.ndim == 1]
-    # A class may be called "file" or "key": a column of fractions holds scores, whatever its name.
-    named = [entry for entry in named if not any(entry is other for other in taken) and not _has_fractions(entry)]
+    named = [entry for entry in named if not any(entry is other for other in taken) and _holds_ids(entry)]
     first = file.entries[0]
     if not named and file.is_table and not any(first is other for other in taken) and _could_name_rows(first, file):
         named = [first]
     return next(iter(named), None), [entry for entry in rest if not any(entry is other for other in named)]
 
 
-def _has_fractions(entry: Entry) -> bool:
-    cells = [str(cell) for cell in entry.values] if entry.values.dtype.kind == "f" or entry.is_text else []
-    return bool(cells) and all(map(is_number, cells)) and any(float(cell.replace(",", ".")) % 1 for cell in cells)
+def _holds_ids(entry: Entry) -> bool:
+    """One of ImageNet's classes is called "file", so the name alone does not tell."""
+    if column_key(entry.name).endswith(("id", "ids")):
+        return True
+    cells = [str(cell) for cell in entry.values]
+    return entry.values.dtype.kind != "f" and (len(set(cells)) == len(cells) or not all(map(is_number, cells)))
 
 
 def _could_name_rows(entry: Entry, file: ArrayFile) -> bool:
@@ -102,23 +114,27 @@ def _counts_rows(values: np.ndarray, fewest: int) -> bool:
 
 
 def _as_matrix(file: ArrayFile, columns: Sequence[Entry]) -> np.ndarray:
+    fractional = 2 * sum(column.values.dtype.kind == "f" for column in columns) >= len(columns)
     for position, column in enumerate(columns):
-        if column.values.dtype == object:
-            column_name = repr(column.name) if column.name else position + 1
-            row = next((at for at, cell in enumerate(column.values) if not is_number(str(cell))), None)
+        values, name = column.values, f"{column.name!r:.60}" if column.name else position + 1
+        if values.dtype == object:
+            row = next((at for at, cell in enumerate(values) if not is_number(str(cell))), None)
             if row is None:
-                raise InputError(f"{file.path}: column {column_name} holds its numbers as text. Save them as numbers.")
+                raise InputError(f"{file.path}: column {name} holds its numbers as text. Save them as decimals.")
+            raise InputError(f"{file.place(row)}: expected a number in column {name}, got {values[row]!r:.40}.")
+        if _counts_rows(values, 2 if fractional and position == 0 else 4) or (fractional and _unlike_fractions(values)):
             raise InputError(
-                f"{file.place(row)}: expected a number in column {column_name}, got {column.values[row]!r:.40}."
+                f"{file.path}: column {name} ({values[0]}, {values[1]}, ...) could be row numbers, classes or scores. "
+                "Head it 'id' or 'label', or remove it; if it is scores, write them as decimals."
             )
-    first, fractional = columns[0].values, all(column.values.dtype.kind == "f" for column in columns[1:])
-    unique_integers = first.dtype.kind == "i" and len(first) > 3 and len(np.unique(first)) == len(first)
-    if _counts_rows(first, 2 if fractional else 4) or (fractional and unique_integers):
-        raise InputError(
-            f"{file.path}: the first column ({first[0]}, {first[1]}, ...) could be row numbers or scores. "
-            "Head it 'id' or remove it if it is row numbers; if it is scores, write them as decimals."
-        )
     return np.stack([column.values for column in columns], axis=1)
+
+
+def _unlike_fractions(values: np.ndarray) -> bool:
+    """Whether these are too many whole numbers for a column of scores that happen to be round."""
+    if values.dtype.kind not in "iu" or len(values) < 4:
+        return False
+    return bool(values.max() > 1 or (len(values) >= 8 and values.min() != values.max()))
 
 
 def _as_names(entry: Entry | None) -> list[str] | None:

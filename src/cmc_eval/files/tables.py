@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 _DELIMITERS = "\t;|,"  # of those that fit equally, the first wins: commas also occur in numbers and sentences
 _SAMPLE_ROWS = 200
 _MOST_TITLE_ROWS = 10
-_NUMBER = re.compile(r"[-+]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
+_NUMBER = re.compile(r"[-+\u2212]?((\d+([.,]\d*)?|[.,]\d+)(e[-+]?\d+)?|inf(inity)?|nan)", re.IGNORECASE | re.ASCII)
 _INDEX_NAME = re.compile(r"(unnamed: \d+(\.\d+)?)?", re.IGNORECASE)
 
 _Row = tuple[int, list[str]]  # a line number and its cells

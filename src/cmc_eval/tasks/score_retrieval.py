@@ -40,6 +40,7 @@ def read_retrieval(
     inputs: dict[str, Any] = (
         {} if predictions is None else _read_joint(read_arrays(predictions, limits=limits), predictions_key)
     )
+    row_names = []
     for name, ids_name, path in zip(_EMBEDDINGS, _IDS, (image_embeddings, text_embeddings), strict=True):
         if path is not None:
             file = read_arrays(path, limits=limits)
@@ -47,6 +48,9 @@ def read_retrieval(
             picked = pick_predictions(file, key=entry and entry.name, references=file.named(TEXT_ID_NAMES))
             inputs[name] = picked.values
             inputs.update(_named_inputs(file, [ids_name]))
+            row_names.append(picked.row_names)
+    if len(row_names) == 2:
+        _match_by_names(inputs, *row_names)
     for name, path in zip(_IDS, (image_ids, text_ids), strict=True):
         if path is not None:
             inputs[name] = _read_ids(read_arrays(path, limits=limits), name)
@@ -59,9 +63,15 @@ def _read_joint(file: ArrayFile, key: str | None) -> dict[str, Any]:
     if embeddings:
         return {**embeddings, **ids}
     picked = pick_predictions(file, key=key, references=file.named(TEXT_ID_NAMES))
-    if not ids.keys() >= set(_IDS) and picked.row_names and set(picked.row_names) == set(picked.column_names or ()):
-        ids = {"image_ids": np.array(picked.row_names, object), "text_ids": np.array(picked.column_names, object)}
+    if set(picked.row_names or ()) == set(picked.column_names or ()):
+        _match_by_names(ids, picked.row_names, picked.column_names)
     return {"logits": picked.values, **ids}
+
+
+def _match_by_names(inputs: dict[str, Any], images: list[str] | None, texts: list[str] | None) -> None:
+    """Names that images and texts share are ids, whatever their columns are called."""
+    if not inputs.keys() >= set(_IDS) and images and texts and set(images) & set(texts):
+        inputs.update(image_ids=np.array(images, object), text_ids=np.array(texts, object))
 
 
 def _named_inputs(file: ArrayFile, names: Any) -> dict[str, np.ndarray]:
