@@ -48,6 +48,12 @@ def test_columns_are_found_by_type(column, values, feature):
     data = standard(val=split("jpg", {column: feature}, **{column: values, "image_id": [1, 2, 3]}))
     assert data.column_names == {"validation": ["image", "label"]}
     assert class_names(data["validation"]) == ["10", "2", "10"]
+    assert ("'breed'" in str(describe(data).notes)) == (column == "breed")
+
+
+def test_a_column_named_label_beats_another_class_column():
+    data = standard(train=split(types={"site": ClassLabel(names=["x", "y"])}, site=[0, 1, 1], label=["b", "b", "a"]))
+    assert class_names(data["train"]) == ["b", "b", "a"]
 
 
 def test_splits_share_one_set_of_classes():

@@ -23,7 +23,10 @@ class Item(NamedTuple):
 def class_folder_source(tree: Tree) -> Source:
     kinds = {suffix(path) for path in tree.files}
     if not kinds & (MEDIA_SUFFIXES):
-        raise InputError(f"{tree.root} holds no images, videos or Parquet files.")
+        raise InputError(
+            f"{tree.root} holds no images, videos or Parquet files. For the raw files of an official dataset, give its "
+            "name, and this folder as data_dir (--data-dir)."
+        )
     root = _below_wrappers(tree, tree.root)
     folders = (
         {"unlabeled": tree.root} if standard_split(tree.name) == "unlabeled" else split_folders(root) or {"": root}

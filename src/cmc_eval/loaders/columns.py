@@ -53,7 +53,8 @@ def standardize(data: Any, *, columns: Mapping[str, str | Sequence[str]] | None 
         splits = {name: _with_cells(split, ignore_index) for name, split in splits.items()}
         if "label" in roles:
             splits = share_labels(splits)
-            _check_guessed_label(roles["label"][0], splits, guessed="label" not in (columns or {}))
+            if "label" not in (columns or {}) and not is_usual_name("label", roles["label"][0]):
+                facts = dataclasses.replace(facts, notes=(*facts.notes, _note_on_guess(roles["label"][0], splits)))
         result = datasets.DatasetDict({name: _completed(split, name) for name, split in splits.items()})
     attach_facts(result, facts)
     return result
@@ -152,14 +153,15 @@ def _encode_array(role: str, values: Any, ignore_index: int | None) -> bytes:
     return encode_map(mask)
 
 
-def _check_guessed_label(column: str, splits: Mapping[str, datasets.Dataset], *, guessed: bool) -> None:
-    classes = next(iter(splits.values())).features["label"].num_classes
-    rows = sum(map(len, splits.values()))
-    if guessed and not is_usual_name("label", column) and classes == rows:
+def _note_on_guess(column: str, splits: Mapping[str, datasets.Dataset]) -> str:
+    """For a label column that only its type pointed to."""
+    first = next(iter(splits.values()))
+    if first.features["label"].num_classes == sum(map(len, splits.values())):
         raise InputError(
             f"The dataset has no label column: {column!r} has another value in every row. "
             "Name its column 'label' or 'captions'."
         )
+    return f"the labels are taken from the column {column!r}"
 
 
 def _completed(split: datasets.Dataset, name: str) -> datasets.Dataset:

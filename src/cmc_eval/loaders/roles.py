@@ -70,7 +70,8 @@ def find_roles(features: Mapping[str, Any], given: Mapping[str, str | Sequence[s
         if "image" in roles:
             targets |= {"mask": named("mask", "image", "array"), "captions": named("captions", "text", "texts")}
         typed = [name for name in targets["label"] if kind_of(features[name]) == "class"]
-        targets["label"] = typed or free("class") or targets["label"]
+        if targets["label"] != ["label"]:
+            targets["label"] = typed or [*targets["label"], *free("class")]
         found = [role for role, names in targets.items() if names]
         if len(found) > 1:
             listed = " and ".join(f"{role} in {targets[role][0]!r}" for role in found)
