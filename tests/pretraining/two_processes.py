@@ -34,7 +34,7 @@ class KeepParameters(TrainerCallback):
 
 if __name__ == "__main__":
     out = Path(sys.argv[1])
-    tiny_run(out / "batch", log_every=1, callbacks=[KeepParameters()])
+    tiny_run(out / "batch", log_every=1, temperature=100, callbacks=[KeepParameters()])
     check_gradient()
     tiny_run(out / "unbroken", negatives="bank", log_every=2, probe_every=4)
     with contextlib.suppress(KeyboardInterrupt):

@@ -123,14 +123,15 @@ def test_two_processes_share_their_negatives_and_their_bank_and_resume(tmp_path,
     assert done.returncode == 0, done.stderr[-4000:]
 
     assert torch.equal(*(torch.load(tmp_path / f"batch.{rank}.pt", weights_only=True) for rank in (0, 1)))
-    assert len(logged(tmp_path / "batch", "loss")) == 9  # 27 items give 3 whole batches of 8
+    # So hot that all scores are equal: the loss counts the candidates. 27 items give 3 whole batches of 8.
+    assert logged(tmp_path / "batch", "loss") == pytest.approx([2 * math.log(8)] * 9, rel=0.01)
     assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")
     assert (
         len(logged(tmp_path / "unbroken", "loss")),
         len(logged(tmp_path / "unbroken", "probe/conv5/top1_accuracy")),
     ) == (4, 2)
-    after_four_steps = load_file(tmp_path / "resumed/checkpoint-4/memory_bank.safetensors")["memory"]
-    assert (after_four_steps != MemoryBank(27, 2, 16, negatives=2).memory).flatten(1).any(1).sum() >= 24
+    bank = load_file(tmp_path / "resumed/checkpoint-9/memory_bank.safetensors")["memory"]
+    assert (bank != MemoryBank(27, 2, 16, negatives=2).memory).flatten(1).any(1).all()
 
 
 @pytest.mark.gpu

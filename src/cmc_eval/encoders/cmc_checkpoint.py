@@ -13,6 +13,7 @@ from torch import Tensor
 
 from cmc_eval.encoders.cmc_config import CMCConfig
 from cmc_eval.encoders.cmc_model import CMCModel
+from cmc_eval.encoders.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.atomic import staged
 from cmc_eval.views.color import COLOR_SPACES
@@ -25,6 +26,7 @@ _PYCONTRAST_HEAD_KEY = re.compile(_WRAPPERS + r"head[12](_jig)?\..+")
 _BATCH_COUNTER = "num_batches_tracked"
 
 
+@quiet_transformers()
 def convert_checkpoint(
     checkpoint: str | os.PathLike[str], out: str | os.PathLike[str], *, color_space: str | None = None
 ) -> CMCModel:

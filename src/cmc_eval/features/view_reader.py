@@ -216,4 +216,4 @@ def _aligned(values: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarra
 
 def _cut_maps(maps: np.ndarray, window: Window, interpolation: str = "bilinear") -> np.ndarray:
     """(C, H, W) float32 maps, cut as a picture is, as (h, w, C)."""
-    return np.stack([window.cut(Image.fromarray(plane), interpolation) for plane in maps], axis=2)
+    return np.stack([np.asarray(window.cut(Image.fromarray(plane), interpolation)) for plane in maps], axis=2)

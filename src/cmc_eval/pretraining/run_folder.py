@@ -10,6 +10,7 @@ from transformers import TrainerState
 
 from cmc_eval.encoders.cmc_config import CMCConfig
 from cmc_eval.encoders.cmc_model import CMCModel
+from cmc_eval.encoders.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError
 from cmc_eval.files.atomic import write_text
 
@@ -51,6 +52,7 @@ def last_checkpoint(out: Path, config: CMCConfig) -> Path | None:
     return None
 
 
+@quiet_transformers()
 def save_final(out: Path, model: CMCModel, history: list[dict[str, float]]) -> None:
     write_text(out / _LOG, json.dumps(history, indent=1))
     with tempfile.TemporaryDirectory(dir=out) as draft:

@@ -6,7 +6,7 @@ therefore repeats an unbroken one exactly, with any number of loader workers.
 
 import logging
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset, Sampler
 from transformers import PrinterCallback, ProgressCallback, Trainer
 
+from cmc_eval.encoders.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError
 from cmc_eval.metrics.contrastive import contrastive_accuracy
 from cmc_eval.pretraining.loss import MemoryBank, Pairs, gather_across_processes, in_batch_loss
@@ -27,18 +28,18 @@ _BANK_FILE = "memory_bank.safetensors"
 
 
 class _EpochPositions(Sampler[int]):
-    def __init__(self, size: int, seed: int) -> None:
-        self.size, self.seed, self.epoch = size, seed, 0
+    """Asks for the epoch: Accelerate's `set_epoch` misses a sampler that is both sharded and resumed mid-epoch."""
+
+    def __init__(self, size: int, seed: int, current_epoch: Callable[[], int]) -> None:
+        self.size, self.seed, self.current_epoch = size, seed, current_epoch
 
     def __len__(self) -> int:
         return self.size
 
-    def set_epoch(self, epoch: int) -> None:
-        self.epoch = epoch
-
     def __iter__(self) -> Iterator[int]:
-        order = np.random.default_rng([self.seed, self.epoch, 0, 2]).permutation(self.size)
-        return iter((order + self.epoch * self.size).tolist())
+        epoch = self.current_epoch()
+        order = np.random.default_rng([self.seed, epoch, 0, 2]).permutation(self.size)
+        return iter((order + epoch * self.size).tolist())
 
 
 class _ProgressOnStderr(ProgressCallback):
@@ -62,7 +63,9 @@ class ContrastiveTrainer(Trainer):
         self._unlogged: list[Tensor] = []
 
     def _get_train_sampler(self, train_dataset: Dataset | None = None) -> Sampler[int]:
-        return _EpochPositions(len(self.train_dataset), self.args.seed)
+        size = len(self.train_dataset)
+        steps_per_epoch = size // (self.args.train_batch_size * self.args.world_size)
+        return _EpochPositions(size, self.args.seed, lambda: self.state.global_step // steps_per_epoch)
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Tensor], return_outputs: bool = False, **unused: Any
@@ -102,6 +105,7 @@ class ContrastiveTrainer(Trainer):
         overall = {"diagonal_accuracy": np.mean(list(by_pair.values()))}
         return {key: round(float(value), 4) for key, value in (overall | (by_pair if len(by_pair) > 1 else {})).items()}
 
+    @quiet_transformers()
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         super().save_model(output_dir, _internal_call)
         if self.bank is not None and self.args.should_save:

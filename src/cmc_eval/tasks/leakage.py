@@ -60,4 +60,5 @@ def content_digests(dataset: datasets.Dataset, cache_dir: CacheDir = None) -> np
 
 
 def _among(digests: np.ndarray, others: np.ndarray) -> np.ndarray:
-    return np.isin(*(np.ascontiguousarray(each).view("S16")[:, 0] for each in (digests, others)))
+    asked, known = (np.ascontiguousarray(each).view("S16")[:, 0] for each in (digests, others))
+    return np.isin(asked, known)

@@ -35,13 +35,15 @@ from cmc_eval.pretraining.loss import MemoryBank, view_pairs
 from cmc_eval.pretraining.settings import PretrainSettings
 from cmc_eval.pretraining.trainer import ContrastiveTrainer
 from cmc_eval.tasks.leakage import content_digests
+from cmc_eval.tasks.probe_callback import ProbeCallback
+from cmc_eval.tasks.trainer_setup import training_arguments
 
 logger = logging.getLogger(__name__)
 
 
 def pretrain(
     config: CMCConfig,
-    data: Any,
+    dataset: Any,
     *,
     out: str | os.PathLike[str],
     resume: bool = False,
@@ -55,11 +57,11 @@ def pretrain(
     cache_dir: CacheDir = None,
     **settings: Any,
 ) -> CMCModel:
-    """Train the networks of `config` to match each other's views of `data`, and write the model folder `out`.
+    """Train the networks of `config` to match each other's views of `dataset`, and write the model folder `out`.
 
     Args:
         config: The views and their networks.
-        data: A `DatasetDict`, or what `load_dataset` takes. Its test split is never trained on.
+        dataset: A `DatasetDict`, or what `load_dataset` takes. Its test split is never trained on.
         resume: Continue from the last checkpoint in `out`, if there is one.
         save_every, log_every, probe_every: Steps between checkpoints, log lines and kNN probes.
         callbacks, report_to: As in `transformers.Trainer` and `TrainingArguments`.
@@ -73,7 +75,7 @@ def pretrain(
     _check_plan(config, chosen, {"save_every": save_every, "log_every": log_every, "probe_every": probe_every})
     processes.join(runtime.device)
     processes.on_main(lambda: run_folder.refuse_used_folder(folder, resume=resume))
-    data = standardize(data) if isinstance(data, Mapping) else load_dataset(data, cache_dir=cache_dir)
+    data = standardize(dataset) if isinstance(dataset, Mapping) else load_dataset(dataset, cache_dir=cache_dir)
     facts = describe(data)
     splits = _training_splits(data, chosen.splits)
     crop = chosen.crop or ("patch" if facts.name == "nyu_depth_v2" else "resized")
@@ -87,13 +89,13 @@ def pretrain(
     if resume:
         logger.info("Resuming from %s." if checkpoint else "%s has no checkpoint; starting.", checkpoint or folder)
 
-    cadence = {"save_steps": save_every, "logging_steps": log_every, "report_to": report_to}
-    trainer = _trainer(model, crops, chosen, _training_arguments(folder, chosen, runtime, cadence), callbacks)
-    if probe_every:
-        from cmc_eval.tasks.probe_callback import ProbeCallback
-
-        trainer.add_callback(ProbeCallback(trainer, data, every=probe_every, cache_dir=cache_dir))
-    trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
+    options = _trainer_options(chosen, runtime)
+    options |= {"output_dir": str(folder), "save_steps": save_every, "logging_steps": log_every, "report_to": report_to}
+    with training_arguments(runtime, chosen.seed, chosen.batch_size, **options) as arguments:
+        trainer = _trainer(model, crops, chosen, arguments, callbacks)
+        if probe_every:
+            trainer.add_callback(ProbeCallback(trainer, data, every=probe_every, cache_dir=cache_dir))
+        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
     model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
     if trainer.state.global_step < trainer.state.max_steps:
         logger.warning(
@@ -180,43 +182,28 @@ def _initial_model(
     config.num_seen_items = len(seen)
     config.pretraining = {"dataset": facts.name, "dataset_config": facts.config, "dataset_fingerprint": fingerprint}
     config.pretraining |= asdict(settings)
-    torch.manual_seed(settings.seed)
-    model = CMCModel(config)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(settings.seed)
+        model = CMCModel(config)
     model.seen_items.copy_(torch.from_numpy(seen))
     return model
 
 
-def _training_arguments(
-    out: Path, settings: PretrainSettings, runtime: Runtime, cadence: dict[str, Any]
-) -> TrainingArguments:
-    on_cpu, distributed = runtime.device.type == "cpu", processes.world_size() > 1
-    if runtime.device.index and not distributed:
-        raise InputError("Trainer takes the first GPU that it sees. Choose another with CUDA_VISIBLE_DEVICES.")
-    arguments = TrainingArguments(
-        output_dir=str(out),
-        num_train_epochs=settings.epochs,
-        per_device_train_batch_size=settings.batch_size // processes.world_size(),
-        learning_rate=settings.learning_rate,
-        lr_scheduler_type="cosine",
-        max_grad_norm=0.0,
-        seed=settings.seed,
-        bf16=settings.precision == "bf16",
-        fp16=settings.precision == "fp16",
-        use_cpu=on_cpu,
-        ddp_backend="gloo" if on_cpu and distributed else None,
-        ddp_broadcast_buffers=False,
-        ddp_find_unused_parameters=False,
-        dataloader_drop_last=True,
-        dataloader_num_workers=runtime.workers,
-        dataloader_pin_memory=runtime.device.type == "cuda",
-        remove_unused_columns=False,
-        logging_nan_inf_filter=False,
-        save_total_limit=2,
-        **cadence,
-    )
-    # Otherwise Trainer would multiply the batch by the number of GPUs in sight. Several GPUs go through torchrun.
-    arguments._n_gpu = min(arguments.n_gpu, 1)
-    return arguments
+def _trainer_options(settings: PretrainSettings, runtime: Runtime) -> dict[str, Any]:
+    return {
+        "num_train_epochs": settings.epochs,
+        "learning_rate": settings.learning_rate,
+        "lr_scheduler_type": "cosine",
+        "max_grad_norm": 0.0,
+        "ddp_broadcast_buffers": False,
+        "dataloader_drop_last": True,
+        "dataloader_pin_memory": runtime.device.type == "cuda",
+        "remove_unused_columns": False,
+        "logging_strategy": "steps",
+        "logging_nan_inf_filter": False,
+        "save_strategy": "steps",
+        "save_total_limit": 2,
+    }
 
 
 def _trainer(
@@ -226,6 +213,9 @@ def _trainer(
     if settings.negatives == "bank":
         options = {"negatives": settings.bank_negatives, "momentum": settings.bank_momentum, "seed": settings.seed}
         bank = MemoryBank(len(crops), len(views), model.config.embedding_size, **options)  # type: ignore[arg-type]
+    args._n_gpu = min(
+        args.n_gpu, 1
+    )  # or Trainer multiplies the batch by the GPUs in sight; several go through torchrun
     model.to(args.device)
     optimizer = torch.optim.SGD(model.parameters(), settings.learning_rate, 0.9, weight_decay=settings.weight_decay)
     return ContrastiveTrainer(

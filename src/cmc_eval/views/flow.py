@@ -17,6 +17,7 @@ def stacked_flow(frames: Sequence[np.ndarray], method: str = "dis") -> np.ndarra
         raise ValueError(f"flow_method must be one of {', '.join(FLOW_METHODS)}, got {method!r}.")
     if min(frames[0].shape[:2]) < MIN_FLOW_SIDE:
         raise ValueError(f"Optical flow needs frames of {MIN_FLOW_SIDE} pixels a side, got {frames[0].shape[:2]}.")
+    solver: cv2.DenseOpticalFlow
     if method == "dis":
         solver = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_MEDIUM)
     elif hasattr(cv2, "optflow"):
