@@ -24,14 +24,23 @@ _HOMES = {
     "LinearProbeTrainer": "probes.trainer",
     "fit_linear_probe": "probes.logreg",
     "probe": "tasks.probe",
+    "SegmentationProbe": "probes.segmentation_probe",
+    "SegmentationProbeConfig": "probes.segmentation_probe",
+    "retrieve": "tasks.retrieve",
+    "pretrain": "tasks.pretrain",
+    "ProbeCallback": "pretraining.callback",
+    "compare": "results.comparison",
     "Result": "results.record",
 }
 __all__ = list(_HOMES)
+_MODEL_CLASSES = ("FrozenEncoder", "CMC", "LinearProbe", "SegmentationProbe")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'cmc_eval' has no attribute {name!r}")
+    if name.startswith(_MODEL_CLASSES):
+        importlib.import_module("cmc_eval.registration").register_models()
     return getattr(importlib.import_module(f"cmc_eval.{_HOMES[name]}"), name)
 
 

@@ -108,9 +108,9 @@ def _locate(backbone: Backbone, path: Path, key: str | None, prefix: str | None)
     if not whole:
         nearest = min(matches, key=lambda match: len(match.missing))
         raise InputError(
-            f"{path} lacks {len(nearest.missing)} of the encoder's weights, such as {nearest.prefix}{nearest.missing[0]}; "
-            f"its own keys are like {next(iter(nearest.tensors))}. Check --encoder (MoCo and DINO use timm's names), "
-            "--weights-key and --strip-prefix."
+            f"{path} lacks {len(nearest.missing)} of the encoder's weights, such as "
+            f"{nearest.prefix}{nearest.missing[0]}; its own keys are like {next(iter(nearest.tensors))}. "
+            "Check --encoder (MoCo and DINO use timm's names), --weights-key and --strip-prefix."
         )
     options = sorted(whole.values(), key=lambda match: match.flags)
     for evaluated, other in _TWINS:

@@ -19,6 +19,10 @@ from cmc_eval.errors import InputError
 OFFLINE_ENCODER = "random:timm/resnet18.a1_in1k"
 
 
+class NoNetworkError(InputError):
+    """The encoder is not cached, and the Hub cannot be reached."""
+
+
 def load_backbone(
     name: str,
     *,
@@ -112,7 +116,7 @@ def _download_config(name: str, revision: str | None) -> Path:
 def _unavailable(name: str, error: Exception) -> InputError:
     hub_answered = isinstance(error, HfHubHTTPError) or isinstance(error.__cause__, HfHubHTTPError)
     if isinstance(error, LocalEntryNotFoundError | ConnectionError) and not hub_answered:
-        return InputError(
+        return NoNetworkError(
             f"The encoder {name} is not cached and there is no network to fetch it from the Hub. "
             f"Connect, give a local folder, or use --encoder {OFFLINE_ENCODER}, which needs no download."
         )

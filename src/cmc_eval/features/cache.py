@@ -17,6 +17,7 @@ import numpy as np
 import xxhash
 
 from cmc_eval.errors import InputError
+from cmc_eval.features.view_flow import FLOW_FOLDER
 from cmc_eval.files.atomic import staged, write_text
 
 _RECIPE_FILE = "recipe.json"
@@ -123,7 +124,6 @@ class Rows:
 class StoredEntry:
     folder: Path
     label: dict[str, Any]
-    shards: int
     size: int
 
     def remove(self) -> None:
@@ -136,6 +136,9 @@ def stored_entries(cache_dir: Path) -> list[StoredEntry]:
     for recipe in sorted((cache_dir / "features").glob(f"{'[0-9a-f]' * 32}/{_RECIPE_FILE}")):
         files = list(recipe.parent.iterdir())
         label = json.loads(recipe.read_text(encoding="utf-8"))
-        shards = sum(file.suffix == ".npy" for file in files)
-        entries.append(StoredEntry(recipe.parent, label, shards, sum(file.stat().st_size for file in files)))
+        entries.append(StoredEntry(recipe.parent, label, sum(file.stat().st_size for file in files)))
+    if fields := list((cache_dir / FLOW_FOLDER).glob(f"??/{'[0-9a-f]' * 32}.npz")):
+        entries.append(
+            StoredEntry(cache_dir / FLOW_FOLDER, {"layer": "optical flow"}, sum(f.stat().st_size for f in fields))
+        )
     return entries

@@ -1,0 +1,41 @@
+"""Batches for a LinearProbe, from rows that hold pictures or ready tensors."""
+
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from cmc_eval.errors import InputError
+from cmc_eval.features.reading import StackReader
+
+
+@dataclass(frozen=True)
+class ProbeCollator:
+    """With `min_area`, takes a random resized crop and flip in place of the test crop."""
+
+    reader: StackReader
+    min_area: float | None = None
+
+    def __call__(self, rows: Sequence[Mapping[str, object]]) -> dict[str, torch.Tensor]:
+        first = rows[0]
+        if "pixel_values" in first:
+            batch = {"pixel_values": torch.stack([torch.as_tensor(row["pixel_values"]) for row in rows])}
+        elif all(column in first for column in self.reader.columns):
+            batch = {"stacks": self._read(rows)}
+        else:
+            wanted = " and ".join(self.reader.columns)
+            raise InputError(f"Expected rows with {wanted} or pixel_values, got the columns {', '.join(first)}.")
+        for name in ("label", "labels"):
+            if name in first:
+                batch["labels"] = torch.tensor([int(row[name]) for row in rows])  # type: ignore[call-overload]
+        return batch
+
+    def _read(self, rows: Sequence[Mapping[str, object]]) -> torch.Tensor:
+        rngs: Sequence[np.random.Generator | None] = [None] * len(rows)
+        if self.min_area is not None:
+            # From torch's generator, which Trainer seeds, checkpoints and forks for its workers.
+            rngs = np.random.default_rng(int(torch.randint(1 << 62, ()))).spawn(len(rows))
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return torch.stack(list(pool.map(self.reader.read, rows, rngs, [self.min_area or 1.0] * len(rows))))

@@ -1,0 +1,96 @@
+"""Standardised features for the solver: held on the device if they fit, else read again block by block."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import torch
+
+from cmc_eval.errors import InputError
+
+_BLOCK_VALUES = 1 << 22
+_HELD_BYTES = 1 << 30
+_EXACT_SPECTRUM_WIDTH = 1024
+_SKETCH_RANK = 256
+
+
+def row_blocks(
+    features: Any, device: torch.device, values: int = _BLOCK_VALUES
+) -> Iterator[tuple[slice, torch.Tensor]]:
+    """Float32 copies of consecutive rows of anything that has a shape and can be sliced."""
+    step = max(values // features.shape[1], 1)
+    for start in range(0, features.shape[0], step):
+        rows = slice(start, min(start + step, features.shape[0]))
+        block = features[rows]
+        if torch.is_tensor(block):
+            yield rows, block.detach().to(device, torch.float32, copy=True)
+        else:
+            yield rows, torch.from_numpy(np.require(block, np.float32, ["C", "O", "W"])).to(device)
+
+
+def memory_budget(device: torch.device) -> int:
+    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _HELD_BYTES
+
+
+class Design:
+    """Each feature has mean 0 and variance 1; a constant one is 0 throughout."""
+
+    def __init__(self, features: Any, device: torch.device, max_memory: int | None = None) -> None:
+        self.features, self.device = features, device
+        self.rows, self.width = features.shape
+        self.mean, self.scale = self._moments()
+        self._held: list[tuple[slice, torch.Tensor]] = []
+        if 4 * self.rows * self.width <= (memory_budget(device) if max_memory is None else max_memory):
+            self._held = list(self.blocks())
+
+    def blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:
+        if self._held:
+            return iter(self._held)
+        return ((rows, (block - self.mean).mul_(self.scale)) for rows, block in row_blocks(self.features, self.device))
+
+    def spectrum(self) -> tuple[torch.Tensor, torch.Tensor, float]:
+        """The covariance's leading eigenvalues and eigenvectors (D, K), and one value that stands for the rest."""
+        if self.width <= _EXACT_SPECTRUM_WIDTH or (self.width <= 4096 and self.rows >= 8 * self.width):
+            covariance = self._total(block.T @ block for _, block in self.blocks()) / self.rows
+            values, vectors = _eigh(covariance)
+            return values, vectors, float(values[0])
+        # Wide features: a sketch finds the few directions that make the problem stiff, far cheaper than all of them.
+        basis = torch.randn(self.width, _SKETCH_RANK, generator=torch.Generator().manual_seed(0)).to(self.device)
+        sketch = self._total(block.T @ (block @ basis) for _, block in self.blocks())
+        basis = torch.linalg.qr(sketch.cpu()).Q.to(self.device)
+        projected = (block @ basis for _, block in self.blocks())
+        values, vectors = _eigh(self._total(block.T @ block for block in projected) / self.rows)
+        return values, basis @ vectors, float(values[0])
+
+    @staticmethod
+    def _total(terms: Iterator[torch.Tensor]) -> torch.Tensor:
+        total = next(terms)
+        for term in terms:
+            total += term
+        return total
+
+    def _moments(self) -> tuple[torch.Tensor, torch.Tensor]:
+        sums = np.zeros((2, self.width))
+        origin = None
+        for rows, block in row_blocks(self.features, self.device):
+            # Measured from the first row, so that a large mean costs no precision and a constant gives exactly 0.
+            origin = block[0].clone() if origin is None else origin
+            shifted = block - origin
+            centre = shifted.mean(0)
+            spread = shifted.sub_(centre).square_().mean(0)
+            centre64, spread64 = centre.cpu().double().numpy(), spread.cpu().double().numpy()
+            if not np.isfinite(spread64).all():
+                row = rows.start + int(block.abs().nan_to_num(torch.inf).amax(1).argmax())
+                raise InputError(f"features: expected finite numbers that fit float32, got others in row {row}.")
+            sums += len(block) * np.stack([centre64, spread64 + centre64**2])
+        assert origin is not None
+        shift, square = sums / self.rows
+        mean, std = origin.cpu().double().numpy() + shift, np.sqrt(np.maximum(square - shift**2, 0))
+        varies = std > 1e-7 * np.abs(mean)  # anything less is float32's rounding
+        scale = np.divide(1, std, out=np.zeros_like(std), where=varies)
+        return torch.from_numpy(mean).float().to(self.device), torch.from_numpy(scale).float().to(self.device)
+
+
+def _eigh(matrix: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    values, vectors = torch.linalg.eigh(matrix.cpu().double())
+    return values.clamp_min(0).float().to(matrix.device), vectors.float().to(matrix.device)

@@ -1,0 +1,154 @@
+"""LinearProbe: linear heads on a frozen encoder, as a transformers model."""
+
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import nn
+from torch.nn import functional
+from transformers.modeling_outputs import ImageClassifierOutput
+
+from cmc_eval.encoders.frozen import FrozenEncoder, Layers
+from cmc_eval.errors import InputError
+from cmc_eval.probes.logreg import LinearFit
+from cmc_eval.probes.probe_model import ProbeConfig, ProbeModel
+
+
+class LinearProbeConfig(ProbeConfig):
+    """Describes a `LinearProbe`.
+
+    Args:
+        heads: For each head its `layer`, its input `width`, and its own `learning_rate` or None for the Trainer's.
+        selected_head: The head whose logits the model returns.
+        pooling, last_blocks: As `FrozenEncoder` takes them.
+        frames, clips: For video, how many frames are averaged into a clip, and how many clips vote.
+        seed: Draws the heads' first weights.
+    """
+
+    model_type = "cmc_linear_probe"
+
+    heads: list[dict[str, Any]] | None = None
+    selected_head: int = -1
+    pooling: str = "default"
+    last_blocks: int = 1
+    frames: int | None = None
+    clips: int = 1
+
+    def __post_init__(self, **kwargs: Any) -> None:
+        if self.heads and not -len(self.heads) <= self.selected_head < len(self.heads):
+            raise InputError(f"selected_head: expected one of {len(self.heads)} heads, got {self.selected_head}.")
+        super().__post_init__(**kwargs)
+
+
+class LinearHead(nn.Module):
+    """A linear layer on standardised features. SGD leaves `mean` at 0 and `scale` at 1."""
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, width: int, classes: int, generator: torch.Generator) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(classes, width, generator=generator) * 0.01)
+        self.bias = nn.Parameter(torch.zeros(classes))
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("scale", torch.ones(width))
+
+    def forward(self, features: torch.Tensor) -> torch.Tensor:
+        return functional.linear((features.to(self.weight.dtype) - self.mean) * self.scale, self.weight, self.bias)
+
+    def snapshot(self) -> LinearFit:
+        tensors = {name: value.clone() for name, value in self.state_dict().items()}
+        return LinearFit(classes=np.arange(len(self.bias)), **tensors)
+
+    def restore(self, fit: LinearFit) -> None:
+        self.load_state_dict({name: getattr(fit, name) for name in self.state_dict()})
+
+
+class LinearProbe(ProbeModel):
+    """A frozen encoder and linear heads, all trained from one pass of it. Build one with `from_encoder`."""
+
+    config_class = LinearProbeConfig
+
+    def __init__(self, config: LinearProbeConfig, encoder: FrozenEncoder | None = None) -> None:
+        super().__init__(config)
+        if not config.heads:
+            raise InputError(
+                "The config lists no heads. Build the probe with LinearProbe.from_encoder(encoder, labels)."
+            )
+        generator = torch.Generator().manual_seed(config.seed)
+        self.heads = nn.ModuleList(LinearHead(head["width"], config.num_labels, generator) for head in config.heads)
+        self.post_init()
+        if encoder is not None:
+            self.attach(encoder)
+
+    @classmethod
+    def from_encoder(
+        cls,
+        encoder: FrozenEncoder,
+        labels: int | Sequence[str],
+        *,
+        layers: Layers = "last",
+        learning_rates: Sequence[float] | None = None,
+        pooling: str = "default",
+        last_blocks: int = 1,
+        seed: int = 0,
+    ) -> Self:
+        """One head per layer, or per layer and learning rate. `labels` is the class names, or their number."""
+        names = [str(name) for name in (range(labels) if isinstance(labels, int) else labels)]
+        if len(names) < 2:
+            raise InputError(f"labels: expected at least two classes, got {len(names)}.")
+        features = encoder(encoder.example_input(1), layers, pooling=pooling, last_blocks=last_blocks)
+        rates: Sequence[float | None] = learning_rates or [None]
+        config = LinearProbeConfig(
+            heads=[
+                {"layer": layer, "width": vector.shape[1], "learning_rate": rate}
+                for layer, vector in features.items()
+                for rate in rates
+            ],
+            pooling=pooling,
+            last_blocks=last_blocks,
+            seed=seed,
+            id2label=dict(enumerate(names)),
+            label2id={name: index for index, name in enumerate(names)},
+        )
+        return cls(config, encoder)
+
+    def _init_weights(self, module: nn.Module) -> None:
+        """The heads draw their own weights, from the config's seed."""
+
+    def parameter_groups(self) -> list[tuple[nn.Module, float | None]]:
+        """Each head with its own learning rate, if it has one."""
+        return [(head, spec["learning_rate"]) for head, spec in zip(self.heads, self.config.heads, strict=True)]
+
+    def forward(
+        self,
+        pixel_values: torch.Tensor | None = None,
+        labels: torch.Tensor | None = None,
+        stacks: torch.Tensor | None = None,
+    ) -> ImageClassifierOutput:
+        """Takes images (B, C, H, W) or videos (B, T, C, H, W). In training, `loss` is the sum over the heads."""
+        given = pixel_values if stacks is None else stacks
+        count = 1 if given is None or given.ndim < 5 else given.shape[1]
+        flat = [each.flatten(0, 1) if each is not None and each.ndim == 5 else each for each in (pixel_values, stacks)]
+        clips = self.config.clips if count % self.config.clips == 0 else 1
+        selected = range(len(self.heads))[self.config.selected_head]
+        active = range(len(self.heads)) if self.training else [selected]
+        layers = [self.config.heads[index]["layer"] for index in active]
+        features = self.encoder(
+            self.encoder_input(*flat), layers, pooling=self.config.pooling, last_blocks=self.config.last_blocks
+        )
+        features = {
+            layer: values.unflatten(0, (-1, clips, count // clips)).mean(2) for layer, values in features.items()
+        }
+        with torch.autocast(self.device.type, enabled=False):
+            logits = {index: self.heads[index](features[layer]) for index, layer in zip(active, layers, strict=True)}
+            loss = None if labels is None else torch.stack([self._loss(each, labels) for each in logits.values()]).sum()
+        voted = logits[selected][:, 0] if clips == 1 else logits[selected].log_softmax(2).logsumexp(1)
+        return ImageClassifierOutput(loss=loss, logits=voted)
+
+    def _loss(self, logits: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        if self.training and len(self.heads) > 1:
+            # A diverged head gets no gradient: Trainer's gradient norm would carry its NaN to all the others.
+            logits = torch.where(logits.isfinite().all(), logits, 0.0)
+        return functional.cross_entropy(logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1]))

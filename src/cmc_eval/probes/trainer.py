@@ -1,0 +1,93 @@
+"""LinearProbeTrainer: a transformers Trainer that trains only the heads, and proves it."""
+
+import copy
+import logging
+from dataclasses import replace
+from typing import Any
+
+import datasets
+import torch
+from transformers import Trainer, TrainingArguments
+
+from cmc_eval.errors import InputError
+from cmc_eval.features.reader_choice import reader_for
+from cmc_eval.features.reading import FrameSampling
+from cmc_eval.loaders.content import undecoded
+from cmc_eval.loaders.facts import DatasetFacts, describe
+from cmc_eval.metrics.trainer_hooks import trainer_metrics
+from cmc_eval.probes.collator import ProbeCollator
+from cmc_eval.probes.linear_probe import LinearProbe
+from cmc_eval.probes.probe_model import ProbeModel
+
+logger = logging.getLogger(__name__)
+
+
+class LinearProbeTrainer(Trainer):
+    """Takes what `Trainer` takes, and runs on CUDA, MPS or the CPU as it does.
+
+    For a `LinearProbe`, rows may hold `image` or `video` and `label` as they are loaded, or `pixel_values` from a
+    transform, and evaluation reports top-1 and top-5. `augment` trains on random resized crops and flips.
+    """
+
+    def __init__(
+        self, model: ProbeModel, args: TrainingArguments | None = None, *rest: Any, augment: bool = False, **kwargs: Any
+    ) -> None:
+        if not isinstance(model, ProbeModel):
+            raise InputError(f"model: expected a probe, got a {type(model).__name__}. See LinearProbe.from_encoder.")
+        args = copy.copy(args) if args else TrainingArguments(output_dir="tmp_trainer")
+        args.remove_unused_columns = False  # Trainer would drop `image` before a transform could read it
+        args.dataloader_pin_memory &= args.device.type == "cuda"
+        if args.n_gpu > 1:  # DataParallel's threads would share the hooks that read the layers
+            logger.warning("Training on one GPU. Launch with torchrun or accelerate to use all %d.", args.n_gpu)
+            args._n_gpu = 1
+        super().__init__(model, args, *rest, **kwargs)
+        has_own_collator = bool(rest and rest[0]) or kwargs.get("data_collator") is not None
+        if isinstance(model, LinearProbe):
+            self.compute_metrics = self.compute_metrics or trainer_metrics("topk_accuracy")
+            if not has_own_collator:
+                self.train_dataset, self.eval_dataset = _as_stored(self.train_dataset), _as_stored(self.eval_dataset)
+                self.data_collator = _collator(model, self.train_dataset or self.eval_dataset)
+        if augment and not isinstance(self.data_collator, ProbeCollator):
+            raise InputError("augment needs the default data_collator. Augment inside your own instead.")
+        self.augment = augment
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        with self.model.encoder.checked_frozen():
+            return super().train(*args, **kwargs)
+
+    def get_train_dataloader(self) -> Any:
+        plain = self.data_collator
+        if self.augment:
+            self.data_collator = replace(plain, min_area=self.model.encoder.backbone.min_crop_area)
+        try:
+            return super().get_train_dataloader()
+        finally:
+            self.data_collator = plain
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        heads = self.model.parameter_groups() if isinstance(self.model, LinearProbe) else []
+        if self.optimizer is not None or all(rate is None for _, rate in heads):
+            return super().create_optimizer(*args, **kwargs)
+        groups = [
+            {"params": [parameter], "weight_decay": decay, "lr": rate or self.args.learning_rate}
+            for head, rate in heads
+            for parameter, decay in ((head.weight, self.args.weight_decay), (head.bias, 0.0))
+        ]
+        kind, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, self.model)
+        self.optimizer: torch.optim.Optimizer = kind(groups, **options)
+        return self.optimizer
+
+
+def _as_stored(dataset: Any) -> Any:
+    """Leaves decoding to our readers, unless a transform expects `datasets` to do it."""
+    return (
+        undecoded(dataset) if isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom" else dataset
+    )
+
+
+def _collator(model: LinearProbe, dataset: Any) -> ProbeCollator:
+    facts = describe({"train": dataset}) if isinstance(dataset, datasets.Dataset) else DatasetFacts("dataset")
+    sampling = None
+    if facts.task == "video":
+        sampling = FrameSampling(model.config.frames or FrameSampling.frames, model.config.clips)
+    return ProbeCollator(reader_for(model.encoder, facts, sampling))

@@ -1,0 +1,1 @@
+"""The classification protocols. None of them is ever given a test item."""
