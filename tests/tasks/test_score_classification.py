@@ -55,6 +55,7 @@ SCORE_FORMS = {
     "pandas_named_rows.json": FRAME.set_axis(IDS).to_json(),
     "by_file_name.json": json.dumps(dict(zip(IDS, SCORES.tolist(), strict=True))),
     "rows.jsonl": lines(*SCORES.tolist(), ""),
+    "old_line_ends.jsonl": lines(*SCORES.tolist()).replace("\n", "\r"),
     "columns.parquet": FRAME.to_parquet,
     "indexed.parquet": FRAME.set_axis([9, 4, 7, 1, 0]).to_parquet,
     "header.csv": CSV,
@@ -85,6 +86,7 @@ SCORE_FORMS = {
     "a_class_called_key.csv": CSV.replace("dog", "key"),
     "a_class_called_target.csv": CSV.replace("dog", "target"),
     "columns_out_of_order.csv": pd.DataFrame(SCORES).add_prefix("p")[["p2", "p0", "p1"]].to_csv(index=False),
+    "unsorted_wordnet_ids.csv": FRAME.set_axis(["n0300", "n0100", "n0200"], axis=1).to_csv(index=False),
     "quoted.csv": FRAME.to_csv(index=False, quoting=1),
     "unicode_minus.csv": CSV.replace("-", "\N{MINUS SIGN}"),
     "savetxt.txt": lambda path: np.savetxt(path, SCORES, header="a b c"),
@@ -154,8 +156,9 @@ def test_both_in_one_file(name, tmp_path):
         (pd.DataFrame(SCORES, columns=[1, 2, 3]).to_csv(), lines(*LABELS + 1)),
         (pd.DataFrame(SCORES, columns=["c1", "c2", "c3"]).to_csv(), lines(*LABELS + 1)),
         (pd.DataFrame(SCORES, columns=["c1", "c2", "c3"]).to_csv(), lines(*LABELS)),
+        (pd.DataFrame(SCORES, columns=[30, 10, 20]).to_csv(), lines(*np.array([30, 10, 20])[LABELS])),
     ],
-    ids=["rows by id", "pandas' header 0", "classes from 1", "numbered from 1", "counted from 0"],
+    ids=["rows by id", "pandas' header 0", "classes from 1", "numbered from 1", "counted from 0", "any numbers"],
 )
 def test_rows_and_classes_are_lined_up(scores, labels, tmp_path):
     check(read_classification(save(tmp_path, "x.csv", scores), save(tmp_path, "y.csv", labels)))

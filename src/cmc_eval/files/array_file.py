@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,7 @@ class ArrayFile:
     def named(self, names: Sequence[str], *, key: str | None = None) -> Entry | None:
         """The entry called `key`, which must exist; or else the one with the earliest of `names`, if any."""
         for name in names if key is None else [key]:
-            found = [entry for entry in self.entries if column_key(entry.name) == column_key(name)]
+            found = self._by_key.get(column_key(name), [])
             if len(found) > 1:
                 raise InputError(f"{self.path} has {len(found)} columns named {name!r:.60}. Rename or remove one.")
             if found:
@@ -81,6 +82,13 @@ class ArrayFile:
     def cannot_choose(self, what: str, usual_name: str) -> InputError:
         held = ", ".join(f"{name!r:.40}" for name in self.names[:8]) or f"{len(self.entries)} unnamed columns"
         return InputError(f"Cannot tell the {what} in {self.path}, which holds {held}. Name them {usual_name!r}.")
+
+    @cached_property
+    def _by_key(self) -> dict[str, list[Entry]]:
+        by_key: dict[str, list[Entry]] = {}
+        for entry in self.entries:
+            by_key.setdefault(column_key(entry.name), []).append(entry)
+        return by_key
 
     @property
     def names(self) -> list[str]:

@@ -1,5 +1,6 @@
 """JSON and JSON Lines: nested lists, records, or an object of named arrays."""
 
+import io
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -35,8 +36,8 @@ def read_json_lines(path: Path, limits: Limits) -> ArrayFile:
 
 
 def _from_lines(text: str, path: Path) -> ArrayFile:
-    filled = {number: line for number, line in enumerate(text.split("\n"), start=1) if line.strip()}
-    return _from_rows([_parse(line, path, number - 1) for number, line in filled.items()], path, list(filled))
+    filled = {number: line for number, line in enumerate(io.StringIO(text, newline=None), start=1) if line.strip()}
+    return _from_rows([_parse(line.rstrip(), path, number - 1) for number, line in filled.items()], path, list(filled))
 
 
 def _parse(text: str, path: Path, lines_above: int) -> Any:

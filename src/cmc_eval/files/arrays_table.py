@@ -18,11 +18,13 @@ from cmc_eval.files.array_file import (
 )
 from cmc_eval.files.tables import Table, is_number, read_table
 
+_BYTES_PER_COLUMN = 1000  # its own objects, which outweigh the cells of a wide, short table
 _GROUPED = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand and more, or one and a bit
 
 
 def read_table_columns(path: Path, limits: Limits) -> ArrayFile:
     table = read_table(path, column_names=(*PREDICTION_NAMES, *REFERENCE_NAMES, *ROW_NAMES, *TEXT_ID_NAMES))
+    limits.check_bytes(len(table.rows[0]) * _BYTES_PER_COLUMN, path)
     columns = list(zip(*table.rows, strict=True))
     # Ids stay as they are written: 007 is not 7.
     ids = {at for at in table.find((*ROW_NAMES, *TEXT_ID_NAMES)) if all(cell.isdecimal() for cell in columns[at])}

@@ -56,13 +56,13 @@ def open_mask_pairs(
         own_predictions = file.named(PREDICTION_NAMES, key=predictions_key)
         if own_predictions is None or own_predictions is own_references:
             raise file.cannot_choose("predicted masks", "predictions")
+    predicted_path, true_path = Path(predictions), Path(references or predictions)
     with tempfile.TemporaryDirectory(prefix="cmc-eval-") as scratch:
-        sides = (
-            (Path(predictions), PREDICTION_NAMES, predictions_key, Path(scratch, "predictions")),
-            (Path(references or predictions), REFERENCE_NAMES, references_key, Path(scratch, "references")),
-        )
-        predicted, true = (_within(_list_masks(*side, limits), side[0], limits) for side in sides)
-        yield _pair(predicted, true, sides[0][0], sides[1][0])
+        predicted = _list_masks(predicted_path, PREDICTION_NAMES, predictions_key, Path(scratch, "predicted"), limits)
+        true = _list_masks(true_path, REFERENCE_NAMES, references_key, Path(scratch, "true"), limits)
+        _check_limits(predicted, predicted_path, limits)
+        _check_limits(true, true_path, limits)
+        yield _pair(predicted, true, predicted_path, true_path)
 
 
 def _holds_images(path: Path) -> bool:
@@ -154,7 +154,7 @@ def _constant(value: Any) -> Callable[[], Any]:
     return lambda: value
 
 
-def _within(masks: list[Mask], path: Path, limits: Limits) -> list[Mask]:
+def _check_limits(masks: list[Mask], path: Path, limits: Limits) -> None:
     if limits.max_files is not None and len(masks) > limits.max_files:
         raise InputError(f"{path} holds {len(masks):,} masks, over the limit of {limits.max_files:,}.")
     total = 0
@@ -164,7 +164,6 @@ def _within(masks: list[Mask], path: Path, limits: Limits) -> list[Mask]:
         total += pixels
         if limits.max_pixels is not None and total > limits.max_pixels:
             raise InputError(f"{path} holds more than the limit of {limits.max_pixels:,} pixels.")
-    return masks
 
 
 def _pair(predicted: list[Mask], true: list[Mask], predictions: Path, references: Path) -> list[MaskPair]:
@@ -182,13 +181,13 @@ def _pair(predicted: list[Mask], true: list[Mask], predictions: Path, references
             "Give both as folders or zips, or as .npz files with one named array for each mask."
         )
     keep_folders = any(len({_key(mask, False) for mask in masks}) < len(masks) for masks in (predicted, true))
-    by_name = [_by_name(masks, keep_folders) for masks in (predicted, true)]
-    for own, other, other_path in ((*by_name, references), (*by_name[::-1], predictions)):
+    guesses, truths = _by_name(predicted, keep_folders), _by_name(true, keep_folders)
+    for own, other, other_path in ((guesses, truths, references), (truths, guesses, predictions)):
         alone = [mask for key, mask in own.items() if key not in other]
         if alone:
             more = f", nor have {len(alone) - 1} more" if len(alone) > 1 else ""
             raise InputError(f"{alone[0].origin} has no mask of the same name in {other_path}{more}.")
-    return [(mask, by_name[1][key]) for key, mask in by_name[0].items()]
+    return [(mask, truths[key]) for key, mask in guesses.items()]
 
 
 def _by_name(masks: list[Mask], keep_folders: bool) -> dict[str, Mask]:

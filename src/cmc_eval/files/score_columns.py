@@ -121,7 +121,10 @@ def _as_matrix(file: ArrayFile, columns: Sequence[Entry]) -> np.ndarray:
             row = next((at for at, cell in enumerate(values) if not is_number(str(cell))), None)
             if row is None:
                 raise InputError(f"{file.path}: column {name} holds its numbers as text. Save them as decimals.")
-            raise InputError(f"{file.place(row)}: expected a number in column {name}, got {values[row]!r:.40}.")
+            raise InputError(
+                f"{file.place(row)}: expected a number in column {name}, got {values[row]!r:.40}. "
+                "Mend the cell, or remove the column if it holds no scores."
+            )
         if _counts_rows(values, 2 if fractional and position == 0 else 4) or (fractional and _unlike_fractions(values)):
             raise InputError(
                 f"{file.path}: column {name} ({values[0]}, {values[1]}, ...) could be row numbers, classes or scores. "

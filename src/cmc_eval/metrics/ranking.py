@@ -106,7 +106,7 @@ def count_per_row(flags: np.ndarray) -> np.ndarray:
 
 def as_cutoffs(k: Any) -> tuple[int, ...]:
     """The option `k`, one number or several, in rising order."""
-    values = list(k) if isinstance(k, Iterable) and getattr(k, "ndim", 1) else [k]
+    values = list(k) if isinstance(k, Iterable) and getattr(k, "shape", None) != () else [k]
     if not values or not all(is_integer(value) and value >= 1 for value in values):
         raise ValueError(f"`k`: expected a whole number of at least 1, or several, got {k!r}.")
     return tuple(sorted({int(value) for value in values}))

@@ -46,7 +46,7 @@ class MetricHook(ABC):
             return {}
         self._loader = None
         # Trainer writes its metrics into JSON with each checkpoint, which has no place for arrays.
-        return {key: value for key, value in self._scorer.summarise(parts).items() if np.isscalar(value)}
+        return {key: value for key, value in self._scorer.summarise(parts).items() if isinstance(value, int | float)}
 
     @abstractmethod
     def preprocess(self, logits: Any, labels: Any) -> Any:

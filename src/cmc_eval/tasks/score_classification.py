@@ -123,7 +123,7 @@ def _in_class_order(
         column_of = {name: column for column, name in enumerate(header)}
         return scores[:, [column_of[name] for name in class_names]], class_names
     numbers = _column_numbers(header)
-    if numbers is None:
+    if numbers is None or max(numbers) - min(numbers) != len(numbers) - 1:  # WordNet ids, say, are names
         if class_names is not None and set(header) & set(class_names):
             raise InputError(f"{file.path}: the header has only some of the given class names. Make them agree.")
         return scores, class_names or header
@@ -149,7 +149,8 @@ def _by_column_number(labels: np.ndarray, header: list[str], file: ArrayFile) ->
             f"The labels in {file.path} could count columns from 0, or be the numbers in the header "
             f"({header[0]}, {header[1]}, ...). Number the header from 0, or give the labels as column names."
         )
-    return np.searchsorted(numbers, labels)
+    order = np.argsort(numbers)
+    return order[np.searchsorted(numbers, labels, sorter=order)]
 
 
 def _shared_names(

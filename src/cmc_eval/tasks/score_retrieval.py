@@ -45,7 +45,7 @@ def read_retrieval(
         if path is not None:
             file = read_arrays(path, limits=limits)
             entry = file.named(_NAMES[name]) or file.named(("embeddings", "embedding"))
-            picked = pick_predictions(file, key=entry and entry.name, references=file.named(TEXT_ID_NAMES))
+            picked = pick_predictions(file, key=entry.name if entry else None, references=file.named(TEXT_ID_NAMES))
             inputs[name] = picked.values
             inputs.update(_named_inputs(file, [ids_name]))
             row_names.append(picked.row_names)
