@@ -8,10 +8,10 @@ import numpy as np
 import xxhash
 
 from cmc_eval.errors import InputError
-from cmc_eval.features.cache import FLOW_FOLDER
 from cmc_eval.files.atomic import staged
 from cmc_eval.views.flow import stacked_flow
 
+FLOW_FOLDER = "flow"
 _STEPS_PER_PIXEL = 16
 
 
