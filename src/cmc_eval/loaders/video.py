@@ -72,8 +72,8 @@ def read_frames(source: Any, choose: Callable[[int], Sequence[int] | np.ndarray]
         raise InputError(f"{source_name(source, 'video')} has frames 0 to {total - 1}; asked for {chosen.tolist()}.")
     if not numbers(total) <= kept.keys():  # the header was far off, and now the count is known
         kept, _ = _decode(source, lambda expected: numbers(total))
-    unique, positions = np.unique(chosen, return_inverse=True)
-    return _as_rgb([kept[number] for number in unique.tolist()])[positions.reshape(chosen.shape)]
+    frames = _as_rgb([kept[number] for number in chosen.ravel().tolist()])
+    return frames.reshape(*chosen.shape, *frames.shape[1:])
 
 
 def _centres(total: int, count: int) -> np.ndarray:
@@ -88,8 +88,11 @@ def _require_positive(**values: int) -> None:
 
 def _as_rgb(frames: Sequence[av.VideoFrame]) -> np.ndarray:
     first, converter = frames[0], VideoReformatter()
-    rgb = np.stack([converter.reformat(frame, first.width, first.height, "rgb24").to_ndarray() for frame in frames])
-    return np.rot90(rgb, round(first.rotation / 90), axes=(1, 2))  # phones store upright video on its side
+    rgb = np.empty((len(frames), first.height, first.width, 3), np.uint8)
+    for target, frame in zip(rgb, frames, strict=True):
+        target[:] = converter.reformat(frame, first.width, first.height, "rgb24", threads=1).to_ndarray()
+    # Phones store upright video on its side.
+    return np.ascontiguousarray(np.rot90(rgb, round(first.rotation / 90), axes=(1, 2)))
 
 
 @contextmanager
