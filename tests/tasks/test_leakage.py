@@ -1,7 +1,7 @@
 import datasets
 import pytest
 
-from cmc_eval import CMCModel, FrozenEncoder, InputError, load_dataset
+from cmc_eval import CMCModel, FrozenEncoder, InputError, load_dataset, probe
 from cmc_eval.loaders.facts import DatasetFacts, describe
 from cmc_eval.tasks.leakage import refuse_leakage
 from tests.pretraining.tiny_runs import pictures, tiny_config, tiny_data, tiny_run
@@ -63,3 +63,10 @@ def test_a_missing_depth_column_is_named(tmp_path):
     CMCModel(tiny_config(views="L,normals")).save_pretrained(tmp_path)
     with pytest.raises(InputError, match="normals is made from a depth column, which blobs lacks"):
         refuse_leakage(FrozenEncoder.from_pretrained(tmp_path), tiny_data()["test"], FACTS)
+
+
+def test_probe_scores_an_honest_split_and_refuses_a_swapped_one(folder):
+    data = tiny_data()
+    assert probe(folder, data, l2=0.1, views=["ab"]).scores["top1_accuracy"] == 1.0  # the label is the tint
+    with pytest.raises(InputError, match="27 of the 27 test items"):
+        probe(folder, datasets.DatasetDict(train=data["test"], test=data["train"]), l2=0.1)

@@ -1,8 +1,9 @@
 """The choices of a pre-training run, checked before any work starts."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from cmc_eval.errors import InputError, unknown_name
 
@@ -30,6 +31,14 @@ class PretrainSettings:
     weight_decay: float = 1e-4
     precision: str = "fp32"
     seed: int = 0
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> Self:
+        known = [field.name for field in fields(cls)]
+        for name in settings:
+            if name not in known:
+                raise unknown_name("setting", name, known)
+        return cls(**settings)
 
     def __post_init__(self) -> None:
         for name, known in (("negatives", NEGATIVES), ("crop", CROPS), ("precision", PRECISIONS)):

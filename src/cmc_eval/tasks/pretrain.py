@@ -13,6 +13,7 @@ import numpy as np
 import torch
 import xxhash
 from transformers import TrainingArguments
+from transformers.integrations import get_available_reporting_integrations
 
 from cmc_eval.encoders.cmc_backbone import cmc_preprocessing
 from cmc_eval.encoders.cmc_config import CMCConfig
@@ -70,9 +71,10 @@ def pretrain(
             `min_crop_area`, `ignore_index`, `epochs`, `batch_size`, `learning_rate`, `weight_decay`, `precision` and
             `seed`, as the flags of `cmc-eval pretrain`.
     """
-    chosen, folder = PretrainSettings(**settings), Path(out)
+    chosen, folder = PretrainSettings.of(settings), Path(out)
     runtime = Runtime.choose(device, chosen.precision, cache_dir, workers=workers)
     _check_plan(config, chosen, {"save_every": save_every, "log_every": log_every, "probe_every": probe_every})
+    _check_tools(chosen, runtime, report_to)
     processes.join(runtime.device)
     processes.on_main(lambda: run_folder.refuse_used_folder(folder, resume=resume))
     data = standardize(dataset) if isinstance(dataset, Mapping) else load_dataset(dataset, cache_dir=cache_dir)
@@ -124,6 +126,15 @@ def _check_plan(config: CMCConfig, settings: PretrainSettings, intervals: dict[s
     for name, steps in intervals.items():
         if steps is not None and steps < 1:
             raise InputError(f"{name} must be at least 1, got {steps}.")
+
+
+def _check_tools(settings: PretrainSettings, runtime: Runtime, report_to: str | Sequence[str]) -> None:
+    if settings.precision == "fp16" and runtime.device.type == "cpu":
+        raise InputError("Trainer has no fp16 on a CPU. Use --precision fp32 or bf16.")
+    installed = ["none", *get_available_reporting_integrations()]
+    for name in [report_to] if isinstance(report_to, str) else report_to:
+        if name not in installed:
+            raise InputError(f"Cannot report to {name!r}. Install it, or choose from: {', '.join(installed)}.")
 
 
 def _training_splits(data: Any, asked: Sequence[str] | None) -> dict[str, datasets.Dataset]:
