@@ -28,7 +28,7 @@ _HOMES = {
     "SegmentationProbeConfig": "probes.segmentation_probe",
     "retrieve": "tasks.retrieve",
     "pretrain": "tasks.pretrain",
-    "ProbeCallback": "pretraining.callback",
+    "ProbeCallback": "tasks.probe_callback",
     "compare": "results.comparison",
     "Result": "results.record",
 }

@@ -42,8 +42,8 @@ class Backbone(nn.Module, ABC):
         # On the device, so that no batch waits for a copy; (x - 255 mean) / (255 std) on uint8 values.
         self.pixel_mean: torch.Tensor
         self.pixel_std: torch.Tensor
-        self.register_buffer("pixel_mean", 255 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
-        self.register_buffer("pixel_std", 255 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
+        self.register_buffer("pixel_mean", 255.0 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("pixel_std", 255.0 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
 
     @abstractmethod
     def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:

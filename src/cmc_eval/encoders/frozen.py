@@ -35,6 +35,8 @@ class FrozenEncoder(nn.Module):
     normalised.
     """
 
+    _load_backbone = staticmethod(load_backbone)
+
     def __init__(self, backbone: Backbone, origin: dict[str, Any], image_size: int | None = None) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_(False)
@@ -73,7 +75,7 @@ class FrozenEncoder(nn.Module):
         preprocessing = Preprocessing.from_dict(saved["preprocessing"]) if saved else None
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed if is_random else 0)
-            backbone, commit = load_backbone(
+            backbone, commit = cls._load_backbone(
                 name,
                 pretrained=weights is None and not is_random,
                 revision=revision,
@@ -118,7 +120,7 @@ class FrozenEncoder(nn.Module):
             module, preprocessing.with_image_size(image_size), names, prefix_tokens, channels_last
         )
         encoder = cls(backbone, {"id": f"module:{type(module).__name__}", "revision": None}, image_size)
-        backbone.order_layers()
+        backbone.inspect_layers()
         return encoder
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
@@ -218,7 +220,10 @@ class FrozenEncoder(nn.Module):
         """Yield the weights' fingerprint, and raise if it is another afterwards."""
         before = self.weights_fingerprint()
         yield before
-        if self.weights_fingerprint() != before:
+        self.require_weights(before)
+
+    def require_weights(self, fingerprint: str) -> None:
+        if self.weights_fingerprint() != fingerprint:
             raise InputError(
                 f"The weights or buffers of {self.origin['id']} changed during the run, so it was not frozen and no "
                 "score is given. Make its forward pass leave them alone in eval mode."

@@ -1,7 +1,6 @@
 """Any `torch.nn.Module`, read at the submodules that the user names."""
 
 import copy
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -36,11 +35,25 @@ class ModuleBackbone(Backbone):
         self.paths = {name: name if name in known else "" for name in layers}
         self.prefix_tokens, self.channels_last = prefix_tokens, channels_last
         self.layer_names = list(self.paths)
+        self.channels_last_layers = set(layers) if channels_last else set()
         self.to(next(module.parameters(), torch.empty(0)).device)
 
-    def order_layers(self) -> None:
-        """Put the layers in the order in which they run."""
-        self.layer_names = list(self._run_example())
+    def inspect_layers(self) -> None:
+        """Put the layers in the order in which they run, and find the maps that have their channels last."""
+        shapes = {name: output.grid.shape[1:] for name, output in self._run_example().items()}
+        self.layer_names = list(shapes)
+        if self.channels_last is not None:
+            return
+        # The example is square, so a map's two equal sides show where its channels are.
+        if cubes := [name for name, shape in shapes.items() if len(set(shape)) == 1 and shape[0] > 1]:
+            try:
+                larger = self._run_example(zoom=2)
+            except (RuntimeError, ValueError, AssertionError) as error:
+                raise InputError(
+                    f"Layer {cubes[0]!r} has three equal sides. Pass channels_last=True or False."
+                ) from error
+            shapes |= {name: larger[name].grid.shape[1:] for name in cubes}
+        self.channels_last_layers = {name for name, shape in shapes.items() if shape[0] == shape[1] != shape[2]}
 
     def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
         modules = {name: self.network.get_submodule(self.paths[name]) for name in layers}
@@ -63,14 +76,7 @@ class ModuleBackbone(Backbone):
             return LayerOutput(found[:, :, None, None])
         if found.ndim == 3:
             return self._arrange_tokens(name, found, height, width)
-        channels_last = self.channels_last
-        if channels_last is None:
-            # A map has the image's proportions, which shows where its channels are.
-            skew_first, skew_last = (
-                abs(math.log(found.shape[i] / found.shape[i + 1] * width / height)) for i in (2, 1)
-            )
-            channels_last = skew_last < 0.2 and skew_first > 0.7
-        return LayerOutput(found.permute(0, 3, 1, 2) if channels_last else found)
+        return LayerOutput(found.permute(0, 3, 1, 2) if name in self.channels_last_layers else found)
 
     def _arrange_tokens(self, name: str, tokens: torch.Tensor, height: int, width: int) -> LayerOutput:
         count = tokens.shape[1]
@@ -90,8 +96,9 @@ class ModuleBackbone(Backbone):
         )
 
     @torch.no_grad()
-    def _run_example(self) -> dict[str, LayerOutput]:
-        return self.run(self.to_pixel_values(self.example_stacks(2).to(self.pixel_mean.device)), self.layer_names)
+    def _run_example(self, zoom: int = 1) -> dict[str, LayerOutput]:
+        stacks = self.example_stacks(2).tile(zoom, zoom).to(self.pixel_mean.device)
+        return self.run(self.to_pixel_values(stacks), self.layer_names)
 
     def options(self) -> dict[str, Any]:
         return {"layers": self.layer_names, "prefix_tokens": self.prefix_tokens, "channels_last": self.channels_last}

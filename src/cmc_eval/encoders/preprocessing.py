@@ -30,7 +30,8 @@ class Window:
 class Preprocessing:
     """Resize the short side (or to an exact height and width), take the centre `crop`, and normalise.
 
-    `mean` and `std` apply to red, green and blue in [0, 1]; `bgr` then reverses the channels.
+    `mean` and `std` apply to red, green and blue in [0, 1]; `bgr` then reverses the channels. An odd margin is
+    halved with `round`, as in torchvision and timm, or with `floor_offset` rounded down, as in transformers.
     """
 
     resize: int | tuple[int, int] = 256
@@ -39,6 +40,7 @@ class Preprocessing:
     mean: tuple[float, ...] = (0.485, 0.456, 0.406)
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     bgr: bool = False
+    floor_offset: bool = False
 
     def __post_init__(self) -> None:
         if self.interpolation not in _FILTERS:
@@ -68,7 +70,8 @@ class Preprocessing:
             resized = (self.resize, long_side) if height <= width else (long_side, self.resize)
         else:
             resized = self.resize
-        top, left = (resized[0] - self.crop[0]) // 2, (resized[1] - self.crop[1]) // 2
+        to_pixel = math.floor if self.floor_offset else round
+        top, left = to_pixel((resized[0] - self.crop[0]) / 2), to_pixel((resized[1] - self.crop[1]) / 2)
         box = (
             left * width / resized[1],
             top * height / resized[0],

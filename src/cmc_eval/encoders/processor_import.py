@@ -22,17 +22,18 @@ def read_processor(processor: Any, name: str, image_size: int | None) -> Preproc
     zero, one, only_red = (values[:, values.shape[1] // 2, values.shape[2] // 2] for values in (black, white, red))
     bgr = bool(only_red[2] > zero[2])
     order = slice(None, None, -1 if bgr else 1)
-    colours: dict[str, Any] = {
+    common: dict[str, Any] = {
         "mean": tuple(round(float(value), 6) + 0.0 for value in (-zero / (one - zero))[order]),
         "std": tuple(round(float(value), 6) for value in (1 / (one - zero))[order]),
         "bgr": bgr,
+        "floor_offset": True,
         "interpolation": Image.Resampling(int(getattr(processor, "resample", 3))).name.lower(),
     }
     if image_size is not None:
-        return Preprocessing(**colours).with_image_size(image_size)
+        return Preprocessing(**common).with_image_size(image_size)
     crop = (black.shape[1], black.shape[2])
     for resize in _possible_resizes(processor, crop):
-        candidate = Preprocessing(resize=resize, crop=crop, **colours)
+        candidate = Preprocessing(resize=resize, crop=crop, **common)
         if _agrees(candidate, processor):
             return candidate
     raise InputError(f"The image processor of {name} is not one resize and one centre crop. Pass --image-size.")

@@ -2,7 +2,7 @@
 
 import difflib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,12 @@ def load_backbone(
     image_size: int | None,
     views: Sequence[str] | None,
     preprocessing: Preprocessing | None = None,
+    adapter: Callable[[Any, Preprocessing], Backbone] | None = None,
 ) -> tuple[Backbone, str | None]:
-    """The adapter, and the Hub commit that it came from. `preprocessing` stands in for an image processor."""
+    """The adapter, and the Hub commit that it came from.
+
+    For a transformers model, `preprocessing` stands in for its image processor and `adapter` for the usual adapter.
+    """
     is_folder = Path(name).is_dir()
     timm_name = name.removeprefix("timm/")
     if not is_folder and revision is None and "/" not in timm_name and _is_timm_name(timm_name):
@@ -57,7 +61,7 @@ def load_backbone(
             return load_timm(source, pretrained=pretrained, image_size=image_size, model_args=arguments), commit
         from cmc_eval.encoders.transformers_loading import load_transformers
 
-        return load_transformers(name, pretrained, commit, image_size, preprocessing), commit
+        return load_transformers(name, pretrained, commit, image_size, preprocessing, adapter), commit
     except InputError:
         raise
     except Exception as error:  # each library has its own errors for missing, damaged and unknown files

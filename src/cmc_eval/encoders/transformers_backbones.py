@@ -38,7 +38,7 @@ def _blocks(network: Any) -> list[nn.Module]:
     return next((list(m) for m in network.modules() if isinstance(m, nn.ModuleList) and len(m) == depth), [])
 
 
-class _TransformersBackbone(Backbone):
+class TransformersBackbone(Backbone):
     def _forward(self, pixel_values: torch.Tensor, **options: Any) -> Any:
         if "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters:
             options["interpolate_pos_encoding"] = True
@@ -68,7 +68,7 @@ class _TransformersBackbone(Backbone):
         super().load_weights(weights)
 
 
-class TokenBackbone(_TransformersBackbone):
+class TokenBackbone(TransformersBackbone):
     """ViT and its kin: every block's tokens, through the final LayerNorm."""
 
     def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
@@ -112,7 +112,7 @@ class TokenBackbone(_TransformersBackbone):
         return LayerOutput(grid, cls=tokens[:, 0] if self.has_class_token else None)
 
 
-class SwinBackbone(_TransformersBackbone):
+class SwinBackbone(TransformersBackbone):
     """Each stage before its patches are merged; the last one through the final LayerNorm."""
 
     def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
@@ -130,7 +130,7 @@ class SwinBackbone(_TransformersBackbone):
         }
 
 
-class MapBackbone(_TransformersBackbone):
+class MapBackbone(TransformersBackbone):
     """ResNet, ConvNeXt and any other model whose hidden states are (B, C, H, W) maps."""
 
     def __init__(self, network: Any, preprocessing: Preprocessing) -> None:

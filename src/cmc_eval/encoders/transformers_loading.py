@@ -1,6 +1,6 @@
 """Loads a transformers vision model, refusing a checkpoint that would leave part of it random."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -44,7 +44,12 @@ def load_whole_model(model_class: Any, name: str, revision: str | None, config: 
 
 @quiet_transformers()
 def load_transformers(
-    name: str, pretrained: bool, revision: str | None, image_size: int | None, preprocessing: Preprocessing | None
+    name: str,
+    pretrained: bool,
+    revision: str | None,
+    image_size: int | None,
+    preprocessing: Preprocessing | None,
+    adapter: Callable[[Any, Preprocessing], Backbone] | None = None,
 ) -> Backbone:
     config = AutoConfig.from_pretrained(name, revision=revision, trust_remote_code=False)
     if not hasattr(getattr(config, "vision_config", config), "num_channels"):
@@ -62,4 +67,4 @@ def load_transformers(
         model = load_whole_model(AutoModel, name, revision, config)
     else:
         model = AutoModel.from_config(config, dtype=torch.float32, trust_remote_code=False)
-    return adapt(model, preprocessing.with_image_size(image_size))
+    return (adapter or adapt)(model, preprocessing.with_image_size(image_size))

@@ -106,6 +106,17 @@ class Extractor:
             logger.info("%s: features read from the cache.", name)
             return
         self._check_repeatable()
+        weights = self.encoder.weights_fingerprint()
+        try:
+            self._encode_shards(dataset, name, missing)
+        finally:
+            if self.encoder.weights_fingerprint() != weights:  # the shards are then not what their key says
+                for shard, layers in missing.items():
+                    for layer in layers:
+                        self._entries[layer].path(shard).unlink(missing_ok=True)
+        self.encoder.require_weights(weights)
+
+    def _encode_shards(self, dataset: datasets.Dataset, name: str, missing: dict[Shard, list[str]]) -> None:
         step = max(self.runtime.images_per_batch(self.reader.preprocessing.crop) // self.sampling.count, 1)
         batches = {shard: [shard.items[at : at + step] for at in range(0, len(shard.items), step)] for shard in missing}
         stream = stream_stacks(dataset, self.reader, [rows for each in batches.values() for rows in each], self.runtime)

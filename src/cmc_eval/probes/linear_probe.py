@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any, Self
 
+import datasets
 import numpy as np
 import torch
 from torch import nn
@@ -11,6 +12,11 @@ from transformers.modeling_outputs import ImageClassifierOutput
 
 from cmc_eval.encoders.frozen import FrozenEncoder, Layers
 from cmc_eval.errors import InputError
+from cmc_eval.features.reader_choice import reader_for
+from cmc_eval.features.reading import FrameSampling
+from cmc_eval.loaders.facts import DatasetFacts, describe
+from cmc_eval.metrics.trainer_hooks import trainer_metrics
+from cmc_eval.probes.collator import ProbeCollator
 from cmc_eval.probes.logreg import LinearFit
 from cmc_eval.probes.probe_model import ProbeConfig, ProbeModel
 
@@ -118,8 +124,14 @@ class LinearProbe(ProbeModel):
         """The heads draw their own weights, from the config's seed."""
 
     def parameter_groups(self) -> list[tuple[nn.Module, float | None]]:
-        """Each head with its own learning rate, if it has one."""
         return [(head, spec["learning_rate"]) for head, spec in zip(self.heads, self.config.heads, strict=True)]
+
+    def trainer_defaults(self, dataset: Any) -> tuple[ProbeCollator, Any]:
+        facts = describe({"train": dataset}) if isinstance(dataset, datasets.Dataset) else DatasetFacts("dataset")
+        sampling = None
+        if facts.task == "video":
+            sampling = FrameSampling(self.config.frames or FrameSampling.frames, self.config.clips)
+        return ProbeCollator(reader_for(self.encoder, facts, sampling)), trainer_metrics("topk_accuracy")
 
     def forward(
         self,

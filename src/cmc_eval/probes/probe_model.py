@@ -1,6 +1,7 @@
 """What every probe shares: a frozen encoder that is saved beside the heads, in its own library's format."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, Self
 
@@ -46,6 +47,14 @@ class ProbeModel(PreTrainedModel):
         self.to(encoder.device)
         self.encoder = encoder
         self._keys_to_ignore_on_save = [f"encoder.{key}" for key in encoder.state_dict()]
+
+    def parameter_groups(self) -> list[tuple[torch.nn.Module, float | None]]:
+        """Each head with its own learning rate, if it has one."""
+        return []
+
+    def trainer_defaults(self, dataset: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+        """The collator for the rows of `dataset`, and the `compute_metrics`, where the Trainer is given none."""
+        raise NotImplementedError
 
     def encoder_input(self, pixel_values: torch.Tensor | None, stacks: torch.Tensor | None) -> torch.Tensor:
         """`stacks` are what our readers give: not yet normalised, and for some views not RGB."""

@@ -10,13 +10,8 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from cmc_eval.errors import InputError
-from cmc_eval.features.reader_choice import reader_for
-from cmc_eval.features.reading import FrameSampling
 from cmc_eval.loaders.content import undecoded
-from cmc_eval.loaders.facts import DatasetFacts, describe
-from cmc_eval.metrics.trainer_hooks import trainer_metrics
 from cmc_eval.probes.collator import ProbeCollator
-from cmc_eval.probes.linear_probe import LinearProbe
 from cmc_eval.probes.probe_model import ProbeModel
 
 logger = logging.getLogger(__name__)
@@ -42,11 +37,14 @@ class LinearProbeTrainer(Trainer):
             args._n_gpu = 1
         super().__init__(model, args, *rest, **kwargs)
         has_own_collator = bool(rest and rest[0]) or kwargs.get("data_collator") is not None
-        if isinstance(model, LinearProbe):
-            self.compute_metrics = self.compute_metrics or trainer_metrics("topk_accuracy")
-            if not has_own_collator:
-                self.train_dataset, self.eval_dataset = _as_stored(self.train_dataset), _as_stored(self.eval_dataset)
-                self.data_collator = _collator(model, self.train_dataset or self.eval_dataset)
+        self.compute_metrics: Any
+        self.train_dataset: Any
+        self.eval_dataset: Any
+        if not has_own_collator:
+            self.train_dataset, self.eval_dataset = _as_stored(self.train_dataset), _as_stored(self.eval_dataset)
+            self.data_collator, hook = model.trainer_defaults(self.train_dataset or self.eval_dataset)
+            if self.compute_metrics is None:
+                self.compute_metrics, self.args.batch_eval_metrics = hook, True
         if augment and not isinstance(self.data_collator, ProbeCollator):
             raise InputError("augment needs the default data_collator. Augment inside your own instead.")
         self.augment = augment
@@ -65,13 +63,14 @@ class LinearProbeTrainer(Trainer):
             self.data_collator = plain
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
-        heads = self.model.parameter_groups() if isinstance(self.model, LinearProbe) else []
+        heads = self.model.parameter_groups()
         if self.optimizer is not None or all(rate is None for _, rate in heads):
             return super().create_optimizer(*args, **kwargs)
+        decay, default_rate = self.args.weight_decay, self.args.learning_rate
         groups = [
-            {"params": [parameter], "weight_decay": decay, "lr": rate or self.args.learning_rate}
+            {"params": [parameter], "weight_decay": decay * (parameter.ndim > 1), "lr": rate or default_rate}
             for head, rate in heads
-            for parameter, decay in ((head.weight, self.args.weight_decay), (head.bias, 0.0))
+            for parameter in head.parameters()
         ]
         kind, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, self.model)
         self.optimizer: torch.optim.Optimizer = kind(groups, **options)
@@ -83,11 +82,3 @@ def _as_stored(dataset: Any) -> Any:
     return (
         undecoded(dataset) if isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom" else dataset
     )
-
-
-def _collator(model: LinearProbe, dataset: Any) -> ProbeCollator:
-    facts = describe({"train": dataset}) if isinstance(dataset, datasets.Dataset) else DatasetFacts("dataset")
-    sampling = None
-    if facts.task == "video":
-        sampling = FrameSampling(model.config.frames or FrameSampling.frames, model.config.clips)
-    return ProbeCollator(reader_for(model.encoder, facts, sampling))

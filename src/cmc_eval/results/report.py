@@ -65,7 +65,10 @@ def scores_section(result: "Result") -> Section:
 
 def _card_detail(result: "Result", key: str) -> str:
     low, high = result.intervals[key]
-    return f"95%: {100 * low:.1f} to {100 * high:.1f}" + (f", at {result.selected_layer}" if result.layers else "")
+    among = summary.gallery(result, key)
+    return f"95%: {100 * low:.1f} to {100 * high:.1f}, " + (
+        f"among {among}" if among else f"at {result.selected_layer}"
+    )
 
 
 def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -46,12 +46,22 @@ def subtitle(result: "Result") -> str:
     return f"{result.task}, {result.protocol['name']} protocol, {sizes}"
 
 
+def gallery(result: "Result", key: str) -> str:
+    """What a retrieval score searched through, such as "500 captions"; empty for other scores."""
+    found = result.details.get("galleries", {}).get(key)
+    return f"{found['size']:,} {found['of']}" if found else ""
+
+
 def scores_table(result: "Result") -> Table:
     """A row per layer; or, where there are no layers to choose among and many scores, a row per score."""
     keys = list(result.scores)
     if len(result.layers) <= 1 and len(keys) > 3:
         rows = [[score_title(key), percent(result.scores[key], result.intervals.get(key))] for key in keys]
-        return Table(["score", "test, %"], rows)
+        if "galleries" not in result.details:
+            return Table(["score", "test, %"], rows)
+        return Table(
+            ["score", "test, %", "among"], [[*row, gallery(result, key)] for row, key in zip(rows, keys, strict=True)]
+        )
     validated = any(layer["validation"] for layer in result.layers)
     header = ["layer", *[f"validation {score_title(keys[0])}"] * validated, *map(score_title, keys), "chosen"]
     rows = [
@@ -101,4 +111,4 @@ def summary_text(result: "Result") -> str:
 
 
 def _settings(chosen: dict[str, Any]) -> str:
-    return ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in chosen.items())
+    return ", ".join(f"{key.replace('_', ' ').replace('l2', 'L2')} {value}" for key, value in chosen.items())

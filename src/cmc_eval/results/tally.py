@@ -54,7 +54,7 @@ class Tally:
     def resampled(self, seed: int = 0) -> np.ndarray:
         """The score of each bootstrap draw. Tallies with as many units get the same draws, which pairs them."""
         hits, totals = self.hits.astype(np.float64), self.totals.astype(np.float64)
-        return np.concatenate([self._score(each @ hits, each @ totals) for each in _bootstrap_weights(len(hits), seed)])
+        return np.concatenate([self._score(each @ hits, each @ totals) for each in bootstrap_weights(len(hits), seed)])
 
     def _score(self, hits: np.ndarray, totals: np.ndarray) -> np.ndarray:
         ratios = np.divide(hits, totals, out=np.zeros(hits.shape), where=totals > 0)
@@ -71,7 +71,7 @@ def percentile_interval(draws: np.ndarray) -> list[float]:
     return np.quantile(draws, [0.025, 0.975]).tolist()
 
 
-def _bootstrap_weights(units: int, seed: int) -> Iterator[np.ndarray]:
+def bootstrap_weights(units: int, seed: int) -> Iterator[np.ndarray]:
     """How often each draw takes each unit, some draws at a time."""
     rng = np.random.default_rng(seed)
     step = max(_WEIGHTS_AT_ONCE // units, 1)

@@ -58,7 +58,7 @@ def build_result(
     details: dict[str, Any] = {"class_names": list(job.facts.class_names), "tied": int(found.tied.sum())}
     dataset = job.describe_dataset(
         [array for train in trains for array in (train.digests, train.labels)],
-        [array for test in tests for array in (test.digests, test.labels, _group_numbers(test))],
+        [array for test in tests for array in (test.digests, test.labels, group_numbers(test))],
         classes=protocol.classes,
     )
     if options.all_splits:
@@ -95,7 +95,7 @@ def build_result(
     )
 
 
-def _group_numbers(test: Examples) -> np.ndarray:
+def group_numbers(test: Examples) -> np.ndarray:
     return np.unique(test.rows if test.groups is None else test.groups, return_inverse=True)[1].astype(np.int64)
 
 

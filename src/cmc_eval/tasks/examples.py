@@ -36,7 +36,7 @@ class Examples:
     def of_split(cls, dataset: datasets.Dataset, name: str, extractor: Extractor) -> Self:
         dataset = undecoded(dataset)
         pool = Pool(name, dataset, extractor.digests(dataset))
-        return cls(pool, np.arange(len(dataset)), read_labels(dataset, name), read_groups(dataset))
+        return cls(pool, np.arange(len(dataset)), read_labels(dataset), read_groups(dataset))
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -79,14 +79,8 @@ def pooled_together(name: str, parts: Sequence[Examples]) -> list[Examples]:
     return [replace(part, pool=pool, rows=own) for part, own in zip(parts, each_rows, strict=True)]
 
 
-def read_labels(dataset: datasets.Dataset, name: str) -> np.ndarray:
-    labels = column_values(dataset, "label").to_numpy().astype(np.int64)
-    if (unlabelled := labels < 0).any():
-        raise InputError(
-            f"{name} has {unlabelled.sum()} items without a label, first row {unlabelled.argmax()}. "
-            "Label them, or filter them out."
-        )
-    return labels
+def read_labels(dataset: datasets.Dataset) -> np.ndarray:
+    return column_values(dataset, "label").to_numpy().astype(np.int64)
 
 
 def read_groups(dataset: datasets.Dataset) -> np.ndarray | None:
@@ -94,6 +88,6 @@ def read_groups(dataset: datasets.Dataset) -> np.ndarray | None:
 
 
 def require_two_classes(data: Mapping[str, datasets.Dataset], class_names: Sequence[str]) -> None:
-    present = np.unique(read_labels(data["train"], "train"))
+    present = np.unique(read_labels(data["train"]))
     if len(present) < 2:
         raise InputError(f"The train split has one class only, {class_names[present[0]]!r}. A probe needs two or more.")

@@ -29,6 +29,7 @@ from cmc_eval.tasks.options import DATASET_OPTIONS, ENCODER_OPTIONS, PathLike, R
 logger = logging.getLogger(__name__)
 
 Options = TypeVar("Options", bound=RunOptions)
+Encoder = TypeVar("Encoder", bound=FrozenEncoder)
 _LIBRARIES = ("torch", "transformers", "timm", "datasets", "numpy", "pillow")
 
 
@@ -67,13 +68,13 @@ class Job(Generic[Options]):
                 raise InputError("A streaming dataset cannot be scored, as rows are read by number. Load it whole.")
             return standardize(self.dataset_source, columns=self.options.columns)
 
-    def load_encoder(self) -> FrozenEncoder:
+    def load_encoder(self, kind: type[Encoder] = FrozenEncoder) -> Encoder:  # type: ignore[assignment]
         source, options = self.encoder_source, self.options
         if isinstance(source, str | os.PathLike):
             with self.timed("loading"):
                 given = options.given(ENCODER_OPTIONS)
-                return FrozenEncoder.from_pretrained(source, image_size=options.image_size, seed=options.seed, **given)
-        if not isinstance(source, FrozenEncoder):
+                return kind.from_pretrained(source, image_size=options.image_size, seed=options.seed, **given)
+        if not isinstance(source, kind):
             raise InputError(
                 f"encoder: expected a name, a folder or a FrozenEncoder, got a {type(source).__name__}. "
                 "Wrap a module with FrozenEncoder.from_module(module, layers=[...])."

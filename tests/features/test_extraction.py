@@ -1,0 +1,193 @@
+import errno
+import os
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import datasets
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from cmc_eval import FrozenEncoder, InputError, load_dataset
+from cmc_eval.cli.main import main
+from cmc_eval.features.cache import Entry
+from cmc_eval.features.extraction import Extractor, Readout
+from cmc_eval.features.reading import StackReader
+from cmc_eval.features.runtime import Runtime
+from tests.tiny import TinyNet, save_tiny_vit, tinted_data, tinted_split, tiny_encoder, write_class_folders
+
+DATA = tinted_split(70, 0)  # three shards
+
+
+def extract(
+    cache, encoder=None, data=DATA, layers=("late",), pooling="default", last_blocks=1, device="cpu", **machine
+):
+    """The features, and how many items the encoder ran on."""
+    encoder, runtime = encoder or tiny_encoder(), Runtime.choose(device, cache_dir=cache, **machine)
+    with runtime.hosting(encoder):
+        extractor = Extractor(
+            encoder, Readout(layers, pooling, last_blocks), StackReader(encoder.preprocessing), runtime
+        )
+        found = extractor.extract(data, "train")
+    return np.hstack([each[:] for each in found.values()]), extractor.items_encoded
+
+
+@pytest.mark.parametrize("machine", [{}, {"batch_size": 5}, {"workers": 2, "batch_size": 8}])
+def test_features_are_those_of_a_plain_loop(tmp_path, machine):
+    encoder = tiny_encoder()
+    plain = [torch.cat(list(encoder(encoder.preprocess(row["image"]), "all").values()), 1) for row in DATA]
+    np.testing.assert_allclose(extract(tmp_path, layers=("early", "late"), **machine)[0], torch.cat(plain), atol=1e-5)
+
+
+def test_the_same_request_does_not_run_the_encoder(tmp_path):
+    assert extract(tmp_path, layers=("early", "late"))[1] == 70
+    assert extract(tmp_path, data=tinted_split(70, 0))[1] == 0
+
+
+def changed_buffer():
+    module = TinyNet()
+    module.late[2].running_mean += 1
+    return FrozenEncoder.from_module(module, ["early", "late"], image_size=16)
+
+
+def changed_code():
+    module = TinyNet()
+    module.act = nn.Tanh()
+    return FrozenEncoder.from_module(module, ["early", "late"], image_size=16)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda: {"encoder": tiny_encoder(seed=1)},
+        lambda: {"encoder": changed_buffer()},
+        lambda: {"encoder": changed_code()},
+        lambda: {"encoder": tiny_encoder(image_size=12)},
+        lambda: {"encoder": tiny_encoder(mean=(0, 0, 0))},
+        lambda: {"encoder": tiny_encoder(interpolation="nearest")},
+        lambda: {"layers": ("early",)},
+        lambda: {"pooling": "grid"},
+        lambda: {"last_blocks": 2},
+        lambda: {"precision": "bf16"},
+        lambda: {"data": tinted_split(70, 1)},
+        lambda: {"data": DATA.shuffle(seed=0)},
+    ],
+)
+def test_the_cache_is_never_stale(tmp_path, change):
+    before, _ = extract(tmp_path / "shared")
+    after, _ = extract(tmp_path / "shared", **change())
+    assert not np.array_equal(after, before)
+    np.testing.assert_array_equal(after, extract(tmp_path / "fresh", **change())[0])
+
+
+def test_a_changed_config_with_the_same_weights_is_another_encoder(tmp_path):
+    config = save_tiny_vit(tmp_path / "vit") / "config.json"
+    before, _ = extract(tmp_path, FrozenEncoder.from_pretrained(config.parent), layers=("block2",))
+    config.write_text(config.read_text().replace('"gelu"', '"relu"'))
+    after, _ = extract(tmp_path, FrozenEncoder.from_pretrained(config.parent), layers=("block2",))
+    assert not np.allclose(before, after)
+
+
+def test_a_file_changed_in_place_is_encoded_again(tmp_path):
+    root = write_class_folders(tmp_path / "data", tinted_data(6, 3))
+    data = load_dataset(root)["train"]
+    before, _ = extract(tmp_path, data=data)
+    file = root / "train" / "red" / "0.png"
+    times = file.stat()
+    DATA[50]["image"].save(file)
+    os.utime(file, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert (extract(tmp_path, data=data)[0] != before).any(axis=1).sum() == 1
+
+
+def test_a_full_disk_is_explained_and_the_next_run_resumes(tmp_path, monkeypatch):
+    calls = []
+
+    def fills_up(descriptor):
+        calls.append(descriptor)
+        if len(calls) > 1:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fills_up)
+        with pytest.raises(InputError, match=r"disk is full.*--cache-dir"):
+            extract(tmp_path)
+    assert sorted(path.suffix for path in tmp_path.glob("features/*/*")) == [".json", ".npy"]
+    resumed, encoded = extract(tmp_path)
+    assert encoded == 70 - 32
+    np.testing.assert_array_equal(resumed, extract(tmp_path / "fresh")[0])
+
+
+def test_a_truncated_shard_is_rebuilt(tmp_path):
+    before, _ = extract(tmp_path)
+    shard = max(tmp_path.glob("features/*/*.npy"), key=lambda path: path.stat().st_size)
+    shard.write_bytes(shard.read_bytes()[:-4])
+    after, encoded = extract(tmp_path)
+    assert encoded == 32
+    np.testing.assert_array_equal(after, before)
+
+
+def test_two_runs_share_a_cache(tmp_path, monkeypatch):
+    both_writing, write = threading.Barrier(2, timeout=30), Entry.write
+    monkeypatch.setattr(Entry, "write", lambda *args: (both_writing.wait(), write(*args)))
+    with ThreadPoolExecutor(2) as pool:
+        first, second = pool.map(lambda encoder: extract(tmp_path, encoder)[0], [tiny_encoder(), tiny_encoder()])
+    np.testing.assert_array_equal(first, second)
+    assert len(list(tmp_path.glob("features/*/*"))) == 4
+
+
+def test_running_out_of_memory_halves_the_batch(tmp_path, caplog):
+    class Cramped(TinyNet):
+        def forward(self, images):
+            if len(images) > 9:
+                raise torch.OutOfMemoryError
+            return super().forward(images)
+
+    encoder = FrozenEncoder.from_module(Cramped(), "late", image_size=16)
+    np.testing.assert_allclose(extract(tmp_path, encoder)[0], extract(tmp_path / "roomy")[0], atol=1e-6)
+    assert "8 images at a time" in caplog.text
+
+
+@pytest.mark.parametrize("workers", [0, 1])
+def test_a_corrupt_image_is_named(tmp_path, workers):
+    cells = [{"bytes": b"not a picture", "path": "broken.jpg"}]
+    data = datasets.Dataset.from_dict({"image": cells}, datasets.Features(image=datasets.Image()))
+    with pytest.raises(InputError, match=r"^In train: Row 0: .*broken\.jpg"):
+        extract(tmp_path, data=data, workers=workers)
+
+
+class AlwaysDrops(nn.Module):
+    def forward(self, images):
+        return nn.functional.dropout(images, training=True)
+
+
+@pytest.mark.parametrize("module", [AlwaysDrops(), nn.BatchNorm2d(3, track_running_stats=False)])
+def test_features_that_depend_on_chance_or_the_batch_are_refused(tmp_path, module):
+    with pytest.raises(InputError, match="same image different features"):
+        extract(tmp_path, FrozenEncoder.from_module(module, image_size=16), layers=("output",))
+
+
+def test_features_that_are_not_finite_are_refused_and_not_stored(tmp_path):
+    module = TinyNet()
+    module.late[2].running_var[0] = -1
+    with pytest.raises(InputError, match="NaN or infinity for row 0"):
+        extract(tmp_path, FrozenEncoder.from_module(module, "late", image_size=16))
+    assert not list(tmp_path.glob("features/*/*.npy"))
+
+
+def test_the_cache_command_lists_and_clears_only_ours(tmp_path, capsys):
+    extract(tmp_path, layers=("early", "late"))
+    (tmp_path / "features" / "mine").mkdir()
+    assert main(["cache", "--cache-dir", str(tmp_path)]) == 0
+    assert capsys.readouterr().out.count("module:TinyNet") == 2
+    main(["cache", "--cache-dir", str(tmp_path), "--clear", "--encoder", "another"])
+    assert extract(tmp_path)[1] == 0
+    main(["cache", "--cache-dir", str(tmp_path), "--clear"])
+    assert [path.name for path in (tmp_path / "features").iterdir()] == ["mine"]
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 5e-3), ("fp16", 1e-2), ("bf16", 5e-2)])
+def test_cuda_agrees_with_the_cpu(tmp_path, precision, tolerance):
+    on_gpu, _ = extract(tmp_path, device="cuda", precision=precision, batch_size=8)
+    np.testing.assert_allclose(on_gpu, extract(tmp_path)[0], atol=tolerance)
