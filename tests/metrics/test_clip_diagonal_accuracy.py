@@ -109,7 +109,13 @@ def test_logits_match_a_plain_sort(seed):
     check_both_ways(retrieval.logit_rivals(logits, image_ids, text_ids), logits, image_ids, text_ids)
 
 
-@pytest.mark.parametrize("width, tile", [(2, (16, 24)), (3, (1024, 2048)), (24, (70, 64)), (24, (1024, 2048))])
+@pytest.fixture(params=[0, 1], ids=["whole tiles", "pair by pair"])
+def both_float64_paths(request, monkeypatch):
+    monkeypatch.setattr(retrieval, "_CROWDED", request.param)
+
+
+@pytest.mark.usefixtures("both_float64_paths")
+@pytest.mark.parametrize("width, tile", [(2, (16, 24)), (3, (1024, 2048)), (24, (70, 64))])
 def test_embeddings_match_exact_arithmetic(width, tile, monkeypatch):
     monkeypatch.setattr(retrieval, "_TILE", tile)
     random = np.random.default_rng(width)
@@ -124,6 +130,7 @@ def test_embeddings_match_exact_arithmetic(width, tile, monkeypatch):
     check_both_ways(found, signed_squares, image_ids, text_ids)
 
 
+@pytest.mark.usefixtures("both_float64_paths")
 @pytest.mark.parametrize("spread", [1, 1e-3])
 def test_cosines_too_close_for_float32_are_ordered_as_in_float64(spread):
     random = np.random.default_rng(0)

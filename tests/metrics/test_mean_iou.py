@@ -167,6 +167,19 @@ def test_real_masks_match_scikit_learn(real_data):
     assert draws == pytest.approx([expected] * 2)
 
 
+def test_threads_keep_the_order_and_the_errors(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    predictions, references = np.random.default_rng(0).integers(0, 3, (2, 4, 300, 400))
+    metric = load_metric("mean_iou", num_labels=3)
+    result = metric.compute(predictions=predictions, references=torch.tensor(references))
+    assert result["pixel_accuracy"] == np.mean(predictions == references)
+    for stray, message in ((7, "label 7"), (0.5, "non-integer")):
+        spoilt = references.astype(float)
+        spoilt[2, 0, 0] = stray
+        with pytest.raises(ValueError, match=rf"references\[2\].*{message}"):
+            metric.compute(predictions=predictions, references=spoilt)
+
+
 def test_masks_are_not_kept():
     metric, mask = load_metric("mean_iou"), np.random.default_rng(0).integers(0, 40, (480, 640))
     tracemalloc.start()

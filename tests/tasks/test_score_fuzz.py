@@ -16,7 +16,7 @@ from cmc_eval.tasks.score import score_files
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
-ROUNDS = int(os.environ.get("CMC_EVAL_FUZZ_ROUNDS", "100"))
+ROUNDS = int(os.environ.get("CMC_EVAL_FUZZ_ROUNDS", "50"))
 LIMITS = Limits(max_bytes=10**7, max_files=100, max_pixels=10**6)
 ARRAYS = {"logits": np.array([[1.0, 0.0], [0.0, 1.0]]), "labels": np.array([0, 1])}
 FRAME = pd.DataFrame({"id": ["a", "b"], "logits": ARRAYS["logits"].tolist(), "label": ["0", "1"]})

@@ -1,7 +1,10 @@
 """Mean intersection over union."""
 
 import logging
+import math
+import os
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -15,6 +18,8 @@ from .scorer import Reduced, Scorer
 
 logger = logging.getLogger(__name__)
 
+_PIXELS_FOR_THREADS = 100_000
+_MOST_THREADS = 4  # more only wait for memory
 _AVERAGED_PER_IMAGE = ("mean_iou", "mean_iou_present")
 
 
@@ -45,15 +50,16 @@ class IouScorer(Scorer):
         predictions = as_sequence(batch.get("predictions"), "predictions")
         references = as_sequence(batch.get("references"), "references")
         check_same_length(predictions=predictions, references=references)
-        parts = []
-        for index, (prediction, reference) in enumerate(zip(predictions, references, strict=True)):
-            where = f"[{index}]"
-            prediction = _as_mask(prediction, f"predictions{where}")
-            reference = _as_mask(reference, f"references{where}")
-            if reference.ndim == 0:  # a flat list of labels is one mask
-                return [count_pixel_pairs(predictions, references)._asdict()]
-            parts.append(count_pixel_pairs(prediction, reference, where=where)._asdict())
-        return parts
+        if (
+            len(references) and _as_mask(next(iter(references)), "references[0]").ndim == 0
+        ):  # a flat list of labels is one mask
+            return [count_pixel_pairs(predictions, references)._asdict()]
+        arguments = (range(len(references)), predictions, references)
+        threads = _threads_for(predictions, references)
+        if threads == 1:
+            return list(map(_reduce_pair, *arguments))
+        with ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(_reduce_pair, *arguments))
 
     def _summarise(self, parts: Sequence[Reduced]) -> dict[str, Any]:
         rules = self.label_rules()
@@ -84,6 +90,22 @@ class IouScorer(Scorer):
         if value.ndim == 0:
             return float(value)
         return value if self.nan_to_num is None else np.nan_to_num(value, nan=self.nan_to_num)
+
+
+def _reduce_pair(index: int, prediction: Any, reference: Any) -> Reduced:
+    where = f"[{index}]"
+    prediction, reference = _as_mask(prediction, f"predictions{where}"), _as_mask(reference, f"references{where}")
+    return count_pixel_pairs(prediction, reference, where=where)._asdict()
+
+
+def _threads_for(predictions: Any, references: Any) -> int:
+    """Several for large arrays. Not for a dataset's column or images, which a pool would decode all at once."""
+    for masks in (predictions, references):
+        in_memory = isinstance(masks, list | tuple) or hasattr(masks, "ndim")
+        if not in_memory or len(masks) < 2 or math.prod(getattr(next(iter(masks)), "shape", ())) < _PIXELS_FOR_THREADS:
+            return 1
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(_MOST_THREADS, int(allowed) if allowed.isdecimal() else os.cpu_count() or 1))
 
 
 def _counts_by_mask(rules: LabelRules, parts: Sequence[Reduced]) -> Iterator[np.ndarray]:

@@ -1,6 +1,6 @@
 """Image-text retrieval ranks, from a matrix of logits or from embeddings, tile by tile."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from .ranking import Rivals, class_rivals, count_per_row, match_rivals
 # Equal embeddings must tie, but a matrix product rounds them differently in different places.
 _COSINE_TIE = 1e-12
 _TILE = (1024, 2048)  # images, texts
+_CROWDED = 1 / 64  # with more near pairs, as from a collapsed model, a float64 product of the tile is cheaper
 _PAIRS_AT_ONCE = 256
 
 
@@ -142,13 +143,13 @@ class _Search:
         above = similarities > self.surely_above[rows]
         near = similarities >= self.surely_below[rows]
         near ^= above
-        if np.count_nonzero(near) > near.size // 64:  # a collapsed model: one float64 product is cheaper
+        if np.count_nonzero(near) > near.size * _CROWDED:
             cosines = self.queries.unit(rows) @ self.candidates.unit(columns).T
             self._count_exact(cosines, np.arange(rows.start, rows.stop), np.arange(columns.start, columns.stop)[None])
             return
         self.rivals.above[rows] += count_per_row(above)
-        order = "C" if near.flags.c_contiguous else "F"
-        near_rows, near_columns = np.unravel_index(np.flatnonzero(near.ravel(order)), near.shape, order)  # type: ignore
+        order: Literal["C", "F"] = "C" if near.flags.c_contiguous else "F"
+        near_rows, near_columns = np.unravel_index(np.flatnonzero(near.ravel(order)), near.shape, order)
         queries, candidates = near_rows + rows.start, near_columns + columns.start
         wrong = self.queries.codes[queries] != self.candidates.codes[candidates]
         queries, candidates = queries[wrong], candidates[wrong]
