@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
+from transformers import TrainerCallback
 
 from cmc_eval import CMCModel, FrozenEncoder, InputError
 from cmc_eval.cli.main import main
@@ -44,6 +45,15 @@ def test_a_resumed_run_ends_with_the_weights_of_an_unbroken_one(tmp_path, negati
     # A run that started over would meet this interruption.
     tiny_run(tmp_path / "resumed", negatives=negatives, resume=True, workers=workers, callbacks=[Interrupt(1)])
     assert same_weights(tmp_path / "unbroken", tmp_path / "resumed")
+
+
+def test_a_run_that_a_callback_stops_does_not_pass_for_finished(tmp_path):
+    class Stop(TrainerCallback):
+        def on_step_end(self, args, state, control, **unused):
+            control.should_training_stop = True
+
+    tiny_run(tmp_path, callbacks=[Stop()])
+    assert not (tmp_path / "config.json").exists()
 
 
 def test_a_folder_in_use_is_never_overwritten(tmp_path):
@@ -140,7 +150,7 @@ def test_two_processes_share_their_negatives_and_their_bank_and_resume(tmp_path,
 @pytest.mark.gpu
 @pytest.mark.parametrize(("negatives", "precision"), [("batch", "fp32"), ("bank", "bf16"), ("batch", "fp16")])
 def test_a_gpu_starts_from_the_loss_of_the_cpu_and_lowers_it(tmp_path, negatives, precision):
-    options = {"negatives": negatives, "epochs": 20, "log_every": 1, "min_crop_area": 0.9, "temperature": 0.2}
+    options = {"negatives": negatives, "epochs": 40, "log_every": 1, "min_crop_area": 0.9, "temperature": 0.2}
     tiny_run(tmp_path / "cpu", **options)
     assert tiny_run(tmp_path / "gpu", device="cuda", precision=precision, workers=1, **options).device.type == "cuda"
     on_cpu, on_gpu = logged(tmp_path / "cpu", "loss"), logged(tmp_path / "gpu", "loss")

@@ -26,6 +26,7 @@ def cached_flow(frames: np.ndarray, method: str, short_side: int, cache_dir: Pat
         with path.open("rb") as stream:
             steps = np.load(stream)["steps"]
     except (OSError, ValueError, EOFError, KeyError, zipfile.BadZipFile, zlib.error):  # absent or damaged
+        cv2.setNumThreads(1)  # callers read many videos at once, and OpenCV's own threads do not survive a fork
         height, width = frames.shape[1:3]
         size = [round(side * short_side / min(height, width)) for side in (width, height)]
         small = [cv2.resize(np.ascontiguousarray(frame), size, interpolation=cv2.INTER_AREA) for frame in frames]

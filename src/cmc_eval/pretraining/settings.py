@@ -14,7 +14,7 @@ PRECISIONS = ("fp32", "bf16", "fp16")
 
 @dataclass(frozen=True, kw_only=True)
 class PretrainSettings:
-    """Everything that shapes the weights, apart from the `CMCConfig`. None takes the dataset's default."""
+    """Everything that shapes the weights, apart from the `CMCConfig`. None is a default that depends on the rest."""
 
     splits: Sequence[str] | None = None
     core_view: str | None = None
@@ -27,7 +27,7 @@ class PretrainSettings:
     ignore_index: int | None = None
     epochs: int = 200
     batch_size: int = 128
-    learning_rate: float = 0.03
+    learning_rate: float | None = None
     weight_decay: float = 1e-4
     precision: str = "fp32"
     seed: int = 0
@@ -40,6 +40,11 @@ class PretrainSettings:
                 raise unknown_name("setting", name, known)
         return cls(**settings)
 
+    @property
+    def rate(self) -> float:
+        """The authors' 0.03 is for batches of 128. At that rate, smaller ones spend their first epochs near chance."""
+        return 0.03 * min(self.batch_size / 128, 1) if self.learning_rate is None else self.learning_rate
+
     def __post_init__(self) -> None:
         for name, known in (("negatives", NEGATIVES), ("crop", CROPS), ("precision", PRECISIONS)):
             if getattr(self, name) is not None and getattr(self, name) not in known:
@@ -51,7 +56,7 @@ class PretrainSettings:
             "min_crop_area": ("above 0 and at most 1", 0 < self.min_crop_area <= 1),
             "epochs": ("at least 1", self.epochs >= 1),
             "batch_size": ("at least 2", self.batch_size >= 2),
-            "learning_rate": ("above 0", 0 < self.learning_rate < math.inf),
+            "learning_rate": ("above 0", 0 < self.rate < math.inf),
             "weight_decay": ("0 or more", 0 <= self.weight_decay < math.inf),
             "seed": ("from 0 to 2**32 - 1", 0 <= self.seed < 2**32),
         }

@@ -81,7 +81,7 @@ def pretrain(
     facts = describe(data)
     splits = _training_splits(data, chosen.splits)
     crop = chosen.crop or ("patch" if facts.name == "nyu_depth_v2" else "resized")
-    chosen = replace(chosen, splits=list(splits), crop=crop)
+    chosen = replace(chosen, splits=list(splits), crop=crop, learning_rate=chosen.rate)
     crops = _random_crops(config, splits, facts, chosen, cache_dir)
     model = _initial_model(config, crops, facts, chosen, cache_dir)
     if run_folder.is_finished(folder, model.config):
@@ -203,7 +203,7 @@ def _initial_model(
 def _trainer_options(settings: PretrainSettings, runtime: Runtime) -> dict[str, Any]:
     return {
         "num_train_epochs": settings.epochs,
-        "learning_rate": settings.learning_rate,
+        "learning_rate": settings.rate,
         "lr_scheduler_type": "cosine",
         "max_grad_norm": 0.0,
         "ddp_broadcast_buffers": False,
@@ -228,7 +228,7 @@ def _trainer(
         args.n_gpu, 1
     )  # or Trainer multiplies the batch by the GPUs in sight; several go through torchrun
     model.to(args.device)
-    optimizer = torch.optim.SGD(model.parameters(), settings.learning_rate, 0.9, weight_decay=settings.weight_decay)
+    optimizer = torch.optim.SGD(model.parameters(), settings.rate, 0.9, weight_decay=settings.weight_decay)
     return ContrastiveTrainer(
         pairs=view_pairs(len(views), views.index(settings.core_view) if settings.core_view else None),
         temperature=settings.temperature,

@@ -35,7 +35,11 @@ _TRAINING = [
     ("--ignore-index", int, "the mask value of unlabelled pixels, for the labels view"),
     ("--epochs", int, "default 200"),
     ("--batch-size", int, "over all processes (default 128)"),
-    ("--learning-rate", float, "of SGD, with cosine decay (default 0.03)"),
+    (
+        "--learning-rate",
+        float,
+        "of SGD, with cosine decay (default 0.03, and less in proportion for batches under 128)",
+    ),
     ("--weight-decay", float, "default 0.0001"),
     ("--precision", str, "fp32 (default), bf16 or fp16"),
     ("--seed", int, "default 0"),
