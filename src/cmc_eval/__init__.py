@@ -17,6 +17,7 @@ _HOMES = {
     "register": "registration",
     "load_dataset": "loaders.load",
     "FrozenEncoder": "encoders.frozen",
+    "ImageTextEncoder": "encoders.image_text",
     "CMCConfig": "encoders.cmc_config",
     "CMCModel": "encoders.cmc_model",
     "LinearProbe": "probes.linear_probe",
@@ -33,7 +34,7 @@ _HOMES = {
     "Result": "results.record",
 }
 __all__ = list(_HOMES)
-_MODEL_CLASSES = ("FrozenEncoder", "CMC", "LinearProbe", "SegmentationProbe")
+_MODEL_CLASSES = ("FrozenEncoder", "ImageTextEncoder", "CMC", "LinearProbe", "SegmentationProbe")
 
 
 def __getattr__(name: str) -> Any:

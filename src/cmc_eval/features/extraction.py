@@ -78,13 +78,17 @@ class Extractor:
         """Features by layer. In a distributed job every process calls this, and each encodes its share."""
         dataset = undecoded(dataset)
         shards = plan_shards(self.digests(dataset) if digests is None else digests)
+        self.store(dataset, name, shards)
+        return {layer: FeatureArray([entry.path(shard) for shard in shards]) for layer, entry in self._entries.items()}
+
+    def store(self, dataset: datasets.Dataset, name: str, shards: Sequence[Shard]) -> None:
+        """See to it that the cache holds these shards of an undecoded dataset."""
         self._fill(dataset, name, shards[processes.rank() :: processes.world_size()])
         if processes.world_size() > 1:
             processes.wait_for_all()
             if self._missing(shards):
                 logger.warning("The processes do not share %s, so each encodes everything.", self.runtime.cache_dir)
                 self._fill(dataset, name, shards)
-        return {layer: FeatureArray([entry.path(shard) for shard in shards]) for layer, entry in self._entries.items()}
 
     def _label(self, layer: str) -> dict[str, Any]:
         height, width = self.reader.preprocessing.crop
@@ -161,7 +165,7 @@ class Extractor:
     def _write(self, shard: Shard, parts: list[dict[str, torch.Tensor]], name: str) -> None:
         for layer in parts[0]:
             values = torch.cat([part[layer] for part in parts]).cpu().numpy()
-            finite = np.isfinite(values).all(axis=1)
+            finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
             if not finite.all():
                 fix = "Check the weights." if self.runtime.precision == "fp32" else "Use --precision fp32."
                 row = shard.items[int(finite.argmin()) // self.sampling.clips]

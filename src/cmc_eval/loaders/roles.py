@@ -117,4 +117,4 @@ def kind_of(feature: Any) -> str:
 
 
 def _how_to_choose(role: str, name: str) -> str:
-    return f"Choose one with cmc_eval.load_dataset(..., columns={{{role!r}: {name!r}}}), or remove the others."
+    return f"Choose one with --columns {role}={name}, or in Python columns={{{role!r}: {name!r}}}."

@@ -1,6 +1,6 @@
 """Standardised features for the solver: held on the device if they fit, else read again block by block."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ _BLOCK_VALUES = 1 << 22
 _HELD_BYTES = 1 << 30
 _EXACT_SPECTRUM_WIDTH = 1024
 _SKETCH_RANK = 256
+_SPECTRUM_ROWS = 50_000
 
 
 def row_blocks(
@@ -51,23 +52,21 @@ class Design:
     def spectrum(self) -> tuple[torch.Tensor, torch.Tensor, float]:
         """The covariance's leading eigenvalues and eigenvectors (D, K), and one value that stands for the rest."""
         if self.width <= _EXACT_SPECTRUM_WIDTH or (self.width <= 4096 and self.rows >= 8 * self.width):
-            covariance = self._total(block.T @ block for _, block in self.blocks()) / self.rows
-            values, vectors = _eigh(covariance)
+            values, vectors = _eigh(self._sample_mean(lambda block: block.T @ block))
             return values, vectors, float(values[0])
         # Wide features: a sketch finds the few directions that make the problem stiff, far cheaper than all of them.
-        basis = torch.randn(self.width, _SKETCH_RANK, generator=torch.Generator().manual_seed(0)).to(self.device)
-        sketch = self._total(block.T @ (block @ basis) for _, block in self.blocks())
-        basis = torch.linalg.qr(sketch.cpu()).Q.to(self.device)
-        projected = (block @ basis for _, block in self.blocks())
-        values, vectors = _eigh(self._total(block.T @ block for block in projected) / self.rows)
+        probes = torch.randn(self.width, _SKETCH_RANK, generator=torch.Generator().manual_seed(0)).to(self.device)
+        basis = torch.linalg.qr(self._sample_mean(lambda block: block.T @ (block @ probes)).cpu()).Q.to(self.device)
+        values, vectors = _eigh(self._sample_mean(lambda block: (projected := block @ basis).T @ projected))
         return values, basis @ vectors, float(values[0])
 
-    @staticmethod
-    def _total(terms: Iterator[torch.Tensor]) -> torch.Tensor:
-        total = next(terms)
-        for term in terms:
-            total += term
-        return total
+    def _sample_mean(self, summed: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        """The mean of a sum over rows, from evenly spread ones: a preconditioner need not be exact."""
+        stride = max(self.rows // _SPECTRUM_ROWS, 1)
+        total, count = torch.zeros((), device=self.device), 0
+        for _, block in self.blocks():
+            total, count = total + summed(block[::stride]), count + len(block[::stride])
+        return total / count
 
     def _moments(self) -> tuple[torch.Tensor, torch.Tensor]:
         sums = np.zeros((2, self.width))

@@ -1,0 +1,76 @@
+"""The solver and kNN on generated features that stay on disk, at two sizes a factor of ten apart. Linux only.
+
+Each measurement is a new process, whose peak resident memory includes PyTorch and any mapped pages of the cache.
+"""
+
+import multiprocessing
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from cmc_eval.features.cache import Entry, FeatureArray, Shard
+
+SHARD, SHARDS, WIDTH, CLASSES, QUERIES = 2048, 630, 1024, 20, 500
+
+
+def draw(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Classes that overlap, in features with a decaying spectrum."""
+    centres = np.random.default_rng(0).standard_normal((CLASSES, 64), np.float32) * 0.4
+    mixing = (
+        np.random.default_rng(1).standard_normal((64, WIDTH), np.float32)
+        / np.arange(1, 65, dtype=np.float32)[:, None] ** 0.5
+    )
+    rng = np.random.default_rng([2, seed])
+    labels = rng.integers(CLASSES, size=count)
+    latent = centres[labels] + rng.standard_normal((count, 64), np.float32)
+    return latent @ mixing + rng.random((count, WIDTH), np.float32), labels
+
+
+def measure(method: str, paths: list[Path], labels: np.ndarray) -> tuple[float, float, float]:
+    """Seconds, peak megabytes and accuracy."""
+    import torch
+
+    from cmc_eval.probes.knn import find_neighbours
+    from cmc_eval.probes.logreg import fit_linear_probe
+
+    features, (queries, answers) = FeatureArray(paths), draw(QUERIES, SHARDS)
+    start = time.perf_counter()
+    if method == "logreg":
+        predicted = fit_linear_probe(features, labels, l2=0.01, device="cpu", max_memory=0).predict(queries)
+    else:
+        predicted = (
+            find_neighbours(features, labels, queries, 200, torch.device("cpu")).log_votes(200, CLASSES).argmax(1)
+        )
+    seconds = time.perf_counter() - start
+    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
+    return seconds, int(peak.split()[1]) / 1000, float((predicted == answers).mean())
+
+
+def main() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        entry, paths, labels = Entry(Path(cache), "generated", {}), [], []
+        for index in range(SHARDS):
+            shard, (values, shard_labels) = Shard(range(SHARD), str(index)), draw(SHARD, index)
+            entry.write(shard, values)
+            paths.append(entry.path(shard))
+            labels.append(shard_labels)
+        print("method       rows  features, MB  peak memory, MB  seconds  top-1")
+        for method in ("logreg", "knn"):
+            times = []
+            for count in (SHARDS // 10, SHARDS):
+                with multiprocessing.get_context("spawn").Pool(1) as pool:
+                    seconds, peak, accuracy = pool.apply(
+                        measure, (method, paths[:count], np.concatenate(labels[:count]))
+                    )
+                times.append(seconds)
+                rows = count * SHARD
+                print(
+                    f"{method:6}  {rows:9,}  {rows * WIDTH * 4 / 1e6:12,.0f}  {peak:15,.0f}  {seconds:7.1f}  {accuracy:5.1%}"
+                )
+            print(f"{method}: ten times the rows take {times[1] / times[0]:.1f} times as long", flush=True)
+
+
+if __name__ == "__main__":
+    main()
