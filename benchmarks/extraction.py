@@ -94,8 +94,9 @@ def main() -> None:
                 bare, last, every = median_seconds(
                     [partial(bare_pass, encoder, batch, len(data), runtime), *ours], args.rounds
                 )
-            row = f"{name:12}  {size[1]:3} x {size[0]:<3}  {batch.shape[-1]:4}  {len(data) / bare:14.1f}  {len(data) / last:14.1f}"
-            print(f"{row}  {bare / last:5.0%}  {every / last:16.2f}x", flush=True)
+            case = f"{name:12}  {size[1]:3} x {size[0]:<3}  {batch.shape[-1]:4}"
+            rates = f"{len(data) / bare:14.1f}  {len(data) / last:14.1f}"
+            print(f"{case}  {rates}  {bare / last:5.0%}  {every / last:16.2f}x", flush=True)
 
 
 if __name__ == "__main__":

@@ -66,9 +66,8 @@ def main() -> None:
                     )
                 times.append(seconds)
                 rows = count * SHARD
-                print(
-                    f"{method:6}  {rows:9,}  {rows * WIDTH * 4 / 1e6:12,.0f}  {peak:15,.0f}  {seconds:7.1f}  {accuracy:5.1%}"
-                )
+                sizes = f"{rows:9,}  {rows * WIDTH * 4 / 1e6:12,.0f}  {peak:15,.0f}"
+                print(f"{method:6}  {sizes}  {seconds:7.1f}  {accuracy:5.1%}")
             print(f"{method}: ten times the rows take {times[1] / times[0]:.1f} times as long", flush=True)
 
 

@@ -39,6 +39,10 @@ def test_groups_are_resampled_whole():
     assert grouped.interval() == pytest.approx(list(expected), abs=0.015)
 
 
+def test_groups_that_are_all_right_still_have_an_interval():
+    assert Tally.of_items(np.ones(30, bool), np.arange(30) // 3).interval() == wilson_interval(10, 10)
+
+
 def test_a_run_reads_back_whole_and_copies_whole(result, tmp_path):
     result.save(tmp_path / "run")
     loaded = Result.load(tmp_path / "run")

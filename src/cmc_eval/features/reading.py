@@ -58,7 +58,7 @@ class StackReader:
             pictures = [read_image(row["image"])]
         window = self.window(pictures[0].height, pictures[0].width, rng, min_area)
         # Kept channels-last in memory, which is how Pillow gives them and how convolutions run fastest.
-        crops = np.stack([window.cut(picture, self.preprocessing.interpolation) for picture in pictures])
+        crops = np.stack([np.asarray(window.cut(picture, self.preprocessing.interpolation)) for picture in pictures])
         return torch.from_numpy(crops).permute(0, 3, 1, 2)
 
     def window(self, height: int, width: int, rng: np.random.Generator | None, min_area: float) -> Window:

@@ -83,7 +83,9 @@ class LinearProbe(ProbeModel):
                 "The config lists no heads. Build the probe with LinearProbe.from_encoder(encoder, labels)."
             )
         generator = torch.Generator().manual_seed(config.seed)
-        self.heads = nn.ModuleList(LinearHead(head["width"], config.num_labels, generator) for head in config.heads)
+        self.heads: Any = nn.ModuleList(
+            LinearHead(head["width"], config.num_labels, generator) for head in config.heads
+        )
         self.post_init()
         if encoder is not None:
             self.attach(encoder)

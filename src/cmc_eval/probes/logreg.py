@@ -58,7 +58,9 @@ class LinearFit:
         return torch.from_numpy(self.decision_function(features)).softmax(1).numpy()
 
     def cpu(self) -> "LinearFit":
-        return replace(self, **{name: value.cpu() for name, value in vars(self).items() if torch.is_tensor(value)})
+        return replace(
+            self, weight=self.weight.cpu(), bias=self.bias.cpu(), mean=self.mean.cpu(), scale=self.scale.cpu()
+        )
 
 
 def fit_linear_probe(

@@ -54,7 +54,7 @@ class LinearProbeTrainer(Trainer):
             return super().train(*args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
-        plain = self.data_collator
+        plain: Any = self.data_collator
         if self.augment:
             self.data_collator = replace(plain, min_area=self.model.encoder.backbone.min_crop_area)
         try:

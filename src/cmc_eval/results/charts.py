@@ -45,7 +45,7 @@ def layer_figure(layers: Sequence[Mapping[str, Any]], selected: str) -> Figure:
         axes.plot(validation, ":x", color="0.45", markersize=5, label=f"validation {score_title(keys[0])}")
     if selected in names:
         axes.axvspan(names.index(selected) - 0.3, names.index(selected) + 0.3, color="C0", alpha=0.08, linewidth=0)
-    slant = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 60 else {}
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 60 else {}
     axes.set_xticks(range(len(names)), [plain_label(name) for name in names], **slant)
     axes.set_ylabel("%")
     axes.grid(axis="y", alpha=0.3)

@@ -49,6 +49,8 @@ class Tally:
     def interval(self, seed: int = 0) -> list[float]:
         if self.method == "wilson":
             return wilson_interval(int(self.hits.sum()), len(self.hits))
+        if self.score in (0, 1):  # every draw would agree, which is no reason for certainty
+            return wilson_interval(round(self.score) * len(self.hits), len(self.hits))
         return percentile_interval(self.resampled(seed))
 
     def resampled(self, seed: int = 0) -> np.ndarray:

@@ -97,7 +97,7 @@ def _copies(job: Job[ProbeOptions]) -> list[Any]:
 
 
 def _encoder(job: Job[ProbeOptions], protocol: Protocol) -> FrozenEncoder:
-    encoder = job.load_encoder()
+    encoder = job.load_encoder(FrozenEncoder)
     if protocol.name == "cmc" and encoder.image_size is None:
         return encoder.with_preprocessing(replace(encoder.preprocessing, resize=256, crop=(224, 224)))
     return encoder

@@ -42,9 +42,11 @@ def _worst_classes(labels: np.ndarray, found: Predictions, class_names: Sequence
     totals = np.bincount(labels)
     hits = np.bincount(labels[right], minlength=len(totals))
     rows = []
-    for label in sorted(np.flatnonzero(totals), key=lambda label: hits[label] / totals[label])[:_WORST_CLASSES]:
+    for label in sorted(np.flatnonzero(totals).tolist(), key=lambda label: hits[label] / totals[label])[
+        :_WORST_CLASSES
+    ]:
         taken_for = np.bincount(found.predicted[(labels == label) & ~right])
-        rival = f"{class_names[taken_for.argmax()]} ({taken_for.max()})" if taken_for.size else "-"
+        rival = f"{class_names[int(taken_for.argmax())]} ({taken_for.max()})" if taken_for.size else "-"
         interval = wilson_interval(int(hits[label]), int(totals[label])) if independent else None
         rows.append(
             [

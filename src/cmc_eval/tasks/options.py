@@ -99,8 +99,8 @@ class ProbeOptions(RunOptions):
         if self.l2 is not None:
             object.__setattr__(self, "l2", _positive("l2", self.l2))
         if self.learning_rates is not None:
-            rates = self.learning_rates if isinstance(self.learning_rates, Iterable) else [self.learning_rates]
-            checked = sorted({_positive("learning_rates", rate) for rate in list(rates) or [None]})
+            rates: Any = self.learning_rates if isinstance(self.learning_rates, Iterable) else [self.learning_rates]
+            checked = sorted({_positive("learning_rates", rate) for rate in [*rates] or [None]})
             object.__setattr__(self, "learning_rates", checked)
 
 
