@@ -13,16 +13,30 @@ def register() -> None:
 
 @functools.cache
 def register_models() -> None:
-    from transformers import AutoConfig, AutoImageProcessor, AutoModel, AutoModelForImageClassification
+    from transformers import (
+        AutoConfig,
+        AutoImageProcessor,
+        AutoModel,
+        AutoModelForImageClassification,
+        AutoModelForSemanticSegmentation,
+    )
 
     from cmc_eval.encoders.cmc_config import CMCConfig
     from cmc_eval.encoders.cmc_model import CMCModel
     from cmc_eval.probes.image_processor import ProbeImageProcessor
     from cmc_eval.probes.linear_probe import LinearProbe, LinearProbeConfig
+    from cmc_eval.probes.segmentation_config import SegmentationProbeConfig
+    from cmc_eval.probes.segmentation_inputs import SegmentationImageProcessor
+    from cmc_eval.probes.segmentation_probe import SegmentationProbe
 
-    for config, model in ((CMCConfig, CMCModel), (LinearProbeConfig, LinearProbe)):
+    probes = (
+        (LinearProbeConfig, LinearProbe, AutoModelForImageClassification, ProbeImageProcessor),
+        (SegmentationProbeConfig, SegmentationProbe, AutoModelForSemanticSegmentation, SegmentationImageProcessor),
+    )
+    for config, model, *_ in ((CMCConfig, CMCModel), *probes):
         AutoConfig.register(config.model_type, config, exist_ok=True)
         AutoModel.register(config, model, exist_ok=True)
-    AutoModelForImageClassification.register(LinearProbeConfig, LinearProbe, exist_ok=True)
-    backends = dict.fromkeys(("pil", "torchvision"), ProbeImageProcessor)
-    AutoImageProcessor.register(LinearProbeConfig, image_processor_classes=backends, exist_ok=True)
+    for config, model, for_task, processor in probes:
+        for_task.register(config, model, exist_ok=True)
+        backends = dict.fromkeys(("pil", "torchvision"), processor)
+        AutoImageProcessor.register(config, image_processor_classes=backends, exist_ok=True)

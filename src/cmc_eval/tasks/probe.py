@@ -22,4 +22,8 @@ def probe(encoder: Any, dataset: Any, *, out: PathLike | None = None, **options:
     job = Job(encoder, dataset, ProbeOptions.of(options), out)
     if job.facts.task == "retrieval":
         raise InputError(f"{job.facts.name} has captions and no labels. Use `cmc-eval retrieve`.")
+    if job.facts.task == "segmentation":
+        from cmc_eval.tasks.segmentation import segment  # imports Trainer, which takes seconds
+
+        return job.keep(segment(job))
     return job.keep(classify(job))

@@ -1,0 +1,101 @@
+"""How a whole image, of any shape, is given to an encoder so that its maps cover every pixel."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+from torch import nn
+
+from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.encoders.preprocessing import Preprocessing, Window
+from cmc_eval.encoders.sources import first_line
+from cmc_eval.errors import InputError
+from cmc_eval.features.reader_choice import reader_for
+from cmc_eval.features.reading import StackReader
+from cmc_eval.loaders.facts import DatasetFacts
+
+SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, TypeError)  # how networks refuse a size
+
+
+@dataclass(frozen=True)
+class WholeImage(Preprocessing):
+    """Resizes the short side (or to an exact height and width) and crops nothing; `crop` is a nominal size.
+
+    Both sides are rounded to a `multiple`, as a patch embedding drops what is left over. The long side is squeezed to
+    at most `max_aspect` times the short one, which bounds memory.
+    """
+
+    multiple: int = 1
+    max_aspect: int = 4
+
+    def input_size(self, height: int, width: int) -> tuple[int, int]:
+        if not isinstance(self.resize, int):
+            return self.resize
+        aspect = min(max(height, width) / min(height, width), self.max_aspect)
+        long_side = _rounded(self.resize * aspect, self.multiple)
+        return (self.resize, long_side) if height <= width else (long_side, self.resize)
+
+    def test_window(self, height: int, width: int) -> Window:
+        return Window((0, 0, width, height), self.input_size(height, width))
+
+
+def whole_image_for(encoder: FrozenEncoder, image_size: int | None = None) -> WholeImage:
+    """The short side is `image_size`, or the encoder's own. If it takes one shape only, images get that."""
+    crop, multiple = encoder.preprocessing.crop, _size_multiple(encoder)
+    side = _rounded(image_size or min(crop), multiple)
+    free = WholeImage(**asdict(encoder.preprocessing) | {"resize": side, "crop": (side, side)}, multiple=multiple)
+    candidates = [free, replace(free, resize=free.crop)]
+    if image_size is None or crop == (image_size, image_size):
+        candidates.append(replace(free, resize=crop, crop=crop))
+    for candidate in candidates:
+        try:
+            _example_maps(encoder, candidate)
+            return candidate
+        except SIZE_ERRORS as error:
+            cause = first_line(error)
+    raise InputError(f"{encoder.origin['id']} cannot take {side}-pixel images ({cause}). Choose another --image-size.")
+
+
+def whole_image_reader(encoder: FrozenEncoder, facts: DatasetFacts, whole: WholeImage) -> StackReader:
+    reader = reader_for(encoder, facts)
+    reader.preprocessing = whole
+    return reader
+
+
+def map_channels(encoder: FrozenEncoder, whole: WholeImage) -> dict[str, int]:
+    """The channels of each layer that has a map of its own: not one vector, nor the layer before it again."""
+    channels, previous = {}, torch.empty(0, device=encoder.device)
+    for layer, grid in _example_maps(encoder, whole).items():
+        if grid.shape[2:] != (1, 1) and not (grid.any() and torch.equal(grid, previous)):
+            channels[layer] = grid.shape[1]
+        previous = grid
+    if not channels:
+        raise InputError(
+            f"{encoder.origin['id']} gives one vector per image, and segmentation needs a map. Name layers that come "
+            "before its pooling, or use a larger --image-size."
+        )
+    return channels
+
+
+def _rounded(side: float, multiple: int) -> int:
+    return max(int(side / multiple + 0.5), 1) * multiple
+
+
+def _example_maps(encoder: FrozenEncoder, whole: WholeImage) -> dict[str, torch.Tensor]:
+    oblong = whole.input_size(2, 3)
+    return encoder.feature_maps(nn.functional.interpolate(encoder.example_input(1), oblong), "all")
+
+
+def _size_multiple(encoder: FrozenEncoder) -> int:
+    """The side of a patch, doubled for each later halving of the map; 1 for networks that pad and so drop nothing."""
+    rows = [grid.shape[2] for grid in encoder.feature_maps(encoder.example_input(1), "all").values()]
+    rows = [count for count in rows if count > 1] or [1]
+    first: Any = next((part for part in encoder.modules() if isinstance(part, nn.Conv2d)), None)
+    if first is None:
+        patch = encoder.preprocessing.crop[0] // max(rows)
+    elif first.kernel_size == first.stride and first.stride[0] > 1:
+        patch = math.lcm(*first.stride)
+    else:
+        return 1
+    return max(patch, 1) * 2 ** round(math.log2(max(rows) / min(rows)))
