@@ -2,10 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint install
+.PHONY: demo app test lint install
 
 demo: $(INSTALLED)
 	$(BIN)/cmc-eval demo
+
+app: $(INSTALLED)
+	$(BIN)/python spaces_app/app.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest
@@ -14,6 +17,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
 install: $(INSTALLED)
 

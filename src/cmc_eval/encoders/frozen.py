@@ -260,11 +260,11 @@ class FrozenEncoder(nn.Module):
             outputs = self._run(self.example_input(1), self.layer_names)
         except InputError:
             raise
-        except (RuntimeError, ValueError, AssertionError, TypeError) as error:
+        except (RuntimeError, ValueError, AssertionError, TypeError, AttributeError) as error:
             height, width = self.preprocessing.crop
             raise InputError(
                 f"{self.origin['id']} cannot take {height} x {width} images ({first_line(error)}). "
-                "Choose another --image-size."
+                "Choose another --image-size, or wrap it with FrozenEncoder.from_module."
             ) from error
         self._default_poolings = {name: _default_pooling(output) for name, output in outputs.items()}
 

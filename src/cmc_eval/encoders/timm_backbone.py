@@ -28,15 +28,19 @@ def load_timm(
     if image_size and hasattr(network, "set_input_size") and not getattr(network, "dynamic_img_size", False):
         network.set_input_size(img_size=(image_size, image_size))
         model_args = {**(model_args or {}), "img_size": image_size}
-    return TimmBackbone(network, _own_preprocessing(network).with_image_size(image_size), model_args or {})
+    return TimmBackbone(network, _own_preprocessing(network, image_size), model_args or {})
 
 
-def _own_preprocessing(network: nn.Module) -> Preprocessing:
+def _own_preprocessing(network: nn.Module, image_size: int | None) -> Preprocessing:
     config = timm.data.resolve_model_data_config(network)
+    if config["crop_mode"] == "border" and image_size is None:
+        raise InputError("This timm model pads its images, which is not one resize and one crop. Pass --image-size.")
     crop = tuple(config["input_size"][1:])
     height, width = (int(side / min(config["crop_pct"], 1.0)) for side in crop)
     resize = height if height == width and config["crop_mode"] == "center" else (height, width)
-    return Preprocessing(resize, crop, config["interpolation"], tuple(config["mean"]), tuple(config["std"]))
+    return Preprocessing(
+        resize, crop, config["interpolation"], tuple(config["mean"]), tuple(config["std"])
+    ).with_image_size(image_size)
 
 
 class TimmBackbone(Backbone):
@@ -71,17 +75,22 @@ class TimmBackbone(Backbone):
         outputs = {self.tap_names[index]: output for index, output in zip(wanted, found, strict=True)}
         outputs.update({name: LayerOutput(maps[0]) for name, maps in calls.items()})
         last = self.layer_names[-1]
-        if last in layers and self.is_flat and getattr(self.network, "attn_pool", None) is not None:
+        if last in layers and self.is_flat and self._pools_by_attention(outputs[last]):
             outputs[last].pooled = self.network.forward_head(final, pre_logits=True)
-        elif last in layers and not self.is_flat and final.ndim == 4:
+        elif last in layers and not self.is_flat and torch.is_tensor(final) and final.ndim == 4:
             outputs[last] = LayerOutput(self._channels_first(final))
         return outputs
+
+    def _pools_by_attention(self, last: LayerOutput) -> bool:
+        """As SigLIP does; or as CaiT does, whose class token joins only after the blocks."""
+        has_late_class_token = last.cls is None and getattr(self.network, "cls_token", None) is not None
+        return has_late_class_token or getattr(self.network, "attn_pool", None) is not None
 
     def _intermediates(self, pixel_values: torch.Tensor, indices: list[int]) -> tuple[torch.Tensor, list[LayerOutput]]:
         accepted = inspect.signature(self.network.forward_intermediates).parameters
         has_class_token = getattr(self.network, "cls_token", None) is not None and "return_prefix_tokens" in accepted
         options = {"return_prefix_tokens": True} if has_class_token else {}
-        final, found = self.network.forward_intermediates(pixel_values, indices=indices, norm=True, **options)
+        final, found = self.network.forward_intermediates(pixel_values, indices=indices, norm=self.is_flat, **options)
         if has_class_token:
             return final, [LayerOutput(grid, cls=prefix[:, 0]) for grid, prefix in found]
         return final, [LayerOutput(grid) for grid in found]
