@@ -14,6 +14,8 @@ from torch import nn
 from cmc_eval.encoders.pooling import adaptive_grid
 from cmc_eval.encoders.preprocessing import Preprocessing
 
+WRAP_IT = "Name its layers yourself with FrozenEncoder.from_module(model, layers=[...])."
+
 
 @dataclass
 class LayerOutput:

@@ -11,7 +11,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from cmc_eval.encoders.backbone import Backbone, LayerOutput, numbered, tapped
+from cmc_eval.encoders.backbone import WRAP_IT, Backbone, LayerOutput, numbered, tapped, tokens_to_grid
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
 
@@ -50,10 +50,7 @@ class TimmBackbone(Backbone):
         info = getattr(network, "feature_info", None)
         self.taps = list(getattr(info, "info", info) or [])
         if not self.taps:
-            raise InputError(
-                f"timm lists no layers for {type(network).__name__}. "
-                "Name them yourself with FrozenEncoder.from_module(model, layers=[...])."
-            )
+            raise InputError(f"timm lists no layers for {type(network).__name__}. {WRAP_IT}")
         self.is_flat = len({tap["reduction"] for tap in self.taps}) == 1
         starts_at_stem = self.taps[0]["reduction"] <= 2 or self.taps[0]["module"].startswith("stem")
         if self.is_flat:
@@ -77,9 +74,19 @@ class TimmBackbone(Backbone):
         last = self.layer_names[-1]
         if last in layers and self.is_flat and self._pools_by_attention(outputs[last]):
             outputs[last].pooled = self.network.forward_head(final, pre_logits=True)
-        elif last in layers and not self.is_flat and torch.is_tensor(final) and final.ndim == 4:
-            outputs[last] = LayerOutput(self._channels_first(final))
+        elif last in layers and not self.is_flat:
+            outputs[last] = LayerOutput(self._final_map(final, found[-1].grid))
         return outputs
+
+    def _final_map(self, final: Any, last_stage: torch.Tensor) -> torch.Tensor:
+        """What the model would pool: the last stage, after any closing norm or widening."""
+        if torch.is_tensor(final) and final.ndim == 4:
+            return self._channels_first(final)
+        if torch.is_tensor(final) and final.shape[1:] == (last_stage[0, 0].numel(), last_stage.shape[1]):
+            return tokens_to_grid(final, *last_stage.shape[2:])
+        if self.widens:
+            raise InputError(f"{type(self.network).__name__} ends in no single feature map. {WRAP_IT}")
+        return last_stage
 
     def _pools_by_attention(self, last: LayerOutput) -> bool:
         """As SigLIP does; or as CaiT does, whose class token joins only after the blocks."""

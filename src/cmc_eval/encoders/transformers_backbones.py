@@ -11,7 +11,7 @@ import transformers
 from torch import nn
 from transformers.core_model_loading import revert_weight_conversion
 
-from cmc_eval.encoders.backbone import Backbone, LayerOutput, numbered, tapped, tokens_to_grid
+from cmc_eval.encoders.backbone import WRAP_IT, Backbone, LayerOutput, numbered, tapped, tokens_to_grid
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
 
@@ -19,7 +19,6 @@ from cmc_eval.errors import InputError
 UNREAD_WEIGHTS = re.compile(r"(^|\.)pooler\.|mask_token$|num_batches_tracked$")
 _CLASS_TOKENS = ("cls_token", "class_embedding")
 _PREFIX_TOKENS = (*_CLASS_TOKENS, "distillation_token", "register_tokens")
-_WRAP_IT = "Name its layers yourself with FrozenEncoder.from_module(model, layers=[...])."
 
 
 def adapt(model: Any, preprocessing: Preprocessing) -> Backbone:
@@ -104,7 +103,7 @@ class TokenBackbone(TransformersBackbone):
         if tokens.ndim != 3 or tokens.shape[1] != self.prefix_count + rows * columns:
             raise InputError(
                 f"{type(self.network).__name__} gives tokens of shape {tuple(tokens.shape[1:])}, not "
-                f"{self.prefix_count} leading tokens and {rows} x {columns} patches. {_WRAP_IT}"
+                f"{self.prefix_count} leading tokens and {rows} x {columns} patches. {WRAP_IT}"
             )
         if self.final_norm_name:
             tokens = getattr(self.network, self.final_norm_name)(tokens)
@@ -139,7 +138,7 @@ class MapBackbone(TransformersBackbone):
         with torch.no_grad():
             maps, widens = self._maps(torch.zeros(1, 3, side, side))
         if not maps or any(grid.ndim != 4 or grid.shape[2] != grid.shape[3] for grid in maps):
-            raise InputError(f"{type(network).__name__} returns no (batch, channels, height, width) maps. {_WRAP_IT}")
+            raise InputError(f"{type(network).__name__} returns no (batch, channels, height, width) maps. {WRAP_IT}")
         count = len(maps) - widens
         has_stem = count == len(getattr(network.config, "depths", None) or []) + 1
         self.layer_names = ["stem"] * has_stem + numbered("stage", count - has_stem) + ["final"] * widens
