@@ -31,6 +31,7 @@ _HOMES = {
     "pretrain": "tasks.pretrain",
     "ProbeCallback": "tasks.probe_callback",
     "compare": "results.comparison",
+    "model_card_data": "results.model_card",
     "Result": "results.record",
 }
 __all__ = list(_HOMES)

@@ -108,7 +108,7 @@ class Result:
                     raise ValueError(f"{key} has the wrong shape")
                 if not abs(tally.score - self.scores[key]) < 1e-9:
                     raise ValueError(f"it does not give the record's {key}")
-        except (OSError, ValueError, TypeError, KeyError, EOFError, zipfile.BadZipFile) as error:
+        except (OSError, ValueError, TypeError, KeyError, EOFError, OverflowError, zipfile.BadZipFile) as error:
             raise InputError(f"{file} is damaged or of another run ({error}). Copy the run again.") from error
 
 
