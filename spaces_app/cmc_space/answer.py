@@ -1,0 +1,70 @@
+"""What a tab answers, and its HTML. All text passes through the template's escaping."""
+
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from cmc_eval.results.sections import Picture, Section
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+Card = tuple[str, str, str]  # title, value, detail
+
+
+@dataclass(frozen=True)
+class HeatMap:
+    """Rows are images and columns texts. `rows` label a small one, which then shows its values too."""
+
+    title: str
+    text: str
+    values: np.ndarray
+    matches: np.ndarray
+    rows: Sequence[Picture] = ()
+
+    @property
+    def shades(self) -> np.ndarray:
+        """From 0 to 100. A masked logit is as pale as the lowest score."""
+        finite = self.values[np.isfinite(self.values)]
+        bounds = (finite.min(), finite.max()) if finite.size else (0, 0)
+        return np.interp(self.values, bounds, (0, 100)).round().astype(int)
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    text: str
+    bars: Sequence[tuple[str, float, str]]  # name, fraction, colour
+
+
+@dataclass(frozen=True)
+class Answer:
+    numbers: dict[str, Any]  # what the endpoint returns
+    command: str
+    blocks: Sequence[Section | HeatMap | Bars]
+    cards: Sequence[Card] = ()
+    notes: Sequence[str] = ()
+    download: Path | None = None
+
+
+def render(macro: str, *arguments: Any) -> str:
+    """One of the macros in `pieces.html.jinja`."""
+    return str(getattr(_TEMPLATES.get_template("pieces.html.jinja").module, macro)(*arguments))
+
+
+def command_line(*words: str, **flags: object) -> str:
+    """Flags that are None are left out; a Path shows as its name alone."""
+    parts = ["cmc-eval", *words]
+    for name, value in flags.items():
+        if value is not None:
+            parts += [f"--{name.replace('_', '-')}", value.name if isinstance(value, Path) else str(value)]
+    return shlex.join(parts)

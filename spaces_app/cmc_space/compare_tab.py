@@ -1,0 +1,90 @@
+"""Compare: uploaded runs in one table, with their paired differences."""
+
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.archives import is_archive
+from cmc_eval.files.array_file import Limits
+from cmc_eval.files.arrays import read_arrays
+from cmc_eval.files.listing import walk_files
+from cmc_eval.results.comparison import compare
+from cmc_eval.results.comparison_tables import curve_sections, table_sections
+from cmc_eval.results.record import Result
+from cmc_eval.results.run_folder import OUTCOMES, RECORD
+from cmc_space import examples, limits
+from cmc_space.answer import Answer, command_line
+from cmc_space.archives import unpacked_upload, zipped
+from cmc_space.encoders import MODEL_QUEUE
+from cmc_space.form import add_form, file_box
+
+_OUTCOMES_IN_MEMORY = Limits(max_bytes=limits.UNPACKED_BYTES // limits.RUNS)
+_MOST_LAYERS = 200
+_MOST_SCORES = 50
+
+
+def build() -> None:
+    add_form(
+        "compare",
+        compare_uploads,
+        lambda: [file_box("Runs, as zips", file_count="multiple")],
+        lambda: [examples.runs()],
+        lead="Which encoder is really better? Give runs from the Probe tab, or zipped folders that --out wrote. "
+        "You can leave probe/ out.",
+        action="Compare",
+        promise="Each difference, with its paired 95% interval",
+        command="cmc-eval compare runs/resnet runs/dinov2",
+        download="Download as LaTeX, CSV and more",
+        example_queue=MODEL_QUEUE,
+    )
+
+
+def compare_uploads(scratch: Path, runs: list[str] | None) -> Answer:
+    """Compare runs. Each file is a zip of one or more run folders, or a result.json, which alone cannot be paired."""
+    if not runs:
+        raise InputError("Add runs first, or press “Try an example”.")
+    limits.require_at_most(len(runs), limits.RUNS, "runs")
+    results = []
+    for upload in runs:
+        results += _runs_in(Path(upload), scratch)
+        limits.require_at_most(len(results), limits.RUNS, "runs")
+    comparison = compare(results)
+    for kind in ("html", "md", "csv", "tex"):
+        comparison.save(scratch / "comparison" / f"comparison.{kind}")
+    return Answer(
+        comparison.to_dict(),
+        command_line("compare", *(str(result.folder) for result in results)),
+        [*reversed(table_sections(comparison)), *curve_sections(comparison)],
+        notes=comparison.notes,
+        download=zipped(scratch / "comparison", "comparison.zip"),
+    )
+
+
+def _runs_in(upload: Path, scratch: Path) -> Iterator[Result]:
+    if not is_archive(upload):
+        yield _loaded(upload, Path(upload.name))
+        return
+    folder = unpacked_upload(upload, scratch)
+    records = [Path(file) for file in walk_files(folder) if Path(file).name == RECORD]
+    records = [record for record in records if "previous" not in record.relative_to(folder).parts]
+    if not records:
+        raise InputError(f"{upload.name} holds no {RECORD}. Zip a folder that --out wrote.")
+    limits.require_at_most(len(records), limits.RUNS, "runs")
+    for record in records:
+        yield _loaded(record, record.parent.relative_to(scratch))
+    shutil.rmtree(folder)  # so that one request never holds more than one archive's contents
+
+
+def _loaded(record: Path, known_as: Path) -> Result:
+    limits.require_at_most(record.stat().st_size, limits.RECORD_BYTES, "bytes in a record")
+    if record.with_name(OUTCOMES).is_file():
+        read_arrays(record.with_name(OUTCOMES), limits=_OUTCOMES_IN_MEMORY)  # refuses by the sizes in its headers
+    result = Result.load(record)
+    limits.require_at_most(len(result.layers), _MOST_LAYERS, "layers in a run")
+    limits.require_at_most(len(result.scores), _MOST_SCORES, "scores in a run")
+    for tally in result.tallies.values():
+        limits.require_at_most(len(tally.hits), limits.RUN_TEST_ITEMS, "test items in a run")
+        limits.require_at_most(tally.hits.shape[1], limits.MASK_CLASSES, "classes in a run")
+    result.folder = known_as
+    return result

@@ -1,0 +1,51 @@
+"""What one request may cost. Each limit is checked before the work that it guards."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.array_file import Limits
+from cmc_eval.files.images import read_header
+
+UPLOAD_BYTES = 150_000_000
+UNPACKED_BYTES = 300_000_000
+FILES = 2_000
+IMAGE_PIXELS = 25_000_000
+TOTAL_PIXELS = 1_000_000_000
+MATRIX_VALUES = 25_000_000
+MASK_CLASSES = 1_000
+PROBE_CLASSES = 100
+MATCH_PAIRS = 12
+CAPTION_CHARACTERS = 500
+RUNS = 8
+RUN_TEST_ITEMS = 100_000
+RECORD_BYTES = 2_000_000
+WAITING_JOBS = 32
+KEEP_SECONDS, SWEEP_SECONDS = 3_000, 600
+
+FILE_LIMITS = Limits(max_bytes=UNPACKED_BYTES, max_files=FILES, max_pixels=TOTAL_PIXELS)
+STATED = {
+    "Upload": f"{UPLOAD_BYTES // 10**6} MB a file",
+    "Unpacked or in memory": f"{UNPACKED_BYTES // 10**6} MB and {FILES:,} files",
+    "Images and masks": f"{IMAGE_PIXELS // 10**6} megapixels each, {TOTAL_PIXELS // 10**6:,} in all",
+    "Score": f"{MATRIX_VALUES // 10**6} million scores or similarities; {MASK_CLASSES:,} mask classes",
+    "Match": f"{MATCH_PAIRS} images; {CAPTION_CHARACTERS} characters a caption",
+    "Probe": f"{PROBE_CLASSES} classes",
+    "Compare": f"{RUNS} runs of {RUN_TEST_ITEMS:,} test items",
+    "Your files": f"deleted within {(KEEP_SECONDS + SWEEP_SECONDS) // 60} minutes; pickles are never opened",
+}
+
+
+def require_at_most(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"This Space takes up to {limit:,} {what}, and got {count:,}. For more, run cmc-eval locally.")
+
+
+def require_small_images(paths: Sequence[str | Path]) -> None:
+    """Reads headers only."""
+    total = 0
+    for path in paths:
+        (width, height), _ = read_header(Path(path))
+        require_at_most(width * height, IMAGE_PIXELS, f"pixels in an image such as {path}")
+        total += width * height
+    require_at_most(total, TOTAL_PIXELS, "pixels in all")

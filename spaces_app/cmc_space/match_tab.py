@@ -1,0 +1,108 @@
+"""Match: a CLIP-style model pairs images with captions."""
+
+import functools
+import json
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import gradio as gr
+import numpy as np
+from sklearn.metrics.pairwise import cosine_similarity
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.images import read_image
+from cmc_eval.files.listing import IMAGE_SUFFIXES, suffix
+from cmc_eval.results.sections import Picture, thumbnail
+from cmc_eval.tasks.score import score_arrays
+from cmc_space import examples, limits
+from cmc_space.answer import Answer, HeatMap, command_line
+from cmc_space.encoders import MODEL_QUEUE, image_text_encoders, require_listed
+from cmc_space.form import add_form, file_box
+from cmc_space.score_tab import pair_cards, tie_notes
+
+_PAIRS = "pairs.zip"
+
+
+def build() -> None:
+    models = image_text_encoders()
+    add_form(
+        "match",
+        match,
+        lambda: [
+            file_box("Images", file_count="multiple", allow_reordering=True),
+            gr.Textbox(label="Captions", info="One a line, in the order of the images", lines=5, max_lines=12),
+            gr.Dropdown(models, value=models[0], label="Model"),
+        ],
+        lambda: [*examples.captioned_images(), gr.skip()],
+        lead="Can a CLIP-style model tell which caption belongs to which image?",
+        action="Match",
+        promise="The model's similarities and its diagonal accuracy",
+        command=_command(models[0]),
+        download=f"Download {_PAIRS}",
+        queue=MODEL_QUEUE,
+    )
+
+
+def match(scratch: Path, images: list[str] | None, captions: str | None, encoder: str) -> Answer:
+    """Diagonal accuracy and cosine similarities of images and their captions, one a line, in the same order."""
+    require_listed(encoder, image_text_encoders())
+    paths = [Path(image) for image in images or ()]
+    texts = [line.strip() for line in (captions or "").splitlines() if line.strip()]
+    _check_pairs(paths, texts)
+    thumbnails = [thumbnail(read_image(path), 160) for path in paths]
+    gr.Progress()(0, "Loading the model")
+    model = _load(encoder)
+    gr.Progress()(0.5, "Encoding")
+    embeddings = {"image_embeddings": model.embed_images(paths), "text_embeddings": model.embed_texts(texts)}
+    scores = score_arrays("clip_diagonal_accuracy", embeddings)
+    cosines = cosine_similarity(*embeddings.values())
+    rows = [
+        Picture(picture, [text, *[f"its image prefers caption {best + 1}"] * bool(best != row)])
+        for row, (picture, text, best) in enumerate(zip(thumbnails, texts, cosines.argmax(axis=1), strict=True))
+    ]
+    text = "Cosines of each image with each caption. The true pairs, on the diagonal, are outlined."
+    cut = model.tokenize(texts)[1]
+    return Answer(
+        {**scores, "similarities": cosines},
+        _command(encoder),
+        [HeatMap("Similarities", text, cosines, np.eye(len(texts), dtype=bool), rows)],
+        pair_cards(scores),
+        [*tie_notes(scores), *[f"{cut} captions are cut to the model's {model.max_length} tokens."] * (cut > 0)],
+        _as_dataset(paths, texts, scratch / _PAIRS),
+    )
+
+
+def _check_pairs(paths: list[Path], texts: list[str]) -> None:
+    limits.require_at_most(len(paths), limits.MATCH_PAIRS, "images")
+    if len(paths) < 2 or len(paths) != len(texts):
+        raise InputError(f"Give two or more images and a caption for each. Got {len(paths)} and {len(texts)}.")
+    limits.require_at_most(max(map(len, texts)), limits.CAPTION_CHARACTERS, "characters in a caption")
+    limits.require_at_most(sum(path.stat().st_size for path in paths), limits.UNPACKED_BYTES, "bytes of images")
+    limits.require_small_images(paths)
+    for kind, items in (("Captions", texts), ("Images", [path.read_bytes() for path in paths])):
+        for number, item in enumerate(items, 1):
+            if (first := items.index(item) + 1) < number:
+                raise InputError(f"{kind} {first} and {number} are the same, so no model can tell them apart.")
+
+
+@functools.lru_cache(maxsize=1)
+def _load(name: str) -> Any:
+    from cmc_eval.encoders.image_text import ImageTextEncoder  # the page opens sooner without torch
+
+    return ImageTextEncoder.from_pretrained(name)
+
+
+def _as_dataset(paths: list[Path], texts: list[str], target: Path) -> Path:
+    """What `cmc-eval retrieve` reads."""
+    names = [f"{n:02d}{suffix(path) if suffix(path) in IMAGE_SUFFIXES else '.png'}" for n, path in enumerate(paths, 1)]
+    rows = [{"image": name, "caption": text} for name, text in zip(names, texts, strict=True)]
+    with zipfile.ZipFile(target, "w") as archive:
+        archive.writestr("captions.json", json.dumps(rows, indent=2))
+        for path, name in zip(paths, names, strict=True):
+            archive.write(path, name)
+    return target
+
+
+def _command(encoder: str) -> str:
+    return command_line("retrieve", encoder=encoder, dataset=_PAIRS, out="runs/match")

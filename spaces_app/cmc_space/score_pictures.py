@@ -1,0 +1,89 @@
+"""The pictures beside the Score tab's numbers."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from matplotlib.figure import Figure
+from PIL import Image
+from sklearn.metrics.pairwise import cosine_similarity
+
+from cmc_eval.files.images import encode_image
+from cmc_eval.files.mask_sets import MaskPair
+from cmc_eval.results.charts import as_svg
+from cmc_eval.results.sections import Picture, Section, data_uri
+from cmc_eval.tasks.score import score_arrays
+from cmc_space.answer import Bars, HeatMap
+
+_HEAT_MAP_SIDE = 24
+_CURVE_POINTS = 20
+_BARS = 40
+_MASKS = 3
+_MASK_SIDE = 320
+# The strong shades first, then their pale twins.
+_COLOURS = colormaps["tab20"](np.r_[0:20:2, 1:20:2], bytes=True)[:, :3]
+_WRONG, _RIGHT = np.array([[220, 38, 38], [241, 245, 249]], np.uint8)
+
+
+def similarities(inputs: dict[str, np.ndarray]) -> HeatMap:
+    """The top left corner of inputs that have been scored, and so are sound."""
+    corner = {name: values[:_HEAT_MAP_SIDE] for name, values in inputs.items()}
+    if "logits" in corner:
+        values = corner["logits"][:, :_HEAT_MAP_SIDE].astype(float)
+    else:
+        values = cosine_similarity(corner["image_embeddings"].astype(float), corner["text_embeddings"].astype(float))
+    matches = np.eye(*values.shape, dtype=bool)
+    if "image_ids" in corner:
+        matches = np.equal.outer(corner["image_ids"].astype(object), corner["text_ids"].astype(object))
+    text = "The first {} images (rows) and {} texts (columns). Darker is more alike; true pairs are outlined."
+    return HeatMap("Similarities", text.format(*values.shape), values, matches)
+
+
+def topk_curve(inputs: dict[str, np.ndarray]) -> Section:
+    if inputs["predictions"].ndim == 1:
+        return Section("Accuracy by k", "Class ids give top-1 alone. Give a score for each class to see the curve.")
+    classes = inputs["predictions"].shape[1]
+    cutoffs = list(range(1, min(classes, _CURVE_POINTS) + 1))
+    scores = score_arrays("topk_accuracy", inputs, k=cutoffs, percent=True)
+    figure = Figure(figsize=(7.4, 3.8))
+    axes = figure.subplots()
+    axes.plot(cutoffs, [scores[f"top{k}_accuracy"] for k in cutoffs], "o-", color="#4f46e5", label="these scores")
+    axes.plot(cutoffs, [100 * k / classes for k in cutoffs], ":", color="0.45", label="chance")
+    axes.set(xlabel="k", ylabel="top-k accuracy, %", xticks=cutoffs, ylim=(0, 103))
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return Section("Accuracy by k", f"Among {classes:,} classes.", chart=as_svg(figure))
+
+
+def class_bars(scores: dict[str, Any]) -> Bars:
+    present = {label: iou for label, iou in enumerate(scores["per_category_iou"]) if not math.isnan(iou)}
+    shown = sorted(sorted(present, key=present.__getitem__)[:_BARS])
+    which = "" if len(shown) == len(present) else f"the lowest {_BARS} of "
+    bars = [(f"class {label}", present[label], to_hex(_COLOURS[label % len(_COLOURS)] / 255)) for label in shown]
+    return Bars("IoU by class", f"In percent, for {which}the {len(present)} classes that occur.", bars)
+
+
+def coloured_masks(pairs: Sequence[MaskPair], ignore_index: int | None) -> Section:
+    pictures = []
+    for number, (prediction, reference) in enumerate(pairs[:_MASKS], 1):
+        predicted, true = prediction.read(), reference.read()
+        scored = true != ignore_index
+        for title, pixels in (
+            ("predicted", _COLOURS[predicted % len(_COLOURS)]),
+            ("true", _COLOURS[true % len(_COLOURS)] * scored[..., None]),
+            ("wrong pixels", np.where(((predicted != true) & scored)[..., None], _WRONG, _RIGHT)),
+        ):
+            pictures.append(Picture(_sharp_thumbnail(pixels), [title, prediction.name or f"mask {number}"]))
+    text = f"The first {len(pictures) // 3} of {len(pairs):,}. Ignored pixels are black."
+    return Section("Masks", text, pictures=pictures, wide_pictures=True)
+
+
+def _sharp_thumbnail(pixels: np.ndarray) -> str:
+    """Smoothing would make colours that belong to no class."""
+    image = Image.fromarray(pixels)
+    size = [max(round(side * _MASK_SIDE / max(image.size)), 1) for side in image.size]
+    return data_uri(encode_image(image.resize((size[0], size[1]), Image.Resampling.NEAREST)), "image/png")

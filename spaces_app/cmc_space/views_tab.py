@@ -1,0 +1,50 @@
+"""Views: one image as the views that Contrastive Multiview Coding trains on."""
+
+from pathlib import Path
+
+from cmc_eval.files.images import read_image
+from cmc_eval.results.sections import Picture, Section, thumbnail
+from cmc_space import examples, limits
+from cmc_space.answer import Answer, command_line
+from cmc_space.archives import zipped
+from cmc_space.form import add_form, file_box, required
+
+_SIDE = 420
+
+
+def build() -> None:
+    add_form(
+        "views",
+        split_image,
+        lambda: [file_box("An image")],
+        lambda: [examples.photograph()],
+        lead="Contrastive Multiview Coding gives one network an image's lightness and another its colour, "
+        "and trains them to agree. See what each is given.",
+        action="Split",
+        promise="The image's Lab, YCbCr and YDbDr views",
+        command=_command("photo.jpg"),
+        download="Download the views",
+    )
+
+
+def split_image(scratch: Path, image: str | None) -> Answer:
+    """Each channel's range and mean, as an encoder is given it, and a zip of the views as pictures and arrays."""
+    path = required(image, "an image")
+    limits.require_small_images([path])
+    from cmc_eval.results.view_pictures import save_channels, split_into_channels  # the page opens sooner without torch
+
+    picture = read_image(path)
+    spaces = split_into_channels(picture)
+    save_channels(spaces, scratch / "views")
+    original = Picture(thumbnail(picture, _SIDE), [path.name, "{} x {}".format(*picture.size)])
+    sections = [Section("Image", pictures=[original], wide_pictures=True)]
+    for space, channels in spaces.items():
+        pictures = [Picture(thumbnail(each.picture(), _SIDE), [each.name, f"view {each.view}"]) for each in channels]
+        text = f"One network sees {channels[0].view}, the other {channels[1].view}."
+        sections.append(Section(space, text, pictures=pictures, wide_pictures=True))
+    numbers = {space: {each.name: each.summary() for each in channels} for space, channels in spaces.items()}
+    return Answer(numbers, _command(path.name), sections, download=zipped(scratch / "views", "views.zip"))
+
+
+def _command(image: str) -> str:
+    return command_line("views", image, out="views")

@@ -1,0 +1,22 @@
+"""Split an image into its Lab, YCbCr and YDbDr views.
+
+Writes a picture of each channel, and views.npz with the values that an encoder is given. The image is first reduced
+to at most 512 pixels a side.
+"""
+
+import argparse
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("image", type=Path, metavar="IMAGE")
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="where the pictures and arrays go")
+
+
+def run(args: argparse.Namespace) -> None:
+    from cmc_eval.files.images import read_image
+
+    image = read_image(args.image)
+    from cmc_eval.results.view_pictures import save_channels, split_into_channels
+
+    print(*save_channels(split_into_channels(image), args.out), sep="\n")

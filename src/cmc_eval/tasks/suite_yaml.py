@@ -1,0 +1,129 @@
+"""A suite file's YAML as people save it.
+
+Values stay text until their option says what they are, so `1e-3`, `no` and `010` mean what they look like.
+"""
+
+import logging
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import yaml
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.text import read_text
+
+logger = logging.getLogger(__name__)
+
+_TYPOGRAPHY = str.maketrans("\u00a0\u201c\u201d\u2018\u2019", " \"\"''")  # what word processors put in
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_MOST_MERGES = 8
+
+
+@dataclass(frozen=True)
+class Node:
+    """A part of the file, which knows its line."""
+
+    file: Path
+    raw: yaml.Node
+
+    @classmethod
+    def read(cls, file: Path) -> Self:
+        lines = read_text(file).translate(_TYPOGRAPHY).expandtabs(4).splitlines()
+        for number, line in enumerate(lines):
+            if re.match(r"\s*(#|$)", line):
+                continue
+            if not re.fullmatch(r"\w[^:]*", line):
+                break
+            logger.warning("%s, line %d is taken for a title: %.60a", file, number + 1, line)
+            lines[number] = ""
+        try:
+            root = yaml.compose("\n".join(lines), yaml.SafeLoader)
+        except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
+            mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
+            where = f"{file}, line {mark.line + 1}" if mark else file
+            cause = problem or str(error).partition("\n")[0]
+            raise InputError(
+                f"{where} is not valid YAML: {cause}. Check the indentation, and put odd values in 'single quotes'."
+            ) from None
+        if root is None:
+            raise InputError(f"{file} is empty. It needs a list of encoders and a list of datasets.")
+        return cls(file, root)
+
+    def error(self, message: object) -> InputError:
+        return InputError(f"{self.file}, line {self.raw.start_mark.line + 1}: {message}")
+
+    @property
+    def is_mapping(self) -> bool:
+        return isinstance(self.raw, yaml.MappingNode)
+
+    @property
+    def is_list(self) -> bool:
+        return isinstance(self.raw, yaml.SequenceNode)
+
+    @property
+    def is_empty(self) -> bool:
+        return self.raw.tag.endswith(":null")
+
+    def mapping(self, merges: int = 0) -> dict[str, "Node"]:
+        """By key, spelled as in Python: `Image Size` and `--image-size` are `image_size`."""
+        if not self.is_mapping or merges > _MOST_MERGES:
+            raise self.error("expected lines of `key: value`, with a space after the colon.")
+        own: dict[str, Node] = {}
+        for raw_key, value in self.raw.value:
+            key = Node(self.file, raw_key)
+            name = re.sub(r"[-\s]+", "_", key.text().lstrip("-").lower())
+            if name in own:
+                raise key.error(f"{name!r} is given twice. Keep one.")
+            own[name] = Node(self.file, value)
+        for merged in own.pop("<<").items() if "<<" in own else ():
+            own = merged.mapping(merges + 1) | own
+        return own
+
+    def items(self, separators: str = ",;") -> list["Node"]:
+        """A list's items, the parts of `a, b`, or this one mapping."""
+        if self.is_list:
+            return [node for raw in self.raw.value if not (node := Node(self.file, raw)).is_empty]
+        if self.is_mapping:
+            return [self]
+        parts = [] if self.is_empty else filter(str.strip, re.split(f"[{separators}]", self.raw.value))
+        return [Node(self.file, yaml.ScalarNode("str", part, self.raw.start_mark, self.raw.end_mark)) for part in parts]
+
+    def text(self) -> str:
+        """With each ${NAME} replaced from the environment."""
+        if not isinstance(self.raw, yaml.ScalarNode) or not self.raw.value.strip():
+            raise self.error("expected one value.")
+        if not self.raw.value.strip().isprintable():
+            raise self.error(f"{self.raw.value!a:.60} holds a control character. Put Windows paths in 'single quotes'.")
+        return re.sub(r"\$\{(\w+)\}", self._variable, self.raw.value.strip())
+
+    def whole_number(self) -> int:
+        if not re.fullmatch(r"[-+]?[0-9]{1,18}", text := self.text()):
+            raise self.error(f"expected a whole number, got {text!r:.60}.")
+        return int(text)
+
+    def number(self) -> float:
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text := self.text()):
+            raise self.error(f"{text} could be {text.replace(',', '.')} or {text.replace(',', '')}. Write one of them.")
+        try:
+            return float(text.replace(",", "."))
+        except ValueError:
+            raise self.error(f"expected a number, got {text!r:.60}.") from None
+
+    def numbers(self) -> list[float]:
+        written = self.raw.value if isinstance(self.raw, yaml.ScalarNode) else ""
+        if ";" not in written and "." not in written and re.search(r"\d,\d", written):
+            raise self.error(f"the commas in {written!r:.60} could be decimal. Write a list such as [0.1, 0.3].")
+        return [item.number() for item in self.items(";" if ";" in written else ",")]
+
+    def truth(self) -> bool:
+        if (text := self.text()).lower() not in _TRUTHS:
+            raise self.error(f"expected true or false, got {text!r:.60}.")
+        return _TRUTHS[text.lower()]
+
+    def _variable(self, match: re.Match[str]) -> str:
+        if not os.environ.get(match[1]):
+            raise self.error(f"the environment variable {match[1]} is not set. Set it, or write its value here.")
+        return os.environ[match[1]]

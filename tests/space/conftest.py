@@ -1,0 +1,52 @@
+"""One server for all these tests: the exported Space, in a process of its own, with tiny models on its list."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from cmc_eval.hub.app_export import export_app
+from tests.tasks.image_text_models import save_model
+from tests.tiny import save_tiny_vit
+
+# Any `cmc_eval` but the export's own would hide a file that the export lacks.
+_START = "import app, cmc_eval, os; assert cmc_eval.__file__.startswith(os.getcwd()); app.demo.launch()"
+
+
+@pytest.fixture(scope="package")
+def space(tmp_path_factory):
+    root = tmp_path_factory.mktemp("space").resolve()
+    found = SimpleNamespace(
+        encoder=str(save_tiny_vit(root / "vit")), clip=str(save_model(root / "clip", "clip")), scratch=root / "scratch"
+    )
+    found.scratch.mkdir()
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("GRADIO_SERVER")} | {
+        "CMC_SPACE_ENCODERS": found.encoder,
+        "CMC_SPACE_IMAGE_TEXT_ENCODERS": found.clip,
+        "CMC_EVAL_CACHE": str(root / "shared-cache"),
+        "GRADIO_TEMP_DIR": str(root / "uploads"),
+        "TMPDIR": str(found.scratch),
+        "HF_HUB_OFFLINE": "1",
+    }
+    log = root / "log"
+    with log.open("w") as output:
+        command = [sys.executable, "-u", "-c", _START]
+        server = subprocess.Popen(command, cwd=export_app(root / "app"), env=environment, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 180
+        while not (address := re.search(r"local URL:\s+(\S+)\n", log.read_text())):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        found.url = address[1]
+        assert found.url.startswith("http://127.0.0.1:")
+        yield found
+        server.send_signal(signal.SIGINT)
+        server.wait(60)
+    finally:
+        server.kill()
+    assert not (root / "shared-cache").exists(), "a visitor's data reached the cache that all share"
