@@ -1,8 +1,5 @@
 import json
 import math
-import socket
-import subprocess
-import sys
 
 import datasets
 import numpy as np
@@ -16,6 +13,7 @@ from cmc_eval.cli.main import main
 from cmc_eval.features.view_reader import ViewReader
 from cmc_eval.pretraining.loss import MemoryBank
 from tests.pretraining.tiny_runs import Interrupt, pictures, tiny_config, tiny_data, tiny_run
+from tests.torchrun import run_on_two_processes
 
 
 def same_weights(first, second):
@@ -127,13 +125,8 @@ def test_bad_input_is_explained_and_leaves_no_model(tmp_path, options, message):
     assert not (tmp_path / "config.json").exists()
 
 
-def test_two_processes_share_their_negatives_and_their_bank_and_resume(tmp_path, pytestconfig):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        port = listener.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
-    command = [*torchrun, f"--master-port={port}", "-m", "tests.pretraining.two_processes", str(tmp_path)]
-    done = subprocess.run(command, cwd=pytestconfig.rootpath, capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr[-4000:]
+def test_two_processes_share_their_negatives_and_their_bank_and_resume(tmp_path):
+    run_on_two_processes("tests.pretraining.two_processes", tmp_path)
 
     assert torch.equal(*(torch.load(tmp_path / f"batch.{rank}.pt", weights_only=True) for rank in (0, 1)))
     # So hot that all scores are equal: the loss counts the candidates. 27 items give 3 whole batches of 8.
