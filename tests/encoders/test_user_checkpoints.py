@@ -78,7 +78,7 @@ def test_no_code_in_a_checkpoint_runs(tmp_path):
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "ran"),)
 
-    with pytest.raises(InputError, match="Cannot read"):
+    with pytest.raises(InputError, match="could run code"):
         load(tmp_path / "run.pth", {"state_dict": GOOD, "extra": MakesFolder()})
     assert not (tmp_path / "ran").exists()
 

@@ -48,11 +48,12 @@ def read_checkpoint(path: Path) -> Any:
         with torch.serialization.safe_globals([argparse.Namespace]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file can raise anything
-        blocked = re.search(r"GLOBAL (\S+)", str(error))
-        cause = (
-            f"it holds a {blocked[1]}, and loading that could run code" if blocked else "it is damaged or no checkpoint"
-        )
-        raise InputError(f"Cannot read {path}: {cause}. Save the state_dict alone, or as safetensors.") from error
+        if foreign := re.search(r"GLOBAL ([\w.]+)", str(error)):
+            raise InputError(
+                f"{path} is damaged or holds the Python object {foreign[1]}, and loading that could run code. "
+                "If you trust the file, save its state_dict alone and use that."
+            ) from error
+        raise InputError(f"{path} is not a whole PyTorch checkpoint. Download or copy it again.") from error
 
 
 def load_checkpoint(backbone: Backbone, path: Path, key: str | None, prefix: str | None) -> dict[str, Any]:

@@ -1,16 +1,14 @@
 """Imports the checkpoints of the authors' CMC and PyContrast code."""
 
-import argparse
 import logging
 import os
-import pickle
 import re
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from cmc_eval.encoders.checkpoints import read_checkpoint
 from cmc_eval.encoders.cmc_config import CMCConfig
 from cmc_eval.encoders.cmc_model import CMCModel
 from cmc_eval.encoders.transformers_loading import quiet_transformers
@@ -50,19 +48,7 @@ def convert_checkpoint(
 
 
 def _read(path: Path) -> tuple[dict[str, Tensor], Any]:
-    if not path.is_file():
-        raise InputError(f"{path} is not a file. Give the path of a .pth checkpoint.")
-    try:
-        with torch.serialization.safe_globals([argparse.Namespace]):
-            saved = torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # a damaged pickle can raise almost anything
-        foreign = isinstance(error, pickle.UnpicklingError) and re.search(r"GLOBAL ([\w.]+)", str(error))
-        if foreign:
-            raise InputError(
-                f"{path} is damaged or holds the Python object {foreign[1]}, and loading that could run code. "
-                "If you trust the file, save its 'model' entry alone and convert that."
-            ) from error
-        raise InputError(f"{path} is not a whole PyTorch checkpoint. Download or copy it again.") from error
+    saved = read_checkpoint(path)
     weights = saved.get("model", saved) if isinstance(saved, dict) else None
     if not isinstance(weights, dict) or not all(
         isinstance(key, str) and isinstance(value, Tensor) for key, value in weights.items()
