@@ -22,6 +22,11 @@ def test_embeddings_are_the_models_own_whatever_the_batch(folder):
     np.testing.assert_allclose(encoder.embed_texts(texts[:1]), own_texts[:1], atol=1e-5)
 
 
+def test_siglip_alone_is_given_lower_case(folder):
+    (upper, lower), _ = ImageTextEncoder.from_pretrained(folder).tokenize(["A RED wall", "a red wall"])
+    assert (upper == lower) == folder.name.startswith("siglip")
+
+
 def test_texts_that_are_cut_are_counted_and_keep_their_last_token(folder):
     tokens, cut = ImageTextEncoder.from_pretrained(folder).tokenize(["red " * 10, "red " * 11, "red " * 50])
     assert cut == 2

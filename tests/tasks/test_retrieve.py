@@ -135,10 +135,10 @@ def test_classes_that_the_model_cannot_tell_apart_are_named(encoder):
 
 
 def test_prompts(tmp_path):
-    (tmp_path / "templates.txt").write_bytes("﻿a {} \r\n\r\nart of {c}, {x}\r\n".encode())
+    (tmp_path / "templates.txt").write_bytes("\ufeffa {} \r\n\r\nart of {c}, {x}\r\n".encode())
     templates = read_templates(tmp_path / "templates.txt")
     assert prompts_for([r"\1 {}"], templates) == [r"a \1 {}", r"art of \1 {}, {x}"]
-    assert read_templates("a {}") == ["a {}"]
+    assert read_templates("tre\u0300s\u00a0{}") == ["très {}"]
     assert read_class_names(None, ["ApplyEyeMakeup", "brush_hair", "iPod"]) == [
         "Apply Eye Makeup",
         "brush hair",
@@ -160,6 +160,7 @@ def test_prompts(tmp_path):
         ("none", {}, "Row 1 of the test split has no caption"),
         ("masks", {}, "cmc-eval probe"),
         ("labels", {"templates": ["a photo"]}, "has no {} for the class name"),
+        ("labels", {"templates": "a photo"}, "is no file, and has no {}"),
         ("labels", {"templates": []}, "expected a list"),
         ("labels", {"class_names": ["a"]}, "has 1 names, but the dataset has 2"),
         ("labels", {"class_names": ["green", "red"]}, "in another order"),

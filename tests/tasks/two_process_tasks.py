@@ -17,7 +17,7 @@ def pairs():
 if __name__ == "__main__":
     root = Path(sys.argv[1])
     shared = {"device": "cpu", "cache_dir": root / "cache"}
-    segmented = cmc_eval.probe(tiny_encoder(), scene_data(), out=root / "masks", **QUICK, **shared)
+    segmented = cmc_eval.probe(tiny_encoder(), scene_data(), out=root / "masks", layers="1", **QUICK, **shared)
     retrieved = cmc_eval.retrieve(root / "clip", pairs(), out=root / "captions", **shared)
     weights = segmented.probe.heads[0].parts[0].weight.flatten().tolist()
     (root / f"{processes.rank()}.json").write_text(json.dumps([segmented.scores, retrieved.scores, weights]))

@@ -68,8 +68,11 @@ class ImageTextEncoder(FrozenEncoder):
     @property
     def pads_to_max_length(self) -> bool:
         """SigLIP was trained with no attention mask and reads its last position, so the padding is part of a text."""
-        is_siglip = self.backbone.network.config.text_config.model_type.startswith("siglip")
-        return is_siglip or "attention_mask" not in self.backbone.tokenizer.model_input_names
+        return self._is_siglip or "attention_mask" not in self.backbone.tokenizer.model_input_names
+
+    @property
+    def _is_siglip(self) -> bool:
+        return self.backbone.network.config.text_config.model_type.startswith("siglip")
 
     @property
     def max_length(self) -> int:
@@ -89,6 +92,8 @@ class ImageTextEncoder(FrozenEncoder):
         """Each text's token ids, unpadded, and the number of texts that were cut to `max_length`."""
         if isinstance(texts, str) or not len(texts) or not all(isinstance(text, str) for text in texts):
             raise InputError(f"texts: expected a list of at least one string, got {texts!r:.60}.")
+        if self._is_siglip:  # trained on lower case, which the Gemma tokenizer saved with SigLIP 2 need not apply
+            texts = [text.lower() for text in texts]
         cut = partial(self.backbone.tokenizer, truncation=True, padding=False)
         tokens = list(cut(list(texts), max_length=self.max_length + 1)["input_ids"])
         too_long = [row for row, ids in enumerate(tokens) if len(ids) > self.max_length]
@@ -134,6 +139,8 @@ def _load_tokenizer(name: str, revision: str | None, vocabulary: int) -> Any:
     fix = "Save the model's own beside it: tokenizer.save_pretrained(folder)."
     try:
         tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, trust_remote_code=False)
+    except ImportError as error:
+        raise InputError(f"The tokenizer of {name} needs a package: {first_line(error).partition('. ')[0]}.") from error
     except Exception as error:  # each tokenizer library has its own errors for missing and damaged files
         raise InputError(f"{name} has no readable tokenizer ({first_line(error)}). {fix}") from error
     # Where the files are missing, transformers builds a tokenizer that knows special tokens alone.

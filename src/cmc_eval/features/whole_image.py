@@ -44,7 +44,7 @@ def whole_image_for(encoder: FrozenEncoder, image_size: int | None = None) -> Wh
     """The short side is `image_size`, or the encoder's own. If it takes one shape only, images get that."""
     crop, multiple = encoder.preprocessing.crop, _size_multiple(encoder)
     side = _rounded(image_size or min(crop), multiple)
-    free = WholeImage(**asdict(encoder.preprocessing) | {"resize": side, "crop": (side, side)}, multiple=multiple)
+    free = WholeImage(**asdict(encoder.preprocessing.with_image_size(side)), multiple=multiple)
     candidates = [free, replace(free, resize=free.crop)]
     if image_size is None or crop == (image_size, image_size):
         candidates.append(replace(free, resize=crop, crop=crop))

@@ -53,7 +53,10 @@ class LinearMapHead(nn.Module):
 
 
 class DecoderHead(nn.Module):
-    """A U-Net's expanding half: from the deepest map, upsample, join the next shallower one, and convolve."""
+    """A U-Net's expanding half: from the deepest map, upsample, join the next shallower one, and convolve.
+
+    Its logits are added to a linear head's. Alone it needs far more steps to learn the rare classes.
+    """
 
     def __init__(self, channels: Sequence[int], classes: int) -> None:
         super().__init__()
@@ -66,12 +69,14 @@ class DecoderHead(nn.Module):
             self.blocks.append(_block(carried + width, width, 3))
             carried = width
         self.classifier = nn.Conv2d(carried, classes, 1)
+        self.shortcut = LinearMapHead(channels, classes)
 
     def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
         carried: list[torch.Tensor] = []
         for skip, block, grid in zip(self.skips, self.blocks, reversed(maps), strict=True):
             carried = [block(torch.cat([*(upsampled(each, grid.shape[2:]) for each in carried), skip(grid)], 1))]
-        return self.classifier(carried[0])
+        linear = self.shortcut(maps)
+        return linear + upsampled(self.classifier(carried[0]), linear.shape[2:])
 
 
 def _block(inputs: int, outputs: int, kernel: int) -> nn.Module:

@@ -48,6 +48,7 @@ class SegmentationProbe(ProbeModel):
 
     config_class = SegmentationProbeConfig
     is_calibrated: torch.Tensor
+    standardisers: Any
 
     def __init__(self, config: SegmentationProbeConfig, encoder: FrozenEncoder | None = None) -> None:
         super().__init__(config)

@@ -96,8 +96,8 @@ def _describe_layer(trial: Trial, layer: str) -> dict[str, Any]:
 
 
 def _describe_classes(counts: PixelCounts, names: Sequence[str]) -> list[dict[str, Any]]:
-    """A class's interval is over the draws in which it occurs; its scores are None where they are undefined."""
-    totals = counts.by_image.sum(axis=0)
+    """A class's interval is over the draws in which it occurs, and needs two images. What is undefined is None."""
+    totals, images = counts.by_image.sum(axis=0), np.count_nonzero(counts.by_image[:, 2], axis=0)
     scores, flat = iou_scores(totals), counts.by_image.reshape(len(counts.by_image), -1).astype(np.float64)
     summed = np.concatenate([weights @ flat for weights in bootstrap_weights(len(flat), 0)])
     draws = iou_scores(summed.reshape(-1, *totals.shape))["per_category_iou"].T
@@ -106,10 +106,10 @@ def _describe_classes(counts: PixelCounts, names: Sequence[str]) -> list[dict[st
             "id": label,
             "name": names[label],
             "iou": _number(scores["per_category_iou"][label]),
-            "interval": percentile_interval(own[~np.isnan(own)]) if totals[:, label].any() else None,
+            "interval": percentile_interval(own[~np.isnan(own)]) if images[label] > 1 else None,
             "accuracy": _number(scores["per_category_accuracy"][label]),
             "pixels": int(totals[2, label]),
-            "images": int(np.count_nonzero(counts.by_image[:, 2, label])),
+            "images": int(images[label]),
         }
         for label, own in zip(counts.classes.tolist(), draws[counts.classes], strict=True)
     ]

@@ -44,7 +44,7 @@ def _palette() -> np.ndarray:
 
 def _examples(probe: SegmentationProbe, test: Frames, counts: PixelCounts, classes: Classes) -> Section:
     right, _, labelled = counts.by_image.sum(axis=2).T
-    ranked = sorted(np.flatnonzero(labelled), key=lambda row: -right[row] / labelled[row])
+    ranked = sorted(np.flatnonzero(labelled).tolist(), key=lambda row: -right[row] / labelled[row])
     places = np.unique(np.linspace(0, len(ranked) - 1, _EXAMPLES).round().astype(int))
     panels = [_panels(probe, test[ranked[place]]) for place in places]
     areas = sum(np.bincount(ids[ids >= 0], minlength=len(counts.matrix)) for _, *masks in panels for ids in masks)

@@ -19,7 +19,7 @@ from cmc_eval.tasks.segmentation_scoring import Merit, sampled_merits
 from cmc_eval.tasks.trainer_setup import train_with_progress, training_arguments
 
 _LEARNING_RATES = {"linear": (0.001, 0.003, 0.01), "decoder": (0.001, 0.003)}
-_EPOCHS = 20
+_EPOCHS = 10
 _BATCH_SIZE = 8
 _WEIGHT_DECAY = 0.01
 _WARMUP = 0.05

@@ -36,6 +36,7 @@ def classify_zero_shot(job: Job[RetrieveOptions]) -> Result:
             test.pool.extract(extractor)
     # Classes with equal prompts share a column, so that they tie exactly.
     classes, columns = np.unique(prompts.reshape(len(names), len(templates), -1).mean(1), axis=0, return_inverse=True)
+    columns = columns.ravel()
     if len(classes) < len(names):
         first, second = np.flatnonzero(columns == np.bincount(columns).argmax())[:2]
         job.note(

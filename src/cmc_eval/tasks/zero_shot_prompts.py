@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cmc_eval.errors import InputError
+from cmc_eval.files.listing import composed
 from cmc_eval.files.text import read_text
 from cmc_eval.tasks.options import flag
 
@@ -17,7 +18,11 @@ _WORDNET_ID = re.compile(r"n\d{8}")
 def read_templates(given: Any) -> list[str]:
     if given is None:
         return [DEFAULT_TEMPLATE]
-    templates = [given] if isinstance(given, str) and _SLOT.search(given) else _entries(given, "templates")
+    if isinstance(given, str) and _SLOT.search(given):
+        given = [given]
+    elif isinstance(given, str) and not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on a long text
+        raise InputError(f"--templates: {given!r:.80} is no file, and has no {{}} for the class name. Give either.")
+    templates = _entries(given, "templates")
     for template in templates:
         if not _SLOT.search(template):
             raise InputError(
@@ -68,4 +73,4 @@ def _entries(given: Any, option: str) -> list[str]:
     entries = list(given) if isinstance(given, Iterable) else []
     if not entries or not all(isinstance(entry, str) and entry.strip() for entry in entries):
         raise InputError(f"{flag(option)}: expected a list of texts or a file with one per line, got {given!r:.60}.")
-    return [entry.strip() for entry in entries]
+    return [" ".join(composed(entry).split()) for entry in entries]
