@@ -3,6 +3,7 @@ import pytest
 import timm
 import torch
 import transformers
+from PIL import ImageOps
 from sklearn.metrics import jaccard_score
 from torch.nn import functional
 
@@ -67,13 +68,14 @@ def test_an_encoder_of_one_shape_gets_that_shape():
         whole_image_for(encoder, 64)
 
 
-def test_trainer_takes_raw_rows_of_any_shapes_and_leaves_the_encoder_alone(tmp_path):
+def test_trainer_takes_raw_or_transformed_rows_of_any_shapes_and_leaves_the_encoder_alone(tmp_path):
     encoder, data = tiny_encoder(), scene_data(12)
     before = encoder.weights_fingerprint()
     model = SegmentationProbe.from_encoder(encoder, 4, layers="1", ignore_index=0)
     quiet = {"save_strategy": "no", "report_to": "none", "disable_tqdm": True, "per_device_eval_batch_size": 4}
     args = transformers.TrainingArguments(str(tmp_path), learning_rate=0.2, num_train_epochs=5, use_cpu=True, **quiet)
-    trainer = LinearProbeTrainer(model, args, train_dataset=data["train"], eval_dataset=data["test"])
+    mirrored = data["train"].with_transform(lambda rows: {key: [*map(ImageOps.mirror, rows[key])] for key in rows})
+    trainer = LinearProbeTrainer(model, args, train_dataset=mirrored, eval_dataset=data["test"])
     trainer.train()
     truth = np.concatenate([np.ravel(mask) for mask in data["test"]["mask"]])
     predicted = np.concatenate([model.segment(image).ravel() for image in data["test"]["image"]])

@@ -9,6 +9,7 @@ import cmc_eval
 from cmc_eval import InputError, Result, retrieve
 from cmc_eval.cli.main import main
 from cmc_eval.encoders.image_text import ImageTextBackbone, ImageTextEncoder
+from cmc_eval.loaders.video import evenly_spaced_frames
 from cmc_eval.tasks.zero_shot_prompts import prompts_for, read_class_names, read_templates
 from tests.tasks.image_text_models import (
     captioned,
@@ -132,6 +133,16 @@ def test_classes_that_the_model_cannot_tell_apart_are_named(encoder):
     assert result.protocol["split"] == "train"
     assert "'zebra' and 'yak'" in result.notes[0]
     assert 2 not in result.outcomes["prediction"]
+
+
+def test_zero_shot_on_video_averages_the_frames_and_resamples_groups(encoder, real_data):
+    data = cmc_eval.load_dataset("ucf101", data_dir=real_data / "ucf101", allow_partial=True)
+    test = data["test"].select(range(4))
+    names = distinct_captions(test.features["label"].num_classes)
+    result = retrieve(encoder, {"test": test}, frames=2, class_names=names, templates="{}")
+    videos = [encoder.embed_images(list(evenly_spaced_frames(row["video"], 2))).mean(0) for row in test]
+    assert result.outcomes["prediction"].tolist() == (videos @ encoder.embed_texts(names).T).argmax(1).tolist()
+    assert (result.task, len(result.tallies["top1_accuracy"].hits)) == ("video", len(set(test["group"])))
 
 
 def test_prompts(tmp_path):

@@ -50,7 +50,7 @@ def retrieve_pairs(job: Job[RetrieveOptions]) -> Result:
         job,
         extractor,
         tallies,
-        {"name": "retrieval", "split": split, "interval": {"image_to_text": "Wilson", "text_to_image": by_image}},
+        {"name": "zero-shot", "split": split, "interval": {"image_to_text": "Wilson", "text_to_image": by_image}},
         dataset=job.describe_dataset([], [row_digests[image_rows], owners, caption_digests], captions=len(texts)),
         details={
             "galleries": {key: among_images if key.startswith("text") else among_captions for key in tallies},
