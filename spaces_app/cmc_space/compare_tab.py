@@ -30,12 +30,12 @@ def build() -> None:
         compare_uploads,
         lambda: [file_box("Runs, as zips", file_count="multiple")],
         lambda: [examples.runs()],
-        lead="Which encoder is really better? Give runs from the Probe tab, or zipped folders that --out wrote. "
-        "You can leave probe/ out.",
+        lead="Which encoder is really better? Give runs from the Probe tab, or your own run folders as zips. "
+        "You can leave their probe/ out.",
         action="Compare",
         promise="Each difference, with its paired 95% interval",
         command="cmc-eval compare runs/resnet runs/dinov2",
-        download="Download as LaTeX, CSV and more",
+        download="Download the tables",
         example_queue=MODEL_QUEUE,
     )
 

@@ -38,8 +38,8 @@ def publish_app(namespace: str, name: str, *, private: bool = False, dry_run: bo
 def _space_files() -> dict[str, bytes]:
     source = _app_folder()
     card = SpaceCard((source / "README.md").read_text(encoding="utf-8"))
-    card.data.sdk_version = _installed_version("gradio")
-    card.data.python_version = "{}.{}".format(*sys.version_info)
+    card.data["sdk_version"] = _installed_version("gradio")
+    card.data["python_version"] = "{}.{}".format(*sys.version_info)
     return {
         **_contents(source / "cmc_space", "cmc_space/"),
         **_contents(_PACKAGE, "cmc_eval/"),

@@ -71,7 +71,8 @@ def compare_runs(runs: list[Run], scores: str | Sequence[str] | None = None) -> 
     groups = defaultdict(list)
     for run in runs:
         groups[run.test_data].append(run)
-    pairs, notes = [], list(_notes_on_test_data(list(groups.values())))
+    pairs: list[Pair] = []
+    notes = list(_notes_on_test_data(list(groups.values())))
     for group in groups.values():
         for key in keys:
             pairable = [run for run in group if key in run.tallies]

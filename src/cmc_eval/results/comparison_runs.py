@@ -13,8 +13,8 @@ from cmc_eval.results.record import Result
 from cmc_eval.results.tally import Tally
 
 RunSource = Result | str | os.PathLike[str]
-# Outcomes of a run, or settings that leave the expected score alone.
-_NOT_SETTINGS = ("name", "seed", "seeds", "interval", "layer_choice")
+# What follows from the encoder or the run, and settings that leave the expected score alone.
+_NOT_SETTINGS = ("name", "seed", "seeds", "interval", "layer_choice", "reads", "head_parameters")
 _DATASET_SETTINGS = ("classes", "num_labels", "ignore_index")
 
 

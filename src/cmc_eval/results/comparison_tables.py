@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cmc_eval.results.comparison import Comparison
 
 _RUNS = "Test scores in percent. The 95% intervals cover the sampling of the test set only."
-_PAIRS = "A less B in points, with a paired 95% interval from the same test items."
+_PAIRS = "A minus B in points, with a paired 95% interval from the same test items."
 
 
 def table_sections(comparison: "Comparison") -> list[Section]:
@@ -71,7 +71,7 @@ def _pairs_table(comparison: "Comparison") -> Table:
             *(pair.first, pair.second),
             *[pair.dataset] * several_datasets,
             *[score_title(pair.score)] * several_scores,
-            "{:+.2f} [{:+.2f}, {:+.2f}]".format(*(100 * value for value in (pair.difference, *pair.interval))),
+            "{:+z.2f} [{:+z.2f}, {:+z.2f}]".format(*(100 * value for value in (pair.difference, *pair.interval))),
             pair.verdict + "; protocols differ" * bool(pair.differing_settings),
         ]
         for pair in pairs

@@ -3,6 +3,7 @@
 Values stay text until their option says what they are, so `1e-3`, `no` and `010` mean what they look like.
 """
 
+import contextlib
 import logging
 import os
 import re
@@ -31,7 +32,7 @@ class Node:
 
     @classmethod
     def read(cls, file: Path) -> Self:
-        lines = read_text(file).translate(_TYPOGRAPHY).expandtabs(4).splitlines()
+        lines = read_text(file).translate(_TYPOGRAPHY).splitlines()
         for number, line in enumerate(lines):
             if re.match(r"\s*(#|$)", line):
                 continue
@@ -40,7 +41,7 @@ class Node:
             logger.warning("%s, line %d is taken for a title: %.60a", file, number + 1, line)
             lines[number] = ""
         try:
-            root = yaml.compose("\n".join(lines), yaml.SafeLoader)
+            root = _compose("\n".join("" if line.startswith("```") else line for line in lines))
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
             where = f"{file}, line {mark.line + 1}" if mark else file
@@ -95,7 +96,7 @@ class Node:
         """With each ${NAME} replaced from the environment."""
         if not isinstance(self.raw, yaml.ScalarNode) or not self.raw.value.strip():
             raise self.error("expected one value.")
-        if not self.raw.value.strip().isprintable():
+        if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", self.raw.value.strip()):
             raise self.error(f"{self.raw.value!a:.60} holds a control character. Put Windows paths in 'single quotes'.")
         return re.sub(r"\$\{(\w+)\}", self._variable, self.raw.value.strip())
 
@@ -127,3 +128,10 @@ class Node:
         if not os.environ.get(match[1]):
             raise self.error(f"the environment variable {match[1]} is not set. Set it, or write its value here.")
         return os.environ[match[1]]
+
+
+def _compose(text: str) -> yaml.Node | None:
+    """YAML forbids tabs. Beside the two columns of a `- `, only the right width gives valid indentation."""
+    with contextlib.suppress(yaml.YAMLError):
+        return yaml.compose(text.expandtabs(2), yaml.SafeLoader)
+    return yaml.compose(text.expandtabs(4), yaml.SafeLoader)
