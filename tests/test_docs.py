@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from cmc_eval.cli.main import build_parser
+from tests.loaders.builders import write
+from tests.tasks.image_text_models import save_model
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -14,6 +16,13 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def blocks(page, languages):
     return re.findall(rf"^```(?:{languages})\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+
+
+def write_retrieval_stand_ins(folder):
+    """The files that the page names. A folder of the model's name is read in place of the Hub's large model."""
+    save_model(folder / "google" / "siglip-base-patch16-224", "siglip")
+    write(folder, ["dog.jpg", "flickr/1.png", "flickr/2.png", "pets/test/cat/1.png", "pets/test/dog/2.png"])
+    write(folder, {"flickr/captions.csv": "image,caption\n1.png,a dog\n2.png,a cat\n"})
 
 
 def commands(page):
@@ -25,6 +34,8 @@ def commands(page):
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    if page.name == "retrieval.md":
+        write_retrieval_stand_ins(tmp_path)
     namespace = {"__name__": "example"}
     for block in blocks(page, "python"):
         exec(compile(block, str(page), "exec"), namespace)

@@ -5,7 +5,8 @@ import pytest
 import torch
 from transformers import TrainerCallback, TrainingArguments, pipeline
 
-from cmc_eval import FrozenEncoder, InputError, LinearProbe, LinearProbeTrainer
+from cmc_eval import FrozenEncoder, ImageTextEncoder, InputError, LinearProbe, LinearProbeTrainer
+from tests.tasks.image_text_models import save_model
 from tests.tiny import CLASS_NAMES, TinyNet, save_tiny_vit, tinted_data, tiny_encoder
 
 DATA = tinted_data()
@@ -88,6 +89,13 @@ def test_a_saved_probe_labels_an_image_through_pipeline_without_its_source(tmp_p
     [best, *_] = pipeline("image-classification", model=str(tmp_path / "probe"), device="cpu")(image)
     expected = trainer.model.eval()(encoder.preprocess(image)).logits.softmax(1)[0, 1].item()
     assert best == {"label": "green", "score": pytest.approx(expected, abs=1e-5)}
+
+
+def test_a_probe_on_an_image_text_embedding_reloads(tmp_path):
+    model = LinearProbe.from_encoder(ImageTextEncoder.from_pretrained(save_model(tmp_path / "clip", "clip")), 3).eval()
+    model.save_pretrained(tmp_path / "probe")
+    images = model.encoder.example_input(2)
+    torch.testing.assert_close(LinearProbe.from_pretrained(tmp_path / "probe")(images).logits, model(images).logits)
 
 
 def test_a_probe_on_a_module_reloads_with_that_module_only(tmp_path):

@@ -10,6 +10,7 @@ from huggingface_hub import snapshot_download
 from transformers import PreTrainedConfig, PreTrainedModel
 
 from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.encoders.module_backbone import ModuleBackbone
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.transformers_loading import quiet_transformers
@@ -73,6 +74,7 @@ class ProbeModel(PreTrainedModel):
             "origin": encoder.origin,
             "weights_fingerprint": encoder.weights_fingerprint(),
             "preprocessing": encoder.preprocessing.to_dict(),
+            "has_text_tower": isinstance(encoder, ImageTextEncoder),
             "module": backbone.options() if isinstance(backbone, ModuleBackbone) else None,
         }
         weights = kwargs.pop("state_dict", None) or self.state_dict()
@@ -109,7 +111,8 @@ class ProbeModel(PreTrainedModel):
                 folder = Path(
                     snapshot_download(str(name_or_path), **{k: kwargs[k] for k in _HUB_OPTIONS if k in kwargs})
                 )
-            frozen = FrozenEncoder.from_pretrained(folder / kwargs.get("subfolder", "") / _ENCODER_FOLDER)
+            kind = ImageTextEncoder if saved.get("has_text_tower") else FrozenEncoder
+            frozen = kind.from_pretrained(folder / kwargs.get("subfolder", "") / _ENCODER_FOLDER)
             frozen.origin = saved["origin"]
         else:
             frozen = _refrozen(encoder, saved, name_or_path)
