@@ -45,7 +45,7 @@ def compare_uploads(scratch: Path, runs: list[str] | None) -> Answer:
     if not runs:
         raise InputError("Add runs first, or press “Try an example”.")
     limits.require_at_most(len(runs), limits.RUNS, "runs")
-    results = []
+    results: list[Result] = []
     for upload in runs:
         results += _runs_in(Path(upload), scratch)
         limits.require_at_most(len(results), limits.RUNS, "runs")

@@ -105,7 +105,8 @@ def runs(folder: Path) -> list[str]:
     """The owner's first encoder under two protocols, and its architecture with random weights."""
     from cmc_eval.tasks.probe import probe
 
-    encoder, files = probe_encoders()[0], []
+    encoder = probe_encoders()[0]
+    files: list[str] = []
     for name, source, protocol in (
         ("logreg", encoder, "logreg"),
         ("knn", encoder, "knn"),

@@ -80,7 +80,8 @@ def _check_pairs(paths: list[Path], texts: list[str]) -> None:
     limits.require_at_most(max(map(len, texts)), limits.CAPTION_CHARACTERS, "characters in a caption")
     limits.require_at_most(sum(path.stat().st_size for path in paths), limits.UNPACKED_BYTES, "bytes of images")
     limits.require_small_images(paths)
-    for kind, items in (("Captions", texts), ("Images", [path.read_bytes() for path in paths])):
+    contents: dict[str, list[Any]] = {"Captions": texts, "Images": [path.read_bytes() for path in paths]}
+    for kind, items in contents.items():
         for number, item in enumerate(items, 1):
             if (first := items.index(item) + 1) < number:
                 raise InputError(f"{kind} {first} and {number} are the same, so no model can tell them apart.")

@@ -35,7 +35,7 @@ def similarities(inputs: dict[str, np.ndarray]) -> HeatMap:
         values = corner["logits"][:, :_HEAT_MAP_SIDE].astype(float)
     else:
         values = cosine_similarity(corner["image_embeddings"].astype(float), corner["text_embeddings"].astype(float))
-    matches = np.eye(*values.shape, dtype=bool)
+    matches = np.eye(len(values), values.shape[1], dtype=bool)
     if "image_ids" in corner:
         matches = np.equal.outer(corner["image_ids"].astype(object), corner["text_ids"].astype(object))
     text = "The first {} images (rows) and {} texts (columns). Darker is more alike; true pairs are outlined."

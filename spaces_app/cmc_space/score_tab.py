@@ -80,7 +80,7 @@ def score_pairs(_: Path, predictions: str | None, text_embeddings: str | None = 
 
 def score_classes(_: Path, predictions: str | None, references: str | None = None, k: str = "") -> Answer:
     """Top-k accuracy of class scores or class ids. Without references, the predictions hold a column named label."""
-    files = {"predictions": required(predictions, "the class scores"), "references": references and Path(references)}
+    files = _files(required(predictions, "the class scores"), references)
     cutoffs = _cutoffs(k)
     read = read_classification(files["predictions"], references, limits=limits.FILE_LIMITS)
     limits.require_at_most(read.predictions.size, limits.MATRIX_VALUES, "scores")
@@ -99,7 +99,7 @@ def score_segmentation(
     ignore_index: str | int | None = "",
 ) -> Answer:
     """Mean IoU of masks of class ids below num_labels. Reference pixels equal to ignore_index are not scored."""
-    files = {"predictions": required(predictions, "the predicted masks"), "references": references and Path(references)}
+    files = _files(required(predictions, "the predicted masks"), references)
     if not num_labels:
         raise InputError("Give the number of classes: the mean is taken over all of them.")
     limits.require_at_most(num_labels, limits.MASK_CLASSES, "classes")
@@ -111,7 +111,10 @@ def score_segmentation(
         for mask in (mask for pair in pairs for mask in pair):
             limits.require_at_most(mask.count_pixels(), limits.IMAGE_PIXELS, f"pixels in a mask such as {mask.origin}")
         scores = score_masks(pairs, **options)
-        blocks = [score_pictures.class_bars(scores), score_pictures.coloured_masks(pairs, options["ignore_index"])]
+        blocks: list[Any] = [
+            score_pictures.class_bars(scores),
+            score_pictures.coloured_masks(pairs, options["ignore_index"]),
+        ]
     cards = [
         _card(scores, "mean_iou", "an absent class scores 0"),
         _card(scores, "mean_iou_present", "absent classes left out"),
@@ -133,6 +136,10 @@ def tie_notes(scores: dict[str, Any]) -> list[str]:
     return [f"In {tied:,} of {scores['n']:,} rows a wrong answer ties with the right one. The earlier wins."] * (
         tied > 0
     )
+
+
+def _files(predictions: Path, references: str | None) -> dict[str, Any]:
+    return {"predictions": predictions, "references": references and Path(references)}
 
 
 def _card(scores: dict[str, Any], key: str, detail: str) -> Card:

@@ -10,7 +10,7 @@ from cmc_eval import InputError, Result, retrieve
 from cmc_eval.cli.main import main
 from cmc_eval.encoders.image_text import ImageTextBackbone, ImageTextEncoder
 from cmc_eval.loaders.video import evenly_spaced_frames
-from cmc_eval.tasks.zero_shot_prompts import prompts_for, read_class_names, read_templates
+from cmc_eval.tasks.retrieval.prompts import prompts_for, read_class_names, read_templates
 from tests.tasks.image_text_models import (
     captioned,
     distinct_captions,

@@ -10,7 +10,7 @@ from cmc_eval.features.extraction import Extractor
 from cmc_eval.loaders.content import undecoded
 from cmc_eval.loaders.video import evenly_spaced_frames
 from cmc_eval.probes.predictions import Predictions
-from cmc_eval.tasks.protocols.logreg import LogisticRegression
+from cmc_eval.tasks.classification.protocols.logreg import LogisticRegression
 from tests.loaders.builders import write
 from tests.tiny import TinyNet, tiny_encoder
 

@@ -10,7 +10,14 @@ from typing import Any, Self
 from cmc_eval.errors import InputError, unknown_name
 
 PathLike = str | os.PathLike[str]
-PROTOCOLS = ("logreg", "cmc", "knn")
+_TRAINER_OPTIONS = ("epochs", "learning_rates", "train_batch_size")
+# For each protocol, the options that it has no use for, and why.
+_MISFITS = {
+    "logreg": (_TRAINER_OPTIONS, "solves to convergence"),
+    "cmc": (("l2", "shots"), "has no weight decay and needs validation data"),
+    "knn": ((*_TRAINER_OPTIONS, "l2"), "trains nothing"),
+}
+PROTOCOLS = tuple(_MISFITS)
 ENCODER_OPTIONS = ("revision", "views", "weights", "weights_key", "strip_prefix")
 DATASET_OPTIONS = ("config", "data_dir", "allow_partial", "columns", "depth_scale")
 
@@ -102,6 +109,12 @@ class ProbeOptions(RunOptions):
             rates: Any = self.learning_rates if isinstance(self.learning_rates, Iterable) else [self.learning_rates]
             checked = sorted({_positive("learning_rates", rate) for rate in [*rates] or [None]})
             object.__setattr__(self, "learning_rates", checked)
+        if self.protocol:
+            self.refuse_misfits(self.protocol)
+
+    def refuse_misfits(self, protocol: str) -> None:
+        names, reason = _MISFITS[protocol]
+        self.refuse(names, f"to --protocol {protocol}, which {reason}")
 
 
 def flag(name: str) -> str:

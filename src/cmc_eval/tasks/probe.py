@@ -4,7 +4,7 @@ from typing import Any
 
 from cmc_eval.errors import InputError
 from cmc_eval.results.record import Result
-from cmc_eval.tasks.classification import classify
+from cmc_eval.tasks.classification.task import classify
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.options import PathLike, ProbeOptions
 
@@ -23,7 +23,7 @@ def probe(encoder: Any, dataset: Any, *, out: PathLike | None = None, **options:
     if job.facts.task == "retrieval":
         raise InputError(f"{job.facts.name} has captions and no labels. Use `cmc-eval retrieve`.")
     if job.facts.task == "segmentation":
-        from cmc_eval.tasks.segmentation import segment  # imports Trainer, which takes seconds
+        from cmc_eval.tasks.segmentation.task import segment  # imports Trainer, which takes seconds
 
         return job.keep(segment(job))
     return job.keep(classify(job))

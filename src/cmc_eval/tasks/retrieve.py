@@ -6,9 +6,9 @@ from cmc_eval.errors import InputError
 from cmc_eval.results.record import Result
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.options import PathLike
-from cmc_eval.tasks.retrieval import retrieve_pairs
-from cmc_eval.tasks.retrieval_setup import RetrieveOptions
-from cmc_eval.tasks.zero_shot import classify_zero_shot
+from cmc_eval.tasks.retrieval.setup import RetrieveOptions
+from cmc_eval.tasks.retrieval.task import retrieve_pairs
+from cmc_eval.tasks.retrieval.zero_shot import classify_zero_shot
 
 
 def retrieve(encoder: Any, dataset: Any, *, out: PathLike | None = None, **options: Any) -> Result:

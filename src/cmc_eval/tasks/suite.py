@@ -23,7 +23,7 @@ from cmc_eval.results.run_folder import RECORD, require_writable
 from cmc_eval.results.summary import printable
 from cmc_eval.tasks.options import DATASET_OPTIONS, ENCODER_OPTIONS
 from cmc_eval.tasks.probe import probe
-from cmc_eval.tasks.retrieval_setup import RetrieveOptions
+from cmc_eval.tasks.retrieval.setup import RetrieveOptions
 from cmc_eval.tasks.retrieve import retrieve
 from cmc_eval.tasks.suite_file import PROBE_OPTIONS, ZERO_SHOT, SuiteEntry
 

@@ -14,10 +14,10 @@ from cmc_eval.probes.design import row_blocks
 from cmc_eval.probes.linear_probe import LinearProbe
 from cmc_eval.probes.predictions import Predictions
 from cmc_eval.probes.trainer import LinearProbeTrainer
-from cmc_eval.tasks.examples import Examples, pooled_together
+from cmc_eval.tasks.classification.examples import Examples, pooled_together
+from cmc_eval.tasks.classification.protocols.base import LayerFit, Plan, Protocol
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.options import ProbeOptions
-from cmc_eval.tasks.protocols.base import LayerFit, Plan, Protocol
 from cmc_eval.tasks.trainer_setup import train_with_progress, training_arguments
 
 _LEARNING_RATES = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -33,8 +33,6 @@ class AugmentedSgd(Protocol):
 
     def __init__(self, job: Job[ProbeOptions]) -> None:
         super().__init__(job)
-        job.options.refuse(["l2"], "to --protocol cmc, which has no weight decay")
-        job.options.refuse(["shots"], "to --protocol cmc, whose learning rate needs validation data")
         self.epochs = job.options.epochs or 60
         self.rates = list(job.options.learning_rates or _LEARNING_RATES)
         self.batch_size = job.options.train_batch_size or 256

@@ -14,8 +14,8 @@ from cmc_eval.probes.segmentation_probe import LOSS_PIXELS, SegmentationProbe
 from cmc_eval.probes.trainer import LinearProbeTrainer
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.options import ProbeOptions
-from cmc_eval.tasks.segmentation_frames import Frames
-from cmc_eval.tasks.segmentation_scoring import Merit, sampled_merits
+from cmc_eval.tasks.segmentation.frames import Frames
+from cmc_eval.tasks.segmentation.scoring import Merit, sampled_merits
 from cmc_eval.tasks.trainer_setup import train_with_progress, training_arguments
 
 _LEARNING_RATES = {"linear": (0.001, 0.003, 0.01), "decoder": (0.001, 0.003)}

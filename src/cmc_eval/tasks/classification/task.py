@@ -15,14 +15,14 @@ from cmc_eval.features.reading import FrameSampling
 from cmc_eval.probes.predictions import Predictions
 from cmc_eval.probes.validation import draw_shots
 from cmc_eval.results.record import Result
-from cmc_eval.tasks.classification_record import Outcome, Trial, build_result
-from cmc_eval.tasks.examples import Examples, pooled_together, require_two_classes
+from cmc_eval.tasks.classification.examples import Examples, pooled_together, require_two_classes
+from cmc_eval.tasks.classification.protocols.base import Plan, Protocol
+from cmc_eval.tasks.classification.protocols.knn import NearestNeighbours
+from cmc_eval.tasks.classification.protocols.logreg import LogisticRegression
+from cmc_eval.tasks.classification.record import Outcome, Trial, build_result
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.leakage import refuse_leakage
 from cmc_eval.tasks.options import ProbeOptions
-from cmc_eval.tasks.protocols.base import Plan, Protocol
-from cmc_eval.tasks.protocols.knn import NearestNeighbours
-from cmc_eval.tasks.protocols.logreg import LogisticRegression
 from cmc_eval.tasks.splits import split_roles
 
 _FEW_SHOT_DRAWS = 5
@@ -70,7 +70,7 @@ def classify(job: Job[ProbeOptions]) -> Result:
 
 def _protocol(job: Job[ProbeOptions]) -> Protocol:
     if job.options.protocol == "cmc":
-        from cmc_eval.tasks.protocols.cmc import AugmentedSgd  # imports Trainer, which takes seconds
+        from cmc_eval.tasks.classification.protocols.cmc import AugmentedSgd  # imports Trainer, which takes seconds
 
         return AugmentedSgd(job)
     return NearestNeighbours(job) if job.options.protocol == "knn" else LogisticRegression(job)

@@ -11,11 +11,9 @@ from cmc_eval.features.extraction import Extractor
 from cmc_eval.probes.logreg import LinearFit
 from cmc_eval.probes.predictions import Predictions
 from cmc_eval.probes.validation import split_for_validation
-from cmc_eval.tasks.examples import Examples
+from cmc_eval.tasks.classification.examples import Examples
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.options import ProbeOptions
-
-TRAINER_OPTIONS = ("epochs", "learning_rates", "train_batch_size")
 
 
 @dataclass(frozen=True)
@@ -43,6 +41,7 @@ class Protocol(ABC):
     is_collective = False
 
     def __init__(self, job: Job[ProbeOptions]) -> None:
+        job.options.refuse_misfits(self.name)
         self.job, self.options = job, job.options
         self.classes = len(job.facts.class_names)
 

@@ -8,10 +8,10 @@ from tqdm.auto import tqdm
 from cmc_eval.features.extraction import Extractor
 from cmc_eval.probes.knn import NEIGHBOUR_COUNTS, TEMPERATURE, Neighbours, find_neighbours
 from cmc_eval.probes.predictions import Predictions
-from cmc_eval.tasks.examples import Examples
+from cmc_eval.tasks.classification.examples import Examples
+from cmc_eval.tasks.classification.protocols.base import LayerFit, Plan, Protocol
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.options import ProbeOptions
-from cmc_eval.tasks.protocols.base import TRAINER_OPTIONS, LayerFit, Plan, Protocol
 
 
 class NearestNeighbours(Protocol):
@@ -19,7 +19,6 @@ class NearestNeighbours(Protocol):
 
     def __init__(self, job: Job[ProbeOptions]) -> None:
         super().__init__(job)
-        job.options.refuse((*TRAINER_OPTIONS, "l2"), "to --protocol knn, which trains nothing")
         self.counts = [min(job.options.shots, 20)] if job.options.shots else list(NEIGHBOUR_COUNTS)
 
     def fit(self, plan: Plan, extractor: Extractor) -> dict[str, LayerFit]:

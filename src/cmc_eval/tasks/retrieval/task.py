@@ -14,8 +14,8 @@ from cmc_eval.metrics.retrieval import embedding_rivals
 from cmc_eval.results.record import Result
 from cmc_eval.results.tally import BOOTSTRAP_DRAWS, Tally
 from cmc_eval.tasks.job import Job
-from cmc_eval.tasks.retrieval_report import Gallery, retrieval_sections
-from cmc_eval.tasks.retrieval_setup import RetrieveOptions, embed_texts, embedding_result, hosted_towers, scored_split
+from cmc_eval.tasks.retrieval.report import Gallery, retrieval_sections
+from cmc_eval.tasks.retrieval.setup import RetrieveOptions, embed_texts, embedding_result, hosted_towers, scored_split
 
 RECALL_KS = (1, 5, 10)
 

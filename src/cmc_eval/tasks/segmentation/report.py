@@ -14,8 +14,8 @@ from cmc_eval.probes.segmentation_probe import SegmentationProbe
 from cmc_eval.results.charts import as_svg, confusion_figure, plain_label
 from cmc_eval.results.sections import Picture, Section, Table, thumbnail
 from cmc_eval.results.summary import percent
-from cmc_eval.tasks.segmentation_frames import Frames
-from cmc_eval.tasks.segmentation_scoring import PixelCounts, predict
+from cmc_eval.tasks.segmentation.frames import Frames
+from cmc_eval.tasks.segmentation.scoring import PixelCounts, predict
 
 _EXAMPLES = 8
 _PANEL = 300

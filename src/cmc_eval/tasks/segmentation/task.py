@@ -19,10 +19,10 @@ from cmc_eval.results.record import Result
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.leakage import refuse_leakage
 from cmc_eval.tasks.options import ProbeOptions
-from cmc_eval.tasks.segmentation_frames import CheckedSplit, Frames, mask_classes
-from cmc_eval.tasks.segmentation_record import Trial, build_result
-from cmc_eval.tasks.segmentation_scoring import count_pixels
-from cmc_eval.tasks.segmentation_training import Schedule, train_heads
+from cmc_eval.tasks.segmentation.frames import CheckedSplit, Frames, mask_classes
+from cmc_eval.tasks.segmentation.record import Trial, build_result
+from cmc_eval.tasks.segmentation.scoring import count_pixels
+from cmc_eval.tasks.segmentation.training import Schedule, train_heads
 from cmc_eval.tasks.splits import split_roles
 
 _SMALL_VALIDATION = 50

@@ -13,7 +13,7 @@ from cmc_eval.metrics.confusion import ConfusionMatrix, iou_scores
 from cmc_eval.probes.segmentation_pixels import logits_at, predicted_mask, sample_pixels
 from cmc_eval.probes.segmentation_probe import SegmentationProbe
 from cmc_eval.results.tally import Tally
-from cmc_eval.tasks.segmentation_frames import Frames
+from cmc_eval.tasks.segmentation.frames import Frames
 
 SCORE_KEYS = ("mean_iou", "pixel_accuracy", "mean_accuracy", "mean_iou_present")
 VALIDATION_PIXELS = 16_384

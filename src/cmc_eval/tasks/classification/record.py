@@ -11,11 +11,11 @@ from cmc_eval.probes.logreg import LinearFit
 from cmc_eval.probes.predictions import TOP_KS, Predictions
 from cmc_eval.results.record import Result
 from cmc_eval.results.tally import BOOTSTRAP_DRAWS, Tally
-from cmc_eval.tasks.classification_report import classification_sections
-from cmc_eval.tasks.examples import Examples
+from cmc_eval.tasks.classification.examples import Examples
+from cmc_eval.tasks.classification.protocols.base import Plan, Protocol
+from cmc_eval.tasks.classification.report import classification_sections
 from cmc_eval.tasks.job import Job, describe_encoder, describe_spread
 from cmc_eval.tasks.options import ProbeOptions
-from cmc_eval.tasks.protocols.base import Plan, Protocol
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from cmc_eval.features.extraction import Extractor
 from cmc_eval.probes.logreg import L2_STRENGTHS, Fitter, LinearFit, over_all_classes
 from cmc_eval.probes.predictions import Predictions
 from cmc_eval.probes.validation import TooLittleDataError
-from cmc_eval.tasks.examples import Examples
+from cmc_eval.tasks.classification.examples import Examples
+from cmc_eval.tasks.classification.protocols.base import LayerFit, Plan, Protocol
 from cmc_eval.tasks.job import Job
 from cmc_eval.tasks.options import ProbeOptions
-from cmc_eval.tasks.protocols.base import TRAINER_OPTIONS, LayerFit, Plan, Protocol
 
 FEW_SHOT_L2 = 0.01
 
@@ -21,7 +21,6 @@ class LogisticRegression(Protocol):
 
     def __init__(self, job: Job[ProbeOptions]) -> None:
         super().__init__(job)
-        job.options.refuse(TRAINER_OPTIONS, "to --protocol logreg, which solves to convergence")
         fixed = job.options.l2 or (FEW_SHOT_L2 if job.options.shots else None)
         self.strengths = [fixed] if fixed else list(L2_STRENGTHS)
 

@@ -13,10 +13,10 @@ from cmc_eval.results.record import Result
 from cmc_eval.results.tally import BOOTSTRAP_DRAWS, bootstrap_weights, percentile_interval
 from cmc_eval.tasks.job import Job, describe_encoder, describe_spread
 from cmc_eval.tasks.options import ProbeOptions
-from cmc_eval.tasks.segmentation_frames import Frames
-from cmc_eval.tasks.segmentation_report import segmentation_sections
-from cmc_eval.tasks.segmentation_scoring import VALIDATION_PIXELS, PixelCounts
-from cmc_eval.tasks.segmentation_training import KeptHead, Schedule
+from cmc_eval.tasks.segmentation.frames import Frames
+from cmc_eval.tasks.segmentation.report import segmentation_sections
+from cmc_eval.tasks.segmentation.scoring import VALIDATION_PIXELS, PixelCounts
+from cmc_eval.tasks.segmentation.training import KeptHead, Schedule
 
 
 @dataclass(frozen=True)

@@ -10,11 +10,12 @@ from cmc_eval.features.reading import FrameSampling
 from cmc_eval.probes.predictions import TOP_KS, Predictions
 from cmc_eval.results.record import Result
 from cmc_eval.results.tally import BOOTSTRAP_DRAWS, Tally
-from cmc_eval.tasks.classification_record import group_numbers
-from cmc_eval.tasks.classification_report import classification_sections
-from cmc_eval.tasks.examples import Examples
+from cmc_eval.tasks.classification.examples import Examples
+from cmc_eval.tasks.classification.record import group_numbers
+from cmc_eval.tasks.classification.report import classification_sections
 from cmc_eval.tasks.job import Job
-from cmc_eval.tasks.retrieval_setup import (
+from cmc_eval.tasks.retrieval.prompts import prompts_for, read_class_names, read_templates
+from cmc_eval.tasks.retrieval.setup import (
     RetrieveOptions,
     embed_texts,
     embedding_result,
@@ -22,7 +23,6 @@ from cmc_eval.tasks.retrieval_setup import (
     logit_scale,
     scored_split,
 )
-from cmc_eval.tasks.zero_shot_prompts import prompts_for, read_class_names, read_templates
 
 
 def classify_zero_shot(job: Job[RetrieveOptions]) -> Result:

@@ -1,0 +1,1 @@
+"""Probing labelled images and videos."""

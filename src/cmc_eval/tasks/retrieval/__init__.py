@@ -1,0 +1,1 @@
+"""Image-text retrieval and zero-shot classification."""

@@ -1,0 +1,1 @@
+"""Probing images with masks."""
