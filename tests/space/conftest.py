@@ -14,8 +14,12 @@ from cmc_eval.hub.app_export import export_app
 from tests.tasks.image_text_models import save_model
 from tests.tiny import save_tiny_vit
 
-# Any `cmc_eval` but the export's own would hide a file that the export lacks.
-_START = "import app, cmc_eval, os; assert cmc_eval.__file__.startswith(os.getcwd()); app.demo.launch()"
+_START = """
+import app, cmc_eval, os, signal
+assert cmc_eval.__file__.startswith(os.getcwd())  # any other copy would hide a file that the export lacks
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs inherit it ignored
+app.demo.launch()
+"""
 
 
 @pytest.fixture(scope="package")

@@ -66,6 +66,11 @@ def _entry(encoder: _Item, dataset: _Item, shared: dict[str, Any]) -> SuiteEntry
         if dataset.options.get(key, value) != value:
             raise dataset.node.error(f"{dataset.name} and {encoder.name} both set {key}, differently. Set it on one.")
     options = shared | encoder.options | dataset.options
+    if options.get("protocol") != ZERO_SHOT:
+        try:
+            ProbeOptions.of({key: value for key, value in options.items() if key in PROBE_OPTIONS})
+        except InputError as error:
+            raise dataset.node.error(f"with {encoder.name}, {error}") from None
     return SuiteEntry(encoder.source, dataset.source, encoder.name, dataset.name, options)
 
 
