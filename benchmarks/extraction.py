@@ -24,8 +24,8 @@ from cmc_eval.features.runtime import Runtime
 
 # Height and width on disk, --image-size for each encoder, and how many images keep two cores busy for a few seconds.
 CASES = {
-    "ResNet-18": [((375, 500), None, 256), ((96, 96), 96, 1400)],
-    "DINOv2-small": [((375, 500), None, 96), ((96, 96), 98, 512)],
+    "ResNet-18": [((375, 500), None, 128), ((96, 96), 96, 1024)],
+    "DINOv2-small": [((375, 500), None, 48), ((96, 96), 98, 256)],
 }
 
 
@@ -75,10 +75,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--scale", type=int, help="multiplies the number of images (default: 2, or 100 on CUDA)")
+    parser.add_argument("--scale", type=int, help="multiplies the number of images (default: 1, or 200 on CUDA)")
     args = parser.parse_args()
     runtime = Runtime.choose(args.device)
-    scale = args.scale or (100 if runtime.device.type == "cuda" else 2)
+    scale = args.scale or (200 if runtime.device.type == "cuda" else 1)
     print(
         runtime.describe(), "\nencoder       files     input  bare, images/s  ours, images/s  share  all layers / last"
     )

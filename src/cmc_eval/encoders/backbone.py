@@ -104,6 +104,14 @@ def tapped(
             handle.remove()
 
 
+def with_fast_convolutions(network: nn.Module) -> nn.Module:
+    """Store kernels channels-last, as the input is; otherwise every batch reorders them again."""
+    for module in network.modules():
+        if isinstance(module, nn.Conv2d):
+            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
+    return network
+
+
 def tokens_to_grid(patches: torch.Tensor, rows: int, columns: int) -> torch.Tensor:
     """(B, rows x columns, C) as (B, C, rows, columns), without a copy."""
     return patches.unflatten(1, (rows, columns)).permute(0, 3, 1, 2)
