@@ -61,14 +61,14 @@ def extract(encoder: FrozenEncoder, data: datasets.Dataset, layers: str, device:
         Extractor(encoder, readout, StackReader(encoder.preprocessing), runtime).extract(data, layers)
 
 
-def median_seconds(works: list[Callable[[], None]], rounds: int) -> np.ndarray:
+def best_seconds(works: list[Callable[[], None]], rounds: int) -> np.ndarray:
     """The contestants take turns, so that a slow moment of the machine falls on all of them."""
     seconds = np.empty((rounds, len(works)))
     for turn, index in np.ndindex(seconds.shape):
         start = time.perf_counter()
         works[index]()
         seconds[turn, index] = time.perf_counter() - start
-    return np.median(seconds, axis=0)
+    return seconds.min(axis=0)
 
 
 def main() -> None:
@@ -91,7 +91,7 @@ def main() -> None:
                 batch = encoder.example_input(runtime.images_per_batch(encoder.preprocessing.crop))
                 bare_pass(encoder, batch, 2 * len(batch), runtime)
                 ours = [partial(extract, encoder, data, layers, args.device) for layers in ("last", "all")]
-                bare, last, every = median_seconds(
+                bare, last, every = best_seconds(
                     [partial(bare_pass, encoder, batch, len(data), runtime), *ours], args.rounds
                 )
             case = f"{name:12}  {size[1]:3} x {size[0]:<3}  {batch.shape[-1]:4}"

@@ -43,6 +43,7 @@ class Extractor:
         self.items_encoded = 0
         self._pass_limit = runtime.images_per_batch(reader.preprocessing.crop)
         self._is_checked = False
+        self._weights = encoder.weights_fingerprint()
         recipe = self.recipe()
         self._entries = {
             layer: Entry(runtime.cache_dir, json_fingerprint([recipe, layer]), self._label(layer))
@@ -52,7 +53,7 @@ class Extractor:
     def recipe(self) -> dict[str, Any]:
         """All that decides a feature, besides its layer and its item's content."""
         return {
-            "weights": self.encoder.weights_fingerprint(),
+            "weights": self._weights,
             "architecture": self.encoder.backbone.architecture(),
             "views": self.encoder.views,
             "preprocessing": self.encoder.preprocessing.to_dict(),
@@ -109,16 +110,20 @@ class Extractor:
         if not missing:
             logger.info("%s: features read from the cache.", name)
             return
-        self._check_repeatable()
-        weights = self.encoder.weights_fingerprint()
         try:
+            self._check_repeatable()
             self._encode_shards(dataset, name, missing)
         finally:
-            if self.encoder.weights_fingerprint() != weights:  # the shards are then not what their key says
-                for shard, layers in missing.items():
-                    for layer in layers:
-                        self._entries[layer].path(shard).unlink(missing_ok=True)
-        self.encoder.require_weights(weights)
+            self._require_frozen(missing)
+
+    def _require_frozen(self, written: dict[Shard, list[str]]) -> None:
+        try:
+            self.encoder.require_weights(self._weights)
+        except InputError:  # the shards are then not what their key says
+            for shard, layers in written.items():
+                for layer in layers:
+                    self._entries[layer].path(shard).unlink(missing_ok=True)
+            raise
 
     def _encode_shards(self, dataset: datasets.Dataset, name: str, missing: dict[Shard, list[str]]) -> None:
         step = max(self.runtime.images_per_batch(self.reader.preprocessing.crop) // self.sampling.count, 1)
@@ -182,8 +187,7 @@ def require_repeatable(encoder: FrozenEncoder) -> None:
     """An image's features must depend on nothing else: not on chance, earlier calls or the rest of its batch."""
     first = encoder.example_input(2)
     second = torch.cat([first[:1], first[1:] * 0.5 + 1])
-    with encoder.checked_frozen():
-        once, again = encoder(first, "all", pooling="mean"), encoder(second, "all", pooling="mean")
+    once, again = encoder(first, "all", pooling="mean"), encoder(second, "all", pooling="mean")
     for layer, values in once.items():
         if (values[0] - again[layer][0]).norm() > 1e-3 * values[0].norm():
             raise InputError(

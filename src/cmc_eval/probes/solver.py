@@ -13,6 +13,7 @@ from cmc_eval.probes.design import Design
 
 _HISTORY = 12
 _MAX_STEPS = 2000
+_LOSS_FLOOR = 0.3  # on separable data the loss nears 0, and a share of it would ask for needless digits
 
 
 class _Point(NamedTuple):
@@ -31,11 +32,12 @@ class Solver:
         self.parameters = torch.zeros(classes, design.width + 1, device=design.device)
         log_counts = torch.bincount(self.targets, minlength=classes).float().log()
         self.parameters[:, -1] = log_counts - log_counts.mean()
+        self.earlier: torch.Tensor | None = None
         self.passes = 0
 
     def solve(self, l2: float, tolerance: float) -> bool:
         """Go on until the loss is estimated to be within a share `tolerance` of its least; False if it never is."""
-        point = self._evaluate(self.parameters, l2)
+        point = self._start(l2)
         history: deque[tuple[torch.Tensor, torch.Tensor, float]] = deque(maxlen=_HISTORY)
         converged = False
         for _ in range(_MAX_STEPS):
@@ -52,11 +54,17 @@ class Solver:
             if (product := _dot(step, change)) > 0:
                 history.append((step, change, 1 / product))
             point = moved
-            converged = len(history) > 2 and -slope < tolerance * point.loss
+            converged = len(history) > 2 and -slope < tolerance * max(point.loss, _LOSS_FLOOR)
             if converged:
                 break
-        self.parameters = point.parameters
+        self.earlier, self.parameters = self.parameters, point.parameters
         return converged
+
+    def _start(self, l2: float) -> _Point:
+        """Solutions lie along a smooth path, so the next is usually one more stride ahead."""
+        if self.earlier is None:
+            return self._evaluate(self.parameters, l2)
+        return self._evaluate(2 * self.parameters - self.earlier, l2)
 
     def _search(self, point: _Point, direction: torch.Tensor, slope: float, l2: float) -> _Point | None:
         size = 1.0
