@@ -18,14 +18,16 @@ from PIL import Image
 from transformers import BitImageProcessor, Dinov2Config
 
 from cmc_eval import FrozenEncoder
+from cmc_eval.features.batches import stream_stacks
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reading import StackReader
 from cmc_eval.features.runtime import Runtime
+from cmc_eval.loaders.content import undecoded
 
-# Height and width on disk, --image-size for each encoder, and how many images keep two cores busy for a few seconds.
+# Height and width on disk, --image-size for each encoder, and how many images keep two cores busy for ten seconds.
 CASES = {
-    "ResNet-18": [((375, 500), None, 128), ((96, 96), 96, 1024)],
-    "DINOv2-small": [((375, 500), None, 48), ((96, 96), 98, 256)],
+    "ResNet-18": [((375, 500), None, 384), ((96, 96), 96, 2048)],
+    "DINOv2-small": [((375, 500), None, 128), ((96, 96), 98, 512)],
 }
 
 
@@ -61,6 +63,13 @@ def extract(encoder: FrozenEncoder, data: datasets.Dataset, layers: str, device:
         Extractor(encoder, readout, StackReader(encoder.preprocessing), runtime).extract(data, layers)
 
 
+def decode(encoder: FrozenEncoder, data: datasets.Dataset, runtime: Runtime) -> None:
+    step = runtime.images_per_batch(encoder.preprocessing.crop)
+    batches = [range(len(data))[start : start + step] for start in range(0, len(data), step)]
+    for _ in stream_stacks(undecoded(data), StackReader(encoder.preprocessing), batches, runtime):
+        pass
+
+
 def best_seconds(works: list[Callable[[], None]], rounds: int) -> np.ndarray:
     """The contestants take turns, so that a slow moment of the machine falls on all of them."""
     seconds = np.empty((rounds, len(works)))
@@ -74,13 +83,14 @@ def best_seconds(works: list[Callable[[], None]], rounds: int) -> np.ndarray:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="auto")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--scale", type=int, help="multiplies the number of images (default: 1, or 200 on CUDA)")
+    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--scale", type=int, help="multiplies the number of images (default: 1, or 100 on CUDA)")
     args = parser.parse_args()
     runtime = Runtime.choose(args.device)
-    scale = args.scale or (200 if runtime.device.type == "cuda" else 1)
+    scale = args.scale or (100 if runtime.device.type == "cuda" else 1)
     print(
-        runtime.describe(), "\nencoder       files     input  bare, images/s  ours, images/s  share  all layers / last"
+        runtime.describe(),
+        "\nencoder       files     input  bare, images/s  ours, images/s  share  all layers / last  decoding / bare",
     )
     for name, cases in CASES.items():
         for size, image_size, count in cases:
@@ -91,12 +101,13 @@ def main() -> None:
                 batch = encoder.example_input(runtime.images_per_batch(encoder.preprocessing.crop))
                 bare_pass(encoder, batch, 2 * len(batch), runtime)
                 ours = [partial(extract, encoder, data, layers, args.device) for layers in ("last", "all")]
-                bare, last, every = best_seconds(
+                ours.append(partial(decode, encoder, data, runtime))
+                bare, last, every, decoding = best_seconds(
                     [partial(bare_pass, encoder, batch, len(data), runtime), *ours], args.rounds
                 )
             case = f"{name:12}  {size[1]:3} x {size[0]:<3}  {batch.shape[-1]:4}"
             rates = f"{len(data) / bare:14.1f}  {len(data) / last:14.1f}"
-            print(f"{case}  {rates}  {bare / last:5.0%}  {every / last:16.2f}x", flush=True)
+            print(f"{case}  {rates}  {bare / last:5.0%}  {every / last:16.2f}x  {decoding / bare:15.0%}", flush=True)
 
 
 if __name__ == "__main__":

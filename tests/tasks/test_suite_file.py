@@ -86,6 +86,7 @@ def test_short_forms(read):
         ("96", "9.6", "line 9: expected a whole number"),
         ("96", "0", "line 9: --image-size must be"),
         ("96", "", "has no value"),
+        ("pooling: cls", "protocol: knn", "with café, --learning-rates does not apply"),
         ("0.001", "1,000", "could be 1.000 or 1000"),
         ("[0.1, 0.3]", "1,5", "could be decimal"),
         ("true", "maybe", "expected true or false"),

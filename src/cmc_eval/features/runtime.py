@@ -1,5 +1,6 @@
 """Where and how a run computes: device, precision, batch size and cache folder."""
 
+import math
 import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -53,7 +54,9 @@ class Runtime:
         return cls(chosen, precision, cache_root(cache_dir), batch_size, workers)
 
     def images_per_batch(self, crop: tuple[int, int]) -> int:
-        return self.batch_size or min(max(_BATCH_PIXELS[self.device.type] // (crop[0] * crop[1]), 1), 1024)
+        """By default a power of two, as a shard's size is, so that no shard ends in a small batch."""
+        fitting = _BATCH_PIXELS[self.device.type] / (crop[0] * crop[1])
+        return self.batch_size or 2 ** min(max(round(math.log2(fitting)), 0), 10)
 
     def autocast(self) -> AbstractContextManager[Any]:
         return nullcontext() if self.precision == "fp32" else torch.autocast(self.device.type, _DTYPES[self.precision])
