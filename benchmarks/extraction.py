@@ -88,9 +88,9 @@ def main() -> None:
     args = parser.parse_args()
     runtime = Runtime.choose(args.device)
     scale = args.scale or (100 if runtime.device.type == "cuda" else 1)
+    print(runtime.describe())
     print(
-        runtime.describe(),
-        "\nencoder       files     input  bare, images/s  ours, images/s  share  all layers / last  decoding / bare",
+        "encoder       files     input  bare, images/s  ours, images/s  share  all layers / last  decoding / bare",
     )
     for name, cases in CASES.items():
         for size, image_size, count in cases:
