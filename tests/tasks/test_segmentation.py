@@ -152,7 +152,7 @@ def test_the_command_rounds_the_size_to_a_vits_patches_and_names_bad_files(tmp_p
         ({"num_labels": 2}, "from 2 to 4096 classes"),
         ({"ignore_index": "0"}, "--ignore-index must be a whole number"),
         ({"head": "unet"}, "Unknown head"),
-        ({"protocol": "knn"}, "--protocol does not apply"),
+        ({"protocol": "cmc"}, "--protocol does not apply"),
         ({"pooling": "cls"}, "--pooling does not apply"),
         ({"shots": 2}, "--shots does not apply"),
         ({"layers": "3"}, "Layer 3 has no map"),
