@@ -28,12 +28,16 @@ class Shard:
     items: range
     name: str
 
+    @classmethod
+    def of(cls, items: range, digests: np.ndarray) -> "Shard":
+        return cls(items, xxhash.xxh3_128_hexdigest(digests[items.start : items.stop].tobytes()))
+
 
 def plan_shards(digests: np.ndarray) -> list[Shard]:
     """Cut items, given as (N, bytes) digests, into at least about 16 shards of at most 2,048."""
     size = min(max(1 << (len(digests) // 16).bit_length() >> 1, 32), 2048)
     spans = [range(start, min(start + size, len(digests))) for start in range(0, len(digests), size)]
-    return [Shard(span, xxhash.xxh3_128_hexdigest(digests[span.start : span.stop].tobytes())) for span in spans]
+    return [Shard.of(span, digests) for span in spans]
 
 
 class Entry:

@@ -9,7 +9,6 @@ from typing import Any
 import datasets
 import numpy as np
 import torch
-import xxhash
 
 from cmc_eval.encoders.sources import first_line
 from cmc_eval.errors import InputError
@@ -65,7 +64,7 @@ class MapExtractor(Extractor):
             rows = list(run)
             for start in rows[::_IMAGES_PER_SHARD]:
                 stop = min(start + _IMAGES_PER_SHARD, rows[-1] + 1)
-                shards.append(Shard(range(start, stop), xxhash.xxh3_128_hexdigest(digests[start:stop].tobytes())))
+                shards.append(Shard.of(range(start, stop), digests))
         self.store(dataset, name, shards)
         paths = {layer: [entry.path(shard) for shard in shards] for layer, entry in self._entries.items()}
         return StoredMaps(paths, np.array([shard.items.start for shard in shards]))

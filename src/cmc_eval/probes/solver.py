@@ -33,7 +33,6 @@ class Solver:
         log_counts = torch.bincount(self.targets, minlength=classes).float().log()
         self.parameters[:, -1] = log_counts - log_counts.mean()
         self.earlier: torch.Tensor | None = None
-        self.passes = 0
 
     def solve(self, l2: float, tolerance: float) -> bool:
         """Go on until the loss is estimated to be within a share `tolerance` of its least; False if it never is."""
@@ -78,7 +77,6 @@ class Solver:
 
     def _evaluate(self, parameters: torch.Tensor, l2: float) -> _Point:
         """One pass over the features. Classes run along the first axis, which vectorises when they are few."""
-        self.passes += 1
         weights, bias = parameters[:, :-1].contiguous(), parameters[:, -1:]
         by_weight, by_bias = torch.zeros_like(weights), torch.zeros_like(bias)
         sums = torch.zeros(2, device=weights.device)

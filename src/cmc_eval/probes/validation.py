@@ -8,6 +8,7 @@ from cmc_eval.errors import InputError
 
 VALIDATION_SHARE = 0.2
 MOST_VALIDATION_ITEMS = 50_000
+SMALL_VALIDATION = 50  # below this, a run notes that its choices are noisy
 _FEWEST_VALIDATION_ITEMS = 4
 
 

@@ -13,7 +13,7 @@ from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.features.reading import FrameSampling
 from cmc_eval.probes.predictions import Predictions
-from cmc_eval.probes.validation import draw_shots
+from cmc_eval.probes.validation import SMALL_VALIDATION, draw_shots
 from cmc_eval.results.record import Result
 from cmc_eval.tasks.classification.examples import Examples, pooled_together, require_two_classes
 from cmc_eval.tasks.classification.protocols.base import Plan, Protocol
@@ -26,7 +26,6 @@ from cmc_eval.tasks.options import ProbeOptions
 from cmc_eval.tasks.splits import split_roles
 
 _FEW_SHOT_DRAWS = 5
-_SMALL_VALIDATION = 50
 _THREE_SPLITS = ("split1", "split2", "split3")
 
 
@@ -138,7 +137,7 @@ def _plans(job: Job[ProbeOptions], protocol: Protocol, division: _Division, seed
         if not job.options.all_splits:  # whose pool is encoded whole
             trains = pooled_together("shots", trains)
     plans = [protocol.plan(train, division.validation, seed) for train, seed in zip(trains, seeds, strict=True)]
-    if (held := plans[0].validation) is not None and len(held) < _SMALL_VALIDATION:
+    if (held := plans[0].validation) is not None and len(held) < SMALL_VALIDATION:
         job.note(f"Only {len(held)} items validate, so the choices made on them are noisy.")
     return plans
 

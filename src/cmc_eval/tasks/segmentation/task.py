@@ -13,7 +13,7 @@ from cmc_eval.features.extraction import Readout
 from cmc_eval.features.maps import MapExtractor
 from cmc_eval.probes.segmentation_config import check_head
 from cmc_eval.probes.segmentation_probe import SegmentationProbe
-from cmc_eval.probes.validation import TooLittleDataError, split_for_validation
+from cmc_eval.probes.validation import SMALL_VALIDATION, TooLittleDataError, split_for_validation
 from cmc_eval.registration import register_models
 from cmc_eval.results.record import Result
 from cmc_eval.tasks.job import Job
@@ -25,7 +25,6 @@ from cmc_eval.tasks.segmentation.scoring import count_pixels
 from cmc_eval.tasks.segmentation.training import Schedule, train_heads
 from cmc_eval.tasks.splits import split_roles
 
-_SMALL_VALIDATION = 50
 _Division = tuple[np.ndarray, np.ndarray | None]  # the rows of train that fit, and those that validate
 
 
@@ -148,7 +147,7 @@ def _fit_and_test(
     validation: Frames | None,
     test: Frames,
 ) -> Trial:
-    if validation is not None and len(validation) < _SMALL_VALIDATION:
+    if validation is not None and len(validation) < SMALL_VALIDATION:
         job.note(f"Only {len(validation)} images validate, so the choices made on them are noisy.")
     with job.timed("fitting"):
         kept = train_heads(job, probe, schedule, fitting, validation)
