@@ -1,26 +1,80 @@
 """What users stored with format version 1 must open whole. Never regenerate the files beside this test."""
 
+import io
 import json
 from pathlib import Path
 
+import av
 import datasets
+import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 import cmc_eval
+from tests.tasks.mask_scenes import QUICK
 
 STORED = Path(__file__).parent / "v1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
 IMAGE = STORED / "image.png"
+VIT, CLIP = STORED / "run" / "probe" / "encoder", STORED / "clip_encoder"
+# How each run was made. The test split of `copies` holds some of its images several times.
+RECIPES = {
+    "run": (cmc_eval.probe, VIT, "tints", {"layers": "all"}),
+    "segmentation_run": (cmc_eval.probe, VIT, "scenes", QUICK),
+    "video_run": (cmc_eval.probe, VIT, "clips", {"frames": 2, "clips": 2}),
+    "few_shot_run": (cmc_eval.probe, VIT, "copies", {"shots": 3, "seeds": 2}),
+    "retrieval_run": (cmc_eval.retrieve, CLIP, "captions", {}),
+    "zero_shot_run": (cmc_eval.retrieve, CLIP, "copies", {}),
+}
 
 
-def test_a_run_folder():
-    result, record = cmc_eval.Result.load(STORED / "run"), json.loads((STORED / "run" / "result.json").read_text())
-    assert {key: getattr(result, key) for key in record if key != "format_version"} == {
-        key: value for key, value in record.items() if key != "format_version"
-    }
-    assert (result.outcomes["prediction"] == result.outcomes["label"]).mean() == result.scores["top1_accuracy"]
-    assert result.tallies["top1_accuracy"].interval() == pytest.approx(result.intervals["top1_accuracy"])
+def files_of(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*")}
+
+
+def scored_rows(name):
+    return cmc_eval.load_dataset(STORED / "data" / name)["test"]
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_run_folder_opens_prints_and_copies_whole(name, tmp_path):
+    result, record = cmc_eval.Result.load(STORED / name), json.loads((STORED / name / "result.json").read_text())
+    assert result.to_dict() == record
+    assert {key: tally.score for key, tally in result.tallies.items()} == pytest.approx(result.scores)
+    assert all(f"{100 * score:.2f}" in str(result) for score in result.scores.values())
+    assert len(cmc_eval.model_card_data(result).eval_results) == len(result.scores)
+    result.save(tmp_path)
+    assert files_of(tmp_path) == files_of(STORED / name) and cmc_eval.Result.load(tmp_path) == result
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_a_run_is_paired_with_a_new_one_and_does_not_differ(name):
+    evaluate, encoder, data, options = RECIPES[name]
+    old, new = cmc_eval.Result.load(STORED / name), evaluate(encoder, STORED / "data" / data, **options)
+    pairs = cmc_eval.compare([STORED / name, new], scores="all").pairs
+    assert [pair.score for pair in pairs] == list(old.scores)
+    assert [pair.difference for pair in pairs] == pytest.approx([0] * len(pairs), abs=1e-3)
+    assert not any(pair.better or pair.differing_settings for pair in pairs)
+
+
+def test_a_segmentation_runs_probe_gives_its_recorded_pixels():
+    probe = cmc_eval.SegmentationProbe.from_pretrained(STORED / "segmentation_run" / "probe")
+    right = [(probe.segment(row["image"]) == np.asarray(row["mask"])).sum() for row in scored_rows("scenes")]
+    recorded = cmc_eval.Result.load(STORED / "segmentation_run").outcomes["intersection"].sum(axis=1)
+    assert right == pytest.approx(recorded, abs=1)
+
+
+def test_a_video_runs_probe_gives_its_recorded_predictions():
+    probe = cmc_eval.LinearProbe.from_pretrained(STORED / "video_run" / "probe")
+    videos = []
+    for row in scored_rows("clips"):
+        with av.open(io.BytesIO(row["video"]["bytes"])) as container:
+            videos.append(probe.encoder.preprocess([frame.to_image() for frame in container.decode(video=0)]))
+    confidence, predicted = probe(torch.stack(videos)).logits.detach().softmax(1).max(1)
+    recorded = cmc_eval.Result.load(STORED / "video_run").outcomes
+    assert predicted.tolist() == recorded["prediction"].tolist()
+    assert confidence.tolist() == pytest.approx(recorded["confidence"], abs=1e-3)
 
 
 def test_a_linear_probe_on_a_transformers_encoder():

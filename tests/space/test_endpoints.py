@@ -148,3 +148,13 @@ def test_each_limit_and_bad_upload_is_refused_and_the_app_goes_on(call, space, t
         call("views", tmp_path / "heavy.npy")
     assert call("views", small)[0]["Lab"]["L"]["mean"] == pytest.approx(-1)
     assert not list(space.scratch.glob("cmc-space-*"))
+
+
+def test_the_released_endpoints_keep_their_names_and_parameters(call):
+    released = json.loads((Path(__file__).parents[1] / "released" / "endpoints.json").read_text())
+    named = call.client.view_api(return_format="dict")["named_endpoints"]
+    for endpoint, (parameters, returns) in released.items():
+        found = named[endpoint]["parameters"]
+        assert [each["parameter_name"] for each in found[: len(parameters)]] == parameters
+        assert all(each["parameter_has_default"] for each in found[len(parameters) :])
+        assert [each["component"] for each in named[endpoint]["returns"]] == returns
