@@ -21,8 +21,8 @@ from cmc_eval import FrozenEncoder
 from cmc_eval.features.batches import stream_stacks
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reading import StackReader
-from cmc_eval.features.runtime import Runtime
 from cmc_eval.loaders.content import undecoded
+from cmc_eval.runtime.machine import Runtime
 
 # Height and width on disk, --image-size for each encoder, and how many images keep two cores busy for ten seconds.
 CASES = {

@@ -14,9 +14,9 @@ import numpy as np
 from PIL import Image
 
 from cmc_eval import load_dataset
+from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.loaders.builder import WRITE_BUFFER_BYTES
 from cmc_eval.loaders.content import item_digests
-from cmc_eval.loaders.video import evenly_spaced_frames
 
 FRAMES = 8
 FOLDER_FILES = 10_000

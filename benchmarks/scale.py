@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cmc_eval.features.cache import Entry, FeatureArray, Shard
+from cmc_eval.features.store import Entry, FeatureArray, Shard
 
 SHARD, SHARDS, WIDTH, CLASSES, QUERIES = 2048, 630, 1024, 20, 500
 
@@ -32,8 +32,8 @@ def measure(method: str, paths: list[Path], labels: np.ndarray) -> tuple[float, 
     """Seconds, peak megabytes and accuracy."""
     import torch
 
-    from cmc_eval.probes.knn import find_neighbours
-    from cmc_eval.probes.logreg import fit_linear_probe
+    from cmc_eval.methods.knn import find_neighbours
+    from cmc_eval.methods.logistic import fit_linear_probe
 
     features, (queries, answers) = FeatureArray(paths), draw(QUERIES, SHARDS)
     start = time.perf_counter()

@@ -15,9 +15,9 @@ from sklearn.preprocessing import StandardScaler
 import cmc_eval
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reading import StackReader
-from cmc_eval.features.runtime import Runtime
-from cmc_eval.probes.logreg import L2_STRENGTHS
-from cmc_eval.probes.validation import split_for_validation
+from cmc_eval.methods.logistic import L2_STRENGTHS
+from cmc_eval.runtime.machine import Runtime
+from cmc_eval.splits.draws import split_for_validation
 
 FEATURES = [
     ("timm/resnet18.a1_in1k", 96, "stage2", "default"),

@@ -9,9 +9,9 @@ from cmc_eval.files.archives import is_archive
 from cmc_eval.files.array_file import Limits
 from cmc_eval.files.arrays import read_arrays
 from cmc_eval.files.listing import walk_files
-from cmc_eval.results.comparison import compare
-from cmc_eval.results.comparison_tables import curve_sections, table_sections
-from cmc_eval.results.record import Result
+from cmc_eval.results.compare.comparison import compare
+from cmc_eval.results.compare.tables import curve_sections, table_sections
+from cmc_eval.results.result import Result
 from cmc_eval.results.run_folder import OUTCOMES, RECORD
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, command_line

@@ -103,7 +103,7 @@ def digit_folders(folder: Path) -> str:
 @_made_once
 def runs(folder: Path) -> list[str]:
     """The owner's first encoder under two protocols, and its architecture with random weights."""
-    from cmc_eval.tasks.probe import probe
+    from cmc_eval.evaluation.entry import probe
 
     encoder = probe_encoders()[0]
     files: list[str] = []

@@ -14,7 +14,7 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.images import read_image
 from cmc_eval.files.listing import IMAGE_SUFFIXES, suffix
 from cmc_eval.results.sections import Picture, thumbnail
-from cmc_eval.tasks.score import score_arrays
+from cmc_eval.scoring.files import score_arrays
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, HeatMap, command_line
 from cmc_space.encoders import MODEL_QUEUE, image_text_encoders, require_listed

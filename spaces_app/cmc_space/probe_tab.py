@@ -7,9 +7,9 @@ import gradio as gr
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, walk_files
-from cmc_eval.results.record import Result
-from cmc_eval.results.report import scores_section
-from cmc_eval.results.summary import percent, score_title
+from cmc_eval.results.report.page import scores_section
+from cmc_eval.results.result import Result
+from cmc_eval.results.score import percent
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, Card, command_line
 from cmc_space.archives import unpacked_upload, zipped
@@ -52,7 +52,7 @@ def probe_upload(scratch: Path, dataset: str | None, encoder: str, image_size: i
     data = _class_folders(unpacked_upload(archive, scratch), cache)
     progress(0, "Loading the encoder")
     from cmc_eval.encoders.frozen import FrozenEncoder  # the page opens sooner without torch
-    from cmc_eval.tasks.probe import probe
+    from cmc_eval.evaluation.entry import probe
 
     model = FrozenEncoder.from_pretrained(encoder, image_size=image_size)
     _report_encoding(model, sum(len(split) for name, split in data.items() if name != "unlabeled"), progress)
@@ -77,7 +77,7 @@ def _class_folders(folder: Path, cache: Path) -> Any:
     limits.require_small_images(list(walk_files(folder, IMAGE_SUFFIXES)))
     data = load_folder(folder, cache_dir=cache)
     facts = describe(data)
-    if facts.task != "classification":
+    if facts.columns[:2] != ("image", "label"):
         raise InputError(elsewhere)
     limits.require_at_most(len(facts.class_names), limits.PROBE_CLASSES, "classes")
     return data
@@ -99,7 +99,7 @@ def _cards(result: Result) -> list[Card]:
     key, dataset = "top1_accuracy", result.dataset
     low, high = result.intervals[key]
     return [
-        (f"{score_title(key)} on test", f"{percent(result.scores[key])}%", f"95%: {100 * low:.1f} to {100 * high:.1f}"),
+        ("top-1 on test", f"{percent(result.scores[key])}%", f"95%: {100 * low:.1f} to {100 * high:.1f}"),
         ("best layer", result.selected_layer, f"of {len(result.layers)}, chosen on validation"),
         ("test images", f"{dataset['test_size']:,}", f"{dataset['train_size']:,} train, {dataset['classes']} classes"),
     ]

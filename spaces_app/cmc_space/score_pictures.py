@@ -12,10 +12,10 @@ from PIL import Image
 from sklearn.metrics.pairwise import cosine_similarity
 
 from cmc_eval.files.images import encode_image
-from cmc_eval.files.mask_sets import MaskPair
-from cmc_eval.results.charts import as_svg
+from cmc_eval.results.report.charts import as_svg
 from cmc_eval.results.sections import Picture, Section, data_uri
-from cmc_eval.tasks.score import score_arrays
+from cmc_eval.scoring.files import score_arrays
+from cmc_eval.scoring.mask_sets import MaskPair
 from cmc_space.answer import Bars, HeatMap
 
 _HEAT_MAP_SIDE = 24

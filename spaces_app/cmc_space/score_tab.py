@@ -8,11 +8,11 @@ from typing import Any
 import gradio as gr
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.mask_sets import open_mask_pairs
-from cmc_eval.results.summary import percent, score_title
-from cmc_eval.tasks.score import score_arrays, score_masks
-from cmc_eval.tasks.score_classification import read_classification
-from cmc_eval.tasks.score_retrieval import read_retrieval
+from cmc_eval.results.score import Score, percent
+from cmc_eval.scoring.classification import read_classification
+from cmc_eval.scoring.files import score_arrays, score_masks
+from cmc_eval.scoring.mask_sets import open_mask_pairs
+from cmc_eval.scoring.retrieval import read_retrieval
 from cmc_space import examples, limits, score_pictures
 from cmc_space.answer import Answer, Card, command_line
 from cmc_space.form import add_form, file_box, required
@@ -143,7 +143,7 @@ def _files(predictions: Path, references: str | None) -> dict[str, Any]:
 
 
 def _card(scores: dict[str, Any], key: str, detail: str) -> Card:
-    return score_title(key), f"{percent(scores[key])}%", detail
+    return Score.fraction(key).label, f"{percent(scores[key])}%", detail
 
 
 def _k_box(value: str) -> gr.Textbox:

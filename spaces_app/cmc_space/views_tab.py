@@ -31,7 +31,10 @@ def split_image(scratch: Path, image: str | None) -> Answer:
     """Each channel's range and mean, as an encoder is given it, and a zip of the views as pictures and arrays."""
     path = required(image, "an image")
     limits.require_small_images([path])
-    from cmc_eval.results.view_pictures import save_channels, split_into_channels  # the page opens sooner without torch
+    from cmc_eval.results.report.view_pictures import (  # the page opens sooner without torch
+        save_channels,
+        split_into_channels,
+    )
 
     picture = read_image(path)
     spaces = split_into_channels(picture)

@@ -5,7 +5,7 @@ import transformers
 
 from cmc_eval import InputError
 from cmc_eval.encoders.image_text import ImageTextEncoder
-from tests.tasks.image_text_models import MAX_LENGTH, distinct_captions, noise_pictures, own_embeddings, save_model
+from tests.image_text_models import MAX_LENGTH, distinct_captions, noise_pictures, own_embeddings, save_model
 
 
 @pytest.fixture(scope="module", params=["clip", "siglip"])

@@ -6,7 +6,7 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from cmc_eval import FrozenEncoder, InputError
-from cmc_eval.encoders.processor_import import read_processor
+from cmc_eval.encoders.families.processor_import import read_processor
 from tests.tiny import save_tiny_vit
 
 VIT = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "intermediate_size": 16}

@@ -11,10 +11,10 @@ from torch import nn
 
 from cmc_eval import FrozenEncoder, InputError, load_dataset
 from cmc_eval.cli.main import main
-from cmc_eval.features.cache import Entry
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reading import StackReader
-from cmc_eval.features.runtime import Runtime
+from cmc_eval.features.store import Entry
+from cmc_eval.runtime.machine import Runtime
 from tests.tiny import TinyNet, save_tiny_vit, tinted_data, tinted_split, tiny_encoder, write_class_folders
 
 DATA = tinted_split(70, 0)  # three shards

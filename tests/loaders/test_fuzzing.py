@@ -10,10 +10,10 @@ import pytest
 from cmc_eval.errors import InputError
 from cmc_eval.files.archives import unpack
 from cmc_eval.files.images import read_depth, read_image, read_mask
-from cmc_eval.loaders.folders import folder_source
-from cmc_eval.loaders.official import official_source
-from cmc_eval.loaders.tar_index import images_in_tar
-from cmc_eval.loaders.video import evenly_spaced_frames
+from cmc_eval.files.video import evenly_spaced_frames
+from cmc_eval.loaders.layouts.choice import folder_source
+from cmc_eval.loaders.official.catalog import official_source
+from cmc_eval.loaders.official.tar_index import images_in_tar
 from tests.loaders.builders import encoded, files_in, noise, tarred, video, write, zipped
 from tests.loaders.test_captions import FORMS, folder
 

@@ -7,7 +7,7 @@ from scipy.io import loadmat
 from cmc_eval import InputError, load_dataset
 from cmc_eval.files.images import read_image
 from cmc_eval.loaders.content import item_digests
-from cmc_eval.loaders.imagenet import classes
+from cmc_eval.loaders.official.imagenet import classes
 from tests.loaders.builders import encoded, files_in, noise, tarred, write
 
 DEVKIT = "ILSVRC2012_devkit_t12"

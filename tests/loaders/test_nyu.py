@@ -7,8 +7,8 @@ from scipy.io import loadmat
 
 from cmc_eval import InputError, load_dataset
 from cmc_eval.files.download import Remote
-from cmc_eval.loaders import nyu_depth_v2
 from cmc_eval.loaders.facts import describe
+from cmc_eval.loaders.official import nyu_depth_v2
 from tests.loaders.builders import contents, files_in, write, write_nyu
 from tests.loaders.file_server import serve
 

@@ -9,9 +9,9 @@ import pytest
 from huggingface_hub import constants
 
 from cmc_eval import InputError, load_dataset
-from cmc_eval.loaders import stl10
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.labels import is_unlabeled
+from cmc_eval.loaders.official import stl10
 from tests.loaders.builders import contents, files_in, tarred, write
 from tests.loaders.file_server import serve
 
@@ -117,7 +117,7 @@ def test_another_copy_beside_the_given_one_is_not_used(tmp_path, files):
 
 def test_loading_does_not_import_torch(tmp_path, files):
     script = (
-        "import sys, cmc_eval, cmc_eval.loaders.imagenet as imagenet; imagenet.classes();"
+        "import sys, cmc_eval, cmc_eval.loaders.official.imagenet as imagenet; imagenet.classes();"
         "cmc_eval.load_dataset('stl10', data_dir=sys.argv[1], allow_partial=True); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script, write(tmp_path, files)]).returncode == 0

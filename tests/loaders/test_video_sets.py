@@ -7,9 +7,9 @@ from huggingface_hub import constants
 from cmc_eval import InputError, load_dataset
 from cmc_eval.files.archives import unpack
 from cmc_eval.files.download import Remote
-from cmc_eval.loaders import hmdb51, ucf101
+from cmc_eval.files.video import count_frames
 from cmc_eval.loaders.facts import describe
-from cmc_eval.loaders.video import count_frames
+from cmc_eval.loaders.official import hmdb51, ucf101
 from tests.loaders.builders import contents, files_in, write, zipped
 from tests.loaders.file_server import serve
 

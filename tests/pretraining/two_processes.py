@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 from transformers import TrainerCallback
 
-from cmc_eval.features import processes
 from cmc_eval.pretraining.loss import gather_across_processes, in_batch_loss
+from cmc_eval.runtime.processes import Processes
 from tests.pretraining.tiny_runs import Interrupt, tiny_run
 
 
@@ -20,7 +20,7 @@ def check_gradient():
     whole = in_batch_loss(F.normalize(network(inputs), dim=-1), [(0, 1)], 0.1)
     (expected,) = torch.autograd.grad(whole, network.weight)
     shared = nn.parallel.DistributedDataParallel(network)
-    own = F.normalize(shared(inputs.chunk(2)[processes.rank()]), dim=-1)
+    own = F.normalize(shared(inputs.chunk(2)[Processes.current().rank]), dim=-1)
     loss = in_batch_loss(gather_across_processes(own), [(0, 1)], 0.1)
     loss.backward()
     torch.testing.assert_close(loss, whole)
@@ -29,7 +29,9 @@ def check_gradient():
 
 class KeepParameters(TrainerCallback):
     def on_train_end(self, args, state, control, model, **unused):
-        torch.save(nn.utils.parameters_to_vector(model.parameters()), f"{args.output_dir}.{processes.rank()}.pt")
+        torch.save(
+            nn.utils.parameters_to_vector(model.parameters()), f"{args.output_dir}.{Processes.current().rank}.pt"
+        )
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ import torch
 from transformers import TrainerCallback, TrainingArguments, pipeline
 
 from cmc_eval import FrozenEncoder, ImageTextEncoder, InputError, LinearProbe, LinearProbeTrainer
-from tests.tasks.image_text_models import save_model
+from tests.image_text_models import save_model
 from tests.tiny import CLASS_NAMES, TinyNet, save_tiny_vit, tinted_data, tiny_encoder
 
 DATA = tinted_data()

@@ -7,8 +7,8 @@ import datasets
 import numpy as np
 
 from cmc_eval import probe, retrieve
-from tests.tasks import mask_scenes
-from tests.tasks.image_text_models import captioned, distinct_captions, labelled, noise_pictures, save_model
+from tests import mask_scenes
+from tests.image_text_models import captioned, distinct_captions, labelled, noise_pictures, save_model
 from tests.tiny import tinted_data, tinted_split, tiny_encoder
 
 SGD = {"protocol": "cmc", "epochs": 4, "train_batch_size": 32}

@@ -35,7 +35,7 @@ def signatures():
 
 
 def flags():
-    """By command, each flag or positional argument with the number of its values, whether it is required, and choices."""
+    """By command and argument: the number of its values, whether it is required, and its choices."""
     [commands] = [each for each in build_parser()._actions if isinstance(each, argparse._SubParsersAction)]
     return {
         command: {

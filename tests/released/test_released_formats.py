@@ -12,7 +12,7 @@ import torch
 from PIL import Image
 
 import cmc_eval
-from tests.tasks.mask_scenes import QUICK
+from tests.mask_scenes import QUICK
 
 STORED = Path(__file__).parent / "v1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())

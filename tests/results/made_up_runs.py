@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cmc_eval.results.record import Result
+from cmc_eval.results.result import Result
 from cmc_eval.results.tally import Tally
 
 

@@ -9,8 +9,8 @@ from scipy import stats
 
 from cmc_eval import InputError, compare
 from cmc_eval.cli.main import main
-from cmc_eval.results.comparison_formats import FORMATS
-from cmc_eval.results.comparison_pairs import paired_proportions_interval
+from cmc_eval.results.compare.formats import FORMATS
+from cmc_eval.results.compare.pairs import paired_proportions_interval
 from cmc_eval.results.tally import Tally
 from tests.results.made_up_runs import made_up_run, outcomes, two_runs
 

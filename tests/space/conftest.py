@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import pytest
 
 from cmc_eval.hub.app_export import export_app
-from tests.tasks.image_text_models import save_model
+from tests.image_text_models import save_model
 from tests.tiny import save_tiny_vit
 
 _START = """

@@ -13,9 +13,9 @@ from skimage.color import rgb2lab
 
 import cmc_eval
 from cmc_eval.cli.main import main
+from tests.image_text_models import distinct_captions, noise_pictures, own_embeddings
 from tests.results.made_up_runs import made_up_run, outcomes
 from tests.space.uploads import class_zip, npy, png, zip_of, zipped_run
-from tests.tasks.image_text_models import distinct_captions, noise_pictures, own_embeddings
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="chromium is not on PATH")

@@ -7,9 +7,9 @@ import pkgutil
 import sys
 from collections.abc import Sequence
 
-from cmc_eval import __version__
 from cmc_eval.cli import commands
 from cmc_eval.errors import InputError
+from cmc_eval.version import __version__
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130

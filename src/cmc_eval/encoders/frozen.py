@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -14,13 +14,15 @@ from torch import nn
 
 from cmc_eval.encoders.backbone import Backbone, LayerOutput
 from cmc_eval.encoders.checkpoints import load_checkpoint
+from cmc_eval.encoders.families.module_backbone import OUTPUT, ModuleBackbone
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
-from cmc_eval.encoders.module_backbone import OUTPUT, ModuleBackbone
-from cmc_eval.encoders.pooling import POOLINGS, global_average
+from cmc_eval.encoders.pooling import global_average
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.sources import first_line, load_backbone
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.images import read_image
+from cmc_eval.options.groups import POOLINGS, EncoderOptions
+from cmc_eval.options.option import declared
 
 Layers = str | Sequence[str]
 _RANDOM = "random:"
@@ -41,7 +43,7 @@ class FrozenEncoder(nn.Module):
         super().__init__()
         self.backbone = backbone.requires_grad_(False)
         self.origin = origin
-        self.image_size = image_size
+        self.image_size = image_size and int(image_size)
         self.eval()
         self._try_image_size()
 
@@ -64,6 +66,7 @@ class FrozenEncoder(nn.Module):
         that architecture; `weights_key` and `strip_prefix` say where in it the encoder is.
         """
         identifier = os.fspath(name_or_path)
+        image_size = image_size and cast(int, declared(EncoderOptions)["image_size"].checked("image_size", image_size))
         name, is_random = identifier.removeprefix(_RANDOM), identifier.startswith(_RANDOM)
         if weights is None and (weights_key is not None or strip_prefix is not None):
             raise InputError("--weights-key and --strip-prefix describe a checkpoint. Give it with --weights.")
@@ -74,7 +77,7 @@ class FrozenEncoder(nn.Module):
         saved = _read_settings(Path(name))
         preprocessing = Preprocessing.from_dict(saved["preprocessing"]) if saved else None
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed if is_random else 0)
+            torch.default_generator.manual_seed(int(seed) if is_random else 0)
             backbone, commit = cls._load_backbone(
                 name,
                 pretrained=weights is None and not is_random,
@@ -87,7 +90,7 @@ class FrozenEncoder(nn.Module):
             if weights is not None:
                 origin["checkpoint"] = load_checkpoint(backbone, Path(weights), weights_key, strip_prefix)
         if is_random:
-            origin["seed"] = seed
+            origin["seed"] = int(seed)
             backbone.seen_items = None
         if preprocessing:
             backbone.preprocessing = preprocessing.with_image_size(image_size)

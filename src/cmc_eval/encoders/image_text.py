@@ -12,11 +12,11 @@ from torch.nn import functional
 from transformers import AutoTokenizer
 
 from cmc_eval.encoders.backbone import Backbone, LayerOutput
+from cmc_eval.encoders.families.transformers_backbones import TransformersBackbone
+from cmc_eval.encoders.families.transformers_loading import quiet_transformers
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.sources import first_line, load_backbone
-from cmc_eval.encoders.transformers_backbones import TransformersBackbone
-from cmc_eval.encoders.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError
 
 EMBEDDING = "embedding"

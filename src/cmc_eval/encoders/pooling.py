@@ -3,7 +3,6 @@
 import torch
 from torch.nn import functional
 
-POOLINGS = ("default", "cls", "mean", "cls+mean", "grid")
 _GRID_VALUES = 9000
 
 

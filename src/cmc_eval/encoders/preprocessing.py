@@ -1,7 +1,7 @@
 """How a picture becomes an encoder's input: one resize, one crop and a normalisation."""
 
 import math
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.options.groups import LARGEST_IMAGE_SIZE
 
 _FILTERS = {member.name.lower(): member for member in Image.Resampling}
 
@@ -43,6 +44,11 @@ class Preprocessing:
     floor_offset: bool = False
 
     def __post_init__(self) -> None:
+        for field in fields(self):  # NumPy's and torch's numbers would not go into a record
+            plain = np.asarray(getattr(self, field.name)).tolist()
+            object.__setattr__(self, field.name, tuple(plain) if isinstance(plain, list) else plain)
+        if max(self.crop) > LARGEST_IMAGE_SIZE:
+            raise InputError(f"--image-size must be at most {LARGEST_IMAGE_SIZE:,}, got {max(self.crop):,}.")
         if self.interpolation not in _FILTERS:
             raise unknown_name("interpolation", self.interpolation, _FILTERS)
         if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
@@ -53,8 +59,7 @@ class Preprocessing:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
-        fields: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in values.items()}
-        return cls(**fields)
+        return cls(**values)
 
     def to_dict(self) -> dict[str, Any]:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}

@@ -12,8 +12,8 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
 from cmc_eval.encoders.backbone import Backbone
+from cmc_eval.encoders.families.timm_backbone import load_timm
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.timm_backbone import load_timm
 from cmc_eval.errors import InputError
 
 OFFLINE_ENCODER = "random:timm/resnet18.a1_in1k"
@@ -59,7 +59,7 @@ def load_backbone(
             source = f"local-dir:{name}" if is_folder else f"hf-hub:{name}@{commit}"
             arguments = config.get("model_args")
             return load_timm(source, pretrained=pretrained, image_size=image_size, model_args=arguments), commit
-        from cmc_eval.encoders.transformers_loading import load_transformers
+        from cmc_eval.encoders.families.transformers_loading import load_transformers
 
         return load_transformers(name, pretrained, commit, image_size, preprocessing, adapter), commit
     except InputError:
@@ -75,10 +75,10 @@ def first_line(error: BaseException) -> str:
 def _load_cmc(
     name: str, pretrained: bool, commit: str | None, image_size: int | None, views: Sequence[str] | None
 ) -> Backbone:
-    from cmc_eval.encoders.cmc_backbone import CMCBackbone
-    from cmc_eval.encoders.cmc_config import CMCConfig
-    from cmc_eval.encoders.cmc_model import CMCModel
-    from cmc_eval.encoders.transformers_loading import load_whole_model
+    from cmc_eval.encoders.cmc.backbone import CMCBackbone
+    from cmc_eval.encoders.cmc.config import CMCConfig
+    from cmc_eval.encoders.cmc.model import CMCModel
+    from cmc_eval.encoders.families.transformers_loading import load_whole_model
 
     config = CMCConfig.from_pretrained(name, revision=commit)
     model = load_whole_model(CMCModel, name, commit, config) if pretrained else CMCModel(config).to(torch.float32)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import datasets
 import numpy as np
@@ -11,16 +10,16 @@ from torch.utils.data import DataLoader, Dataset
 
 from cmc_eval.errors import InputError
 from cmc_eval.features.reading import StackReader
-from cmc_eval.features.runtime import Runtime
+from cmc_eval.runtime.machine import Runtime
 
 # On a CPU, decoding and the forward pass take turns on all cores; longer turns waste less on handing over.
 _BATCHES_PER_TURN = 8
 
 
 def stream_stacks(
-    dataset: datasets.Dataset, reader: StackReader, batches: Sequence[range], runtime: Runtime
+    dataset: datasets.Dataset, reader: StackReader, batches: Sequence[np.ndarray], runtime: Runtime
 ) -> Iterator[torch.Tensor]:
-    """For each range of rows of an undecoded dataset, their stacks as (rows x T, C, H, W) on the device."""
+    """For each batch of row numbers of an undecoded dataset, their stacks as (rows x T, C, H, W) on the device."""
     source = _Batches(dataset.select_columns(list(reader.columns)), reader, batches)
     on_host = _from_workers(source, runtime) if runtime.workers else _from_threads(source)
     if runtime.device.type == "cuda":
@@ -28,8 +27,8 @@ def stream_stacks(
     return (stacks.to(runtime.device) for stacks in on_host)
 
 
-class _Batches(Dataset[Any]):
-    def __init__(self, dataset: datasets.Dataset, reader: StackReader, batches: Sequence[range]) -> None:
+class _Batches(Dataset[torch.Tensor | str]):
+    def __init__(self, dataset: datasets.Dataset, reader: StackReader, batches: Sequence[np.ndarray]) -> None:
         self.dataset, self.reader, self.batches = dataset, reader, batches
 
     def __len__(self) -> int:
@@ -38,7 +37,7 @@ class _Batches(Dataset[Any]):
     def __getitem__(self, index: int) -> torch.Tensor | str:
         """A complaint is returned as text, because a DataLoader would bury it in a traceback."""
         rows = self.batches[index]
-        columns = self.dataset[rows.start : rows.stop]
+        columns = self.dataset[rows]
         stacks = []
         for row, cells in zip(rows, zip(*columns.values(), strict=True), strict=True):
             try:

@@ -1,186 +1,242 @@
-"""Runs a frozen encoder over a dataset once, for all the layers asked, through the cache."""
+"""Runs a frozen encoder once over images, videos or texts, for all the layers asked, through the store."""
 
+import itertools
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING
 
 import datasets
 import numpy as np
 import torch
+import xxhash
 from tqdm.auto import tqdm
 
-from cmc_eval import __version__
 from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.encoders.sources import first_line
 from cmc_eval.errors import InputError
-from cmc_eval.features import processes
 from cmc_eval.features.batches import stream_stacks
-from cmc_eval.features.cache import Entry, FeatureArray, Shard, plan_shards
 from cmc_eval.features.reading import FrameSampling, StackReader
-from cmc_eval.features.runtime import Runtime
-from cmc_eval.loaders.content import item_digests, undecoded
+from cmc_eval.features.rows import Rows
+from cmc_eval.features.store import Entry, FeatureArray, Shard, plan_shards
+from cmc_eval.features.whole_image import SIZE_ERRORS
+from cmc_eval.files.images import upright_size
+from cmc_eval.loaders.content import as_keys, item_digests, undecoded
+from cmc_eval.runtime.machine import Runtime
+from cmc_eval.version import __version__
+
+if TYPE_CHECKING:
+    from cmc_eval.encoders.image_text import ImageTextEncoder
 
 logger = logging.getLogger(__name__)
+
+_MAPS_PER_SHARD = 8
+_TEXTS_PER_BATCH = {"cpu": 16, "mps": 64, "cuda": 256}
+_Batch = dict[str, torch.Tensor]
+# From batches of row numbers, and the layers wanted of each, to their features.
+_Encoding = Callable[[Sequence[np.ndarray], Sequence[list[str]]], Iterator[_Batch]]
 
 
 @dataclass(frozen=True)
 class Readout:
-    """Which vectors are taken from the encoder."""
+    """What is taken from the encoder: a vector from each layer or, with no pooling, its whole map."""
 
     layers: tuple[str, ...]
-    pooling: str = "default"
+    pooling: str | None = "default"
     last_blocks: int = 1
 
 
 class Extractor:
-    """Gives one row per image, or per clip of a video. The encoder must be on the runtime's device."""
+    """Encodes each distinct item once, however often it is asked for. The encoder must be on the runtime's device.
+
+    In a distributed job every process makes the same calls, and each encodes its share.
+    """
 
     def __init__(self, encoder: FrozenEncoder, readout: Readout, reader: StackReader, runtime: Runtime) -> None:
         self.encoder, self.readout, self.reader, self.runtime = encoder, readout, reader, runtime
         self.sampling = reader.sampling or FrameSampling(frames=1)
-        self.items_encoded = 0
+        self.weights, self.items_encoded = encoder.weights_fingerprint(), 0
         self._pass_limit = runtime.images_per_batch(reader.preprocessing.crop)
-        self._is_checked = False
-        self._weights = encoder.weights_fingerprint()
-        recipe = self.recipe()
-        self._entries = {
-            layer: Entry(runtime.cache_dir, json_fingerprint([recipe, layer]), self._label(layer))
-            for layer in readout.layers
-        }
-
-    def recipe(self) -> dict[str, Any]:
-        """All that decides a feature, besides its layer and its item's content."""
-        return {
-            "weights": self._weights,
-            "architecture": self.encoder.backbone.architecture(),
-            "views": self.encoder.views,
-            "preprocessing": self.encoder.preprocessing.to_dict(),
-            "reader": self.reader.describe(),
-            "pooling": self.encoder.resolve_pooling(self.readout.pooling),
-            "last_blocks": self.readout.last_blocks,
-            "precision": [self.runtime.precision, self.runtime.device.type],
-            "version": __version__,
-        }
-
-    def encode(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, torch.Tensor]:
-        return self.encoder(pixel_values, layers, pooling=self.readout.pooling, last_blocks=self.readout.last_blocks)
-
-    def digests(self, dataset: datasets.Dataset) -> np.ndarray:
-        """(N, bytes): the content of all that is read from each row."""
-        return np.hstack(
-            [item_digests(dataset, name, cache_dir=self.runtime.cache_dir) for name in self.reader.columns]
-        )
+        self._step = max(self._pass_limit // self.sampling.count, 1)  # items in a batch
+        self._shards: list[Shard] = []
+        self._keys = as_keys(np.empty((0, 16 * len(reader.columns)), np.uint8))  # of the items in those shards
+        self._architecture = encoder.backbone.architecture()
+        pooling = readout.pooling and encoder.resolve_pooling(readout.pooling)
+        recipe = [encoder.views, reader.describe(), pooling, readout.last_blocks]
+        label = {"pooling": readout.pooling or "none", "size": "{}x{}".format(*reader.preprocessing.crop)}
+        self._entries = {layer: self._entry(layer, recipe, label) for layer in readout.layers}
 
     def extract(
-        self, dataset: datasets.Dataset, name: str, digests: np.ndarray | None = None
-    ) -> dict[str, FeatureArray]:
-        """Features by layer. In a distributed job every process calls this, and each encodes its share."""
-        dataset = undecoded(dataset)
-        shards = plan_shards(self.digests(dataset) if digests is None else digests)
-        self.store(dataset, name, shards)
-        return {layer: FeatureArray([entry.path(shard) for shard in shards]) for layer, entry in self._entries.items()}
+        self, dataset: datasets.Dataset, name: str, rows: np.ndarray | None = None, digests: np.ndarray | None = None
+    ) -> dict[str, Rows]:
+        """By layer, the features of `rows`: one per image, or per clip of a video.
 
-    def store(self, dataset: datasets.Dataset, name: str, shards: Sequence[Shard]) -> None:
-        """See to it that the cache holds these shards of an undecoded dataset."""
-        self._fill(dataset, name, shards[processes.rank() :: processes.world_size()])
-        if processes.world_size() > 1:
-            processes.wait_for_all()
-            if self._missing(shards):
-                logger.warning("The processes do not share %s, so each encodes everything.", self.runtime.cache_dir)
-                self._fill(dataset, name, shards)
+        `digests` is (N, bytes): the content of all that the reader reads from each row of the dataset.
+        """
+        dataset, cache = undecoded(dataset), self.runtime.cache_dir
+        rows = np.arange(len(dataset)) if rows is None else rows
+        if digests is None:
+            digests = np.hstack([item_digests(dataset, column, cache_dir=cache) for column in self.reader.columns])
+        keys = as_keys(digests)
+        distinct = rows[np.sort(np.unique(keys[rows], return_index=True)[1])]
+        new = distinct[~np.isin(keys[distinct], self._keys)]
+        shards = plan_shards(new, digests) if self.readout.pooling else self._shards_of_one_size(dataset, new, digests)
+        self._store(self._entries, name, shards, self._step, partial(self._encode_stacks, dataset, name))
+        self._shards, self._keys = [*self._shards, *shards], np.concatenate([self._keys, keys[new]])
+        order, clips = np.argsort(self._keys), self.sampling.clips
+        places = order[np.searchsorted(self._keys, keys[rows], sorter=order)]
+        indices = (places[:, None] * clips + np.arange(clips)).ravel()
+        return {layer: Rows(_array(entry, self._shards, clips), indices) for layer, entry in self._entries.items()}
 
-    def _label(self, layer: str) -> dict[str, Any]:
-        height, width = self.reader.preprocessing.crop
-        return {
-            "encoder": self.encoder.origin["id"],
-            "layer": layer,
-            "pooling": self.readout.pooling,
-            "size": f"{height}x{width}",
-            "precision": self.runtime.precision,
-        }
+    def extract_unstored(self, dataset: datasets.Dataset, name: str) -> dict[str, np.ndarray]:
+        """All vectors of an undecoded dataset, in memory and by this process alone."""
+        batches, layers = (
+            np.split(np.arange(len(dataset)), range(self._step, len(dataset), self._step)),
+            self.readout.layers,
+        )
+        parts = list(self._encode_stacks(dataset, name, batches, [list(layers)] * len(batches)))
+        return {layer: torch.cat([part[layer] for part in parts]).cpu().numpy() for layer in layers}
 
-    def _missing(self, shards: Sequence[Shard]) -> dict[Shard, list[str]]:
-        lacking = {shard: [layer for layer, entry in self._entries.items() if not entry.has(shard)] for shard in shards}
-        return {shard: layers for shard, layers in lacking.items() if layers}
+    def extract_texts(self, tower: "ImageTextEncoder", tokens: Sequence[Sequence[int]]) -> np.ndarray:
+        """(N, D) unit vectors. Texts are known by their token ids, so equal ones tie exactly."""
+        distinct = sorted(set(map(tuple, tokens)), key=lambda ids: (len(ids), ids))  # like lengths pad least
+        digests = b"".join(xxhash.xxh3_128_digest(np.array(ids, np.int64).tobytes()) for ids in distinct)
+        shards = plan_shards(np.arange(len(distinct)), np.frombuffer(digests, np.uint8).reshape(-1, 16))
+        entry = self._entry("text", [tower.describe_text(), tower.backbone.tokenizer.pad_token_id], {})
 
-    def _fill(self, dataset: datasets.Dataset, name: str, shards: Sequence[Shard]) -> None:
-        missing = self._missing(shards)
-        if not missing:
+        def encoding(batches: Sequence[np.ndarray], _: object) -> Iterator[_Batch]:
+            for rows in batches:
+                with self.runtime.autocast():
+                    vectors = tower.embed_tokens([distinct[row] for row in rows])
+                yield {"text": vectors}
+
+        step = self.runtime.batch_size or _TEXTS_PER_BATCH[self.runtime.device.type]
+        self._store({"text": entry}, "texts", shards, step, encoding)
+        places = {ids: place for place, ids in enumerate(distinct)}
+        return _array(entry, shards)[np.array([places[tuple(ids)] for ids in tokens])]
+
+    def encode(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> _Batch:
+        try:
+            if self.readout.pooling is None:
+                return self.encoder.feature_maps(pixel_values, layers)
+            return self.encoder(
+                pixel_values, layers, pooling=self.readout.pooling, last_blocks=self.readout.last_blocks
+            )
+        except SIZE_ERRORS as error:
+            if self.readout.pooling or isinstance(error, torch.OutOfMemoryError | InputError):
+                raise
+            raise InputError(
+                f"{self.encoder.origin['id']} cannot take {pixel_values.shape[2]} x {pixel_values.shape[3]} images "
+                f"({first_line(error)}). Choose another --image-size, or give all images one shape."
+            ) from error
+
+    def _entry(self, layer: str, recipe: Sequence[object], label: Mapping[str, str]) -> Entry:
+        """Its key holds all that decides a feature, besides the item's content."""
+        machine = [self.runtime.precision, self.runtime.device.type]
+        key = json_fingerprint([self.weights, self._architecture, layer, recipe, machine, __version__])
+        named = {"encoder": self.encoder.origin["id"], "layer": layer, "precision": self.runtime.precision}
+        return Entry(self.runtime.cache_dir, key, {**named, **label})
+
+    def _shards_of_one_size(self, dataset: datasets.Dataset, rows: np.ndarray, digests: np.ndarray) -> list[Shard]:
+        """A few neighbouring images each, which reach the encoder at one size."""
+        images, window = dataset.select_columns("image"), self.reader.preprocessing.test_window
+        runs = itertools.groupby(rows.tolist(), lambda row: window(*upright_size(images[row]["image"])[::-1]).size)
+        return [shard for _, run in runs for shard in plan_shards(np.array([*run]), digests, _MAPS_PER_SHARD)]
+
+    def _store(
+        self, entries: Mapping[str, Entry], name: str, shards: Sequence[Shard], step: int, encoding: _Encoding
+    ) -> None:
+        def lacking(wanted: Sequence[Shard]) -> dict[Shard, list[str]]:
+            layers = {shard: [layer for layer, entry in entries.items() if not entry.has(shard)] for shard in wanted}
+            return {shard: own for shard, own in layers.items() if own}
+
+        processes = self.runtime.processes
+        if missing := lacking(shards[processes.rank :: processes.size]):
+            self._fill(entries, name, missing, step, encoding)
+        else:
             logger.info("%s: features read from the cache.", name)
-            return
+        processes.wait_for_all()
+        if processes.size > 1 and (missing := lacking(shards)):
+            logger.warning("The processes do not share %s, so each encodes everything.", self.runtime.cache_dir)
+            self._fill(entries, name, missing, step, encoding)
+
+    def _fill(
+        self, entries: Mapping[str, Entry], name: str, missing: dict[Shard, list[str]], step: int, encoding: _Encoding
+    ) -> None:
+        batches = {shard: np.split(shard.rows, range(step, len(shard.rows), step)) for shard in missing}
+        total = sum(len(shard.rows) for shard in missing)
+        progress = tqdm(desc=f"Encoding {name}", total=total, unit="item", disable=not self.runtime.processes.is_main)
         try:
-            self._check_repeatable()
-            self._encode_shards(dataset, name, missing)
+            if not self.items_encoded:
+                require_repeatable(self.encoder)
+            wanted = [missing[shard] for shard in missing for _ in batches[shard]]
+            stream = encoding([rows for each in batches.values() for rows in each], wanted)
+            # Another thread waits for each shard and writes it, so this one never waits for the device.
+            with progress, ThreadPoolExecutor(1) as writer:
+                writing: list[Future[None]] = []
+                for shard in missing:
+                    parts = []
+                    for rows in batches[shard]:
+                        parts.append(next(stream))
+                        progress.update(len(rows))
+                    while writing:
+                        writing.pop().result()
+                    writing.append(writer.submit(self._write, entries, shard, parts, name))
+                writing.pop().result()
+            self.items_encoded += total
         finally:
-            self._require_frozen(missing)
+            if self.encoder.weights_fingerprint() != self.weights:  # the shards are then not what their key says
+                for shard, layers in missing.items():
+                    for layer in layers:
+                        entries[layer].path(shard).unlink(missing_ok=True)
+                self.encoder.require_weights(self.weights)
 
-    def _require_frozen(self, written: dict[Shard, list[str]]) -> None:
-        try:
-            self.encoder.require_weights(self._weights)
-        except InputError:  # the shards are then not what their key says
-            for shard, layers in written.items():
-                for layer in layers:
-                    self._entries[layer].path(shard).unlink(missing_ok=True)
-            raise
+    def _write(self, entries: Mapping[str, Entry], shard: Shard, parts: list[_Batch], name: str) -> None:
+        for layer in parts[0]:
+            values = torch.cat([part[layer] for part in parts]).cpu().numpy()
+            if not (finite := np.isfinite(values).reshape(len(shard.rows), -1).all(axis=1)).all():
+                fix = "Check the weights." if self.runtime.precision == "fp32" else "Use --precision fp32."
+                row = shard.rows[finite.argmin()]
+                raise InputError(f"Layer {layer} gives NaN or infinity for row {row} of {name}. {fix}")
+            entries[layer].write(shard, values)
 
-    def _encode_shards(self, dataset: datasets.Dataset, name: str, missing: dict[Shard, list[str]]) -> None:
-        step = max(self.runtime.images_per_batch(self.reader.preprocessing.crop) // self.sampling.count, 1)
-        batches = {shard: [shard.items[at : at + step] for at in range(0, len(shard.items), step)] for shard in missing}
-        stream = stream_stacks(dataset, self.reader, [rows for each in batches.values() for rows in each], self.runtime)
-        total = sum(len(shard.items) for shard in missing)
-        progress = tqdm(desc=f"Encoding {name}", total=total, unit="item", disable=not processes.is_main())
-        # Another thread waits for each shard and writes it, so this one never waits for the device.
-        with progress, ThreadPoolExecutor(1) as writer:
-            writing: Future[None] | None = None
-            for shard, layers in missing.items():
-                parts = []
-                for rows in batches[shard]:
-                    parts.append(self._encode_batch(_next_batch(stream, name), layers))
-                    progress.update(len(rows))
-                if writing:
-                    writing.result()
-                writing = writer.submit(self._write, shard, parts, name)
-            if writing:
-                writing.result()
-        self.items_encoded += total
+    def _encode_stacks(
+        self, dataset: datasets.Dataset, name: str, batches: Sequence[np.ndarray], layers: Sequence[list[str]]
+    ) -> Iterator[_Batch]:
+        stream = stream_stacks(dataset, self.reader, batches, self.runtime)
+        for wanted in layers:
+            try:
+                stacks = next(stream)
+            except InputError as error:
+                raise InputError(f"In {name}: {error}") from error
+            yield self._encode_batch(stacks, wanted)
 
     @torch.inference_mode()
-    def _encode_batch(self, stacks: torch.Tensor, layers: Sequence[str]) -> dict[str, torch.Tensor]:
+    def _encode_batch(self, stacks: torch.Tensor, layers: Sequence[str]) -> _Batch:
+        """In passes as large as the device allows, with each clip's frames averaged."""
         while True:
             try:
                 passes = [self._pass(part, layers) for part in stacks.split(self._pass_limit)]
                 break
             except torch.OutOfMemoryError as error:
-                if min(self._pass_limit, len(stacks)) == 1:
-                    raise InputError(
-                        "The device runs out of memory on one image. Use a smaller --image-size."
-                    ) from error
                 self._pass_limit = min(self._pass_limit, len(stacks)) // 2
+                if not self._pass_limit:
+                    raise InputError("The device runs out of memory on one image. Lower --image-size.") from error
                 logger.warning("Out of memory; going on with %d images at a time.", self._pass_limit)
         frames = {layer: torch.cat([found[layer] for found in passes]) for layer in layers}
         return {layer: values.unflatten(0, (-1, self.sampling.frames)).mean(1) for layer, values in frames.items()}
 
-    def _pass(self, stacks: torch.Tensor, layers: Sequence[str]) -> dict[str, torch.Tensor]:
+    def _pass(self, stacks: torch.Tensor, layers: Sequence[str]) -> _Batch:
         pixel_values = self.encoder.backbone.to_pixel_values(stacks)
         with self.runtime.autocast():
             return self.encode(pixel_values, layers)
 
-    def _write(self, shard: Shard, parts: list[dict[str, torch.Tensor]], name: str) -> None:
-        for layer in parts[0]:
-            values = torch.cat([part[layer] for part in parts]).cpu().numpy()
-            finite = np.isfinite(values).reshape(len(values), -1).all(axis=1)
-            if not finite.all():
-                fix = "Check the weights." if self.runtime.precision == "fp32" else "Use --precision fp32."
-                row = shard.items[int(finite.argmin()) // self.sampling.clips]
-                raise InputError(f"Layer {layer} gives NaN or infinity for row {row} of {name}. {fix}")
-            self._entries[layer].write(shard, values)
 
-    def _check_repeatable(self) -> None:
-        if not self._is_checked:
-            require_repeatable(self.encoder)
-            self._is_checked = True
+def _array(entry: Entry, shards: Sequence[Shard], clips: int = 1) -> FeatureArray:
+    return FeatureArray([entry.path(shard) for shard in shards], [len(shard.rows) * clips for shard in shards])
 
 
 def require_repeatable(encoder: FrozenEncoder) -> None:
@@ -194,10 +250,3 @@ def require_repeatable(encoder: FrozenEncoder) -> None:
                 f"Layer {layer} of {encoder.origin['id']} gives the same image different features in eval mode. "
                 "Turn off its random steps, and give its BatchNorm layers running statistics."
             )
-
-
-def _next_batch(stream: Iterator[torch.Tensor], name: str) -> torch.Tensor:
-    try:
-        return next(stream)
-    except InputError as error:
-        raise InputError(f"In {name}: {error}") from error

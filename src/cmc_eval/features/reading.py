@@ -12,7 +12,7 @@ from PIL import Image
 from cmc_eval.encoders.preprocessing import Preprocessing, Window
 from cmc_eval.errors import InputError
 from cmc_eval.files.images import read_image
-from cmc_eval.loaders.video import evenly_spaced_frames
+from cmc_eval.files.video import evenly_spaced_frames
 
 
 @dataclass(frozen=True)

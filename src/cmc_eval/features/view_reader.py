@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cmc_eval.encoders.cmc_config import CMCConfig
+from cmc_eval.encoders.cmc.config import CMCConfig
 from cmc_eval.encoders.preprocessing import Preprocessing, Window
 from cmc_eval.errors import InputError
 from cmc_eval.features.reading import FrameSampling, StackReader
@@ -18,9 +18,9 @@ from cmc_eval.features.view_flow import cached_flow
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.cells import source_name
 from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.video import consecutive_runs, read_frames
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.source import CacheDir
-from cmc_eval.loaders.video import consecutive_runs, read_frames
 from cmc_eval.views.depth import NORMALS_REACH, NYU_INTRINSICS, surface_normals
 from cmc_eval.views.flow import MIN_FLOW_SIDE
 from cmc_eval.views.view_set import ViewSet
@@ -175,8 +175,8 @@ class ViewReader(StackReader):
     def _refuse_missing_sources(self) -> None:
         for source in self.views.spans.keys() & _COLUMN_OF.keys():
             column = _COLUMN_OF[source]
-            if self.facts.task != ("video" if column == "video" else "segmentation"):
-                raise missing_column(source, self.facts)
+            if column not in self.facts.columns:
+                raise _missing_column(source, self.facts)
             if column == "depth" and self.facts.depth_scale is None:
                 raise InputError(
                     f"The view {source} needs depth in metres, and {self.facts.name} does not state its scale. "
@@ -192,7 +192,7 @@ class ViewReader(StackReader):
         return tuple(self.config.intrinsics or NYU_INTRINSICS)
 
 
-def missing_column(view: str, facts: DatasetFacts) -> InputError:
+def _missing_column(view: str, facts: DatasetFacts) -> InputError:
     return InputError(
         f"The view {view} is made from a {_COLUMN_OF[view]} column, which {facts.name} lacks. "
         "Leave it out with --views, or use a dataset that has one."
@@ -202,7 +202,7 @@ def missing_column(view: str, facts: DatasetFacts) -> InputError:
 def refuse_missing_columns(views: tuple[str, ...], columns: list[str], facts: DatasetFacts) -> None:
     for view in views:
         if view in _COLUMN_OF and _COLUMN_OF[view] not in columns:
-            raise missing_column(view, facts)
+            raise _missing_column(view, facts)
 
 
 def _aligned(values: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:

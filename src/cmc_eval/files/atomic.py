@@ -1,10 +1,14 @@
-"""Writes that are seen whole or not at all."""
+"""Writes that are seen whole or not at all, by one writer at a time."""
 
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+
+from filelock import FileLock
+
+LOCK = ".cmc-eval.lock"
 
 
 @contextmanager
@@ -24,6 +28,17 @@ def staged(target: Path) -> Iterator[Path]:
             shutil.rmtree(draft, ignore_errors=True)
         else:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
+    """Keep other writers out of a folder. Without `wait`, one that is in use raises `TimeoutError`."""
+    with FileLock(folder / LOCK, blocking=wait):
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows removes it on release, and not before
+                (folder / LOCK).unlink()
 
 
 def write_text(target: Path, text: str) -> None:

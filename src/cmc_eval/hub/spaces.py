@@ -7,9 +7,9 @@ from huggingface_hub import CommitOperationAdd, HfApi, get_token
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from cmc_eval import __version__
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import walk_files
+from cmc_eval.version import __version__
 
 
 @dataclass(frozen=True)

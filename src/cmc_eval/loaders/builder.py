@@ -7,11 +7,11 @@ import datasets
 import pyarrow as pa
 import xxhash
 
-from cmc_eval import __version__
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.loaders.facts import attach_facts
 from cmc_eval.loaders.source import CacheDir, Row, Source, Split
+from cmc_eval.version import __version__
 
 WRITE_BUFFER_BYTES = 16 << 20
 _MOST_ROWS = 10_000

@@ -13,10 +13,10 @@ from tqdm.auto import tqdm
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import source_name
 from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.video import count_frames
 from cmc_eval.loaders.content import content_digest
-from cmc_eval.loaders.folders import check_headers
+from cmc_eval.loaders.headers import check_headers
 from cmc_eval.loaders.source import UNLABELED, Row, Source, Split
-from cmc_eval.loaders.video import count_frames
 
 _SAMPLES_PER_SPLIT = 8
 _BATCH = 64

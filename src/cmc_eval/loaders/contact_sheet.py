@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.loaders.check import class_name
 from cmc_eval.loaders.source import Row, Source
-from cmc_eval.loaders.video import evenly_spaced_frames
 
 _PANELS_ACROSS = 6
 _INCHES = 2.2

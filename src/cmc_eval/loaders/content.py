@@ -3,7 +3,8 @@
 import logging
 import sqlite3
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -29,6 +30,26 @@ _SETTLED_SECONDS = 3.0
 
 def media_columns(features: datasets.Features) -> list[str]:
     return [name for name, feature in features.items() if isinstance(feature, datasets.Image | datasets.Video)]
+
+
+def media_column(columns: Container[str]) -> str:
+    """The one whose content identifies an item."""
+    return "video" if "video" in columns else "image"
+
+
+def as_keys(digests: np.ndarray) -> np.ndarray:
+    """(N, bytes) digests as N values that can be compared and sorted."""
+    return np.ascontiguousarray(digests).view(f"S{digests.shape[1]}")[:, 0]
+
+
+def file_keys(paths: Sequence[str], cache_dir: CacheDir) -> np.ndarray:
+    """Equal for files with the same bytes. Only those that share their size are read."""
+    sizes = [Path(path).stat().st_size if Path(path).is_file() else -1 - row for row, path in enumerate(paths)]
+    counts = Counter(sizes)
+    alike = [path for path, size in zip(paths, sizes, strict=True) if counts[size] > 1]
+    with ThreadPoolExecutor(_READERS) as pool, closing(_FileDigests(pool, cache_dir)) as files:
+        found = iter([digest for at in range(0, len(alike), _BATCH) for digest in files.of(alike[at : at + _BATCH])])
+    return np.array([next(found) if counts[size] > 1 else str(size).encode() for size in sizes])
 
 
 def undecoded(dataset: Any) -> Any:

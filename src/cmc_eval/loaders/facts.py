@@ -7,13 +7,12 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 import datasets
 
 from cmc_eval.errors import InputError
 
-Task = Literal["classification", "video", "segmentation", "retrieval"]
 FACTS_MARK = "cmc-eval facts: "
 
 
@@ -33,7 +32,7 @@ class DatasetFacts:
     name: str
     config: str | None = None
     partial: bool = False  # an official set with other than its official counts
-    task: Task = "classification"
+    columns: tuple[str, ...] = ("image", "label")
     class_names: tuple[str, ...] = ()  # empty for captions, and for masks whose classes are not known
     ignore_index: int | None = None
     depth_scale: float | None = None  # metres per stored unit; None when unknown
@@ -42,7 +41,7 @@ class DatasetFacts:
     official_sizes: tuple[tuple[str, int], ...] = ()  # rows per split; empty unless the set is an official one
 
 
-def describe(data: Mapping[str, Any]) -> DatasetFacts:
+def describe(data: Mapping[str, datasets.Dataset]) -> DatasetFacts:
     """The facts of a `DatasetDict` that has the standard columns; `standardize` gives it those."""
     first = next(iter(data.values()))
     facts = carried_facts(data) or DatasetFacts(first.info.dataset_name or "dataset", first.info.config_name)
@@ -54,21 +53,13 @@ def describe(data: Mapping[str, Any]) -> DatasetFacts:
     )
     return dataclasses.replace(
         facts,
-        task=task_of(features),
+        columns=tuple(features),
         class_names=tuple(label.names) if isinstance(label, datasets.ClassLabel) else facts.class_names,
         partial=facts.partial or resized,
     )
 
 
-def task_of(features: Mapping[str, Any]) -> Task:
-    if "video" in features:
-        return "video"
-    if "mask" in features:
-        return "segmentation"
-    return "retrieval" if "captions" in features else "classification"
-
-
-def attach_facts(data: Mapping[str, Any], facts: DatasetFacts) -> None:
+def attach_facts(data: Mapping[str, datasets.Dataset], facts: DatasetFacts) -> None:
     for split in data.values():
         split.info.description = facts_as_text(facts)
 
@@ -77,7 +68,7 @@ def facts_as_text(facts: DatasetFacts) -> str:
     return FACTS_MARK + json.dumps(dataclasses.asdict(facts))
 
 
-def carried_facts(data: Mapping[str, Any]) -> DatasetFacts | None:
+def carried_facts(data: Mapping[str, datasets.Dataset]) -> DatasetFacts | None:
     for split in data.values():
         # Concatenating datasets joins their descriptions, a line each.
         line = (split.info.description or "").partition("\n")[0]
@@ -94,6 +85,7 @@ def carried_facts(data: Mapping[str, Any]) -> DatasetFacts | None:
 def _from_json(stored: dict[str, Any]) -> DatasetFacts:
     known = {field.name: stored[field.name] for field in dataclasses.fields(DatasetFacts) if field.name in stored}
     known["class_names"] = tuple(stored.get("class_names", ()))
+    known["columns"] = tuple(stored.get("columns", ()))
     known["notes"] = tuple(stored.get("notes", ()))
     known["official_sizes"] = tuple(map(tuple, stored.get("official_sizes", ())))
     known["intrinsics"] = Intrinsics(*stored["intrinsics"]) if stored.get("intrinsics") else None

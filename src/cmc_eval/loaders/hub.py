@@ -1,6 +1,7 @@
 """Datasets that stock `datasets` reads: on the Hub, or in a folder of Parquet, Arrow or WebDataset files."""
 
 import glob
+import os
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,10 @@ def load_from_hub(
     what = f"{repo_id!r} from the Hub (there is no folder of that name)"
     options = {"revision": revision, "streaming": streaming, "cache_dir": folder}
     return _named_errors(what, datasets.load_dataset, repo_id, config, **options)
+
+
+def config_names(path: str) -> list[str]:
+    return _named_errors(path, datasets.get_dataset_config_names, os.path.expanduser(path))  # noqa: PTH111
 
 
 def _named_errors(what: str, load: Any, *args: Any, **options: Any) -> Any:

@@ -1,11 +1,13 @@
-"""The names that people give to splits, and a seeded split for data that has none."""
+"""The names that people give to splits, the units that no split may cut, and a seeded split for data that has none."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+import numpy as np
 import xxhash
+from scipy.sparse import coo_array, csgraph
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import composed, list_folders
@@ -52,11 +54,25 @@ def split_folders(root: Path) -> dict[str, Path]:
     return {split: root / name for split, name in name_splits((folder.name for folder in named), str(root)).items()}
 
 
-def seeded_split(groups: Sequence[str], labels: Sequence[int] | None = None) -> dict[str, list[int]]:
-    """Row numbers for train and test: a fifth of each class's groups is held out, and at least one of two.
+def number_units(keys: np.ndarray, groups: np.ndarray | None = None) -> np.ndarray:
+    """Rows with equal `keys`, which are copies, or with equal `groups` share a unit, and so on in a chain.
 
-    Groups are ranked by a hash of their names, so the split is the same on every machine and NumPy version.
+    Units are numbered in the order of their first groups, or else their first rows.
     """
+    own = np.arange(len(keys)) if groups is None else np.unique(groups, return_inverse=True)[1]
+    _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
+    links = coo_array((np.ones(len(own), bool), (own, own[first[copy_of]])), shape=(own.max() + 1,) * 2)
+    return csgraph.connected_components(links, directed=False)[1].astype(np.int64)[own]
+
+
+def seeded_split(groups: Sequence[str], keys: np.ndarray, labels: Sequence[int] | None = None) -> dict[str, list[int]]:
+    """Row numbers for train and test: a fifth of each class's units is held out, and at least one of two.
+
+    Units are ranked by a hash of their first group's name, so the split is the same on every machine and NumPy version.
+    """
+    units = number_units(keys, np.array(groups, object)).tolist()
+    names = {unit: group for group, unit in sorted(zip(groups, units, strict=True), reverse=True)}
+    groups = [names[unit] for unit in units]
     by_class = defaultdict(list)
     for group, label in dict(zip(groups, labels or [0] * len(groups), strict=True)).items():
         by_class[label].append(group)

@@ -3,16 +3,18 @@
 import json
 import logging
 import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
 
 from transformers import TrainerState
 
-from cmc_eval.encoders.cmc_config import CMCConfig
-from cmc_eval.encoders.cmc_model import CMCModel
-from cmc_eval.encoders.transformers_loading import quiet_transformers
+from cmc_eval.encoders.cmc.config import CMCConfig
+from cmc_eval.encoders.cmc.model import CMCModel
+from cmc_eval.encoders.families.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError
-from cmc_eval.files.atomic import write_text
+from cmc_eval.files.atomic import LOCK, locked, write_text
+from cmc_eval.runtime.processes import Processes
 
 logger = logging.getLogger(__name__)
 
@@ -28,8 +30,25 @@ def refuse_used_folder(out: Path, *, resume: bool) -> None:
     if _checkpoints(out) or (out / _LOG).exists():
         if not resume:
             raise InputError(f"{out} already holds a run. Continue it with --resume, or choose another --out.")
-    elif any(out.iterdir()):
+    elif any(file.name != LOCK for file in out.iterdir()):
         raise InputError(f"{out} holds files that are not a pre-training run's. Give a new or empty folder as --out.")
+
+
+@contextmanager
+def claimed(out: Path, processes: Processes, *, resume: bool) -> Iterator[None]:
+    """The folder is this run's alone while it trains."""
+
+    def claim() -> None:
+        out.mkdir(parents=True, exist_ok=True)
+        try:
+            held.enter_context(locked(out, wait=False))
+        except TimeoutError:
+            raise InputError(f"Another pre-training run is writing to {out}. Choose another --out.") from None
+        refuse_used_folder(out, resume=resume)  # again: another run may have come and gone while the data loaded
+
+    with ExitStack() as held:
+        processes.on_main(claim)
+        yield
 
 
 def is_finished(out: Path, config: CMCConfig) -> bool:
@@ -77,5 +96,5 @@ def _refuse_other_run(folder: Path, config: CMCConfig) -> None:
         )
 
 
-def _choices(config: CMCConfig) -> dict[str, Any]:
+def _choices(config: CMCConfig) -> dict[str, object]:
     return json.loads(json.dumps(config.choices() | (config.pretraining or {})))

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.utils.data import Dataset, Sampler
 from transformers import PrinterCallback, ProgressCallback, Trainer
 
-from cmc_eval.encoders.transformers_loading import quiet_transformers
+from cmc_eval.encoders.families.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError
 from cmc_eval.metrics.contrastive import contrastive_accuracy
 from cmc_eval.pretraining.loss import MemoryBank, Pairs, gather_across_processes, in_batch_loss

@@ -17,7 +17,7 @@ from cmc_eval.features.reading import FrameSampling
 from cmc_eval.loaders.facts import DatasetFacts, describe
 from cmc_eval.metrics.trainer_hooks import trainer_metrics
 from cmc_eval.probes.collator import ProbeCollator
-from cmc_eval.probes.logreg import LinearFit
+from cmc_eval.probes.linear_fit import LinearFit
 from cmc_eval.probes.probe_model import ProbeConfig, ProbeModel
 
 
@@ -63,9 +63,8 @@ class LinearHead(nn.Module):
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return functional.linear((features.to(self.weight.dtype) - self.mean) * self.scale, self.weight, self.bias)
 
-    def snapshot(self) -> LinearFit:
-        tensors = {name: value.clone() for name, value in self.state_dict().items()}
-        return LinearFit(classes=np.arange(len(self.bias)), **tensors)
+    def as_fit(self) -> LinearFit:
+        return LinearFit(classes=np.arange(len(self.bias)), **self.state_dict())
 
     def restore(self, fit: LinearFit) -> None:
         self.load_state_dict({name: getattr(fit, name) for name in self.state_dict()})
@@ -131,7 +130,7 @@ class LinearProbe(ProbeModel):
     def trainer_defaults(self, dataset: Any) -> tuple[ProbeCollator, Any]:
         facts = describe({"train": dataset}) if isinstance(dataset, datasets.Dataset) else DatasetFacts("dataset")
         sampling = None
-        if facts.task == "video":
+        if "video" in facts.columns:
             sampling = FrameSampling(self.config.frames or FrameSampling.frames, self.config.clips)
         return ProbeCollator(reader_for(self.encoder, facts, sampling)), trainer_metrics("topk_accuracy")
 

@@ -9,11 +9,11 @@ import torch
 from huggingface_hub import snapshot_download
 from transformers import PreTrainedConfig, PreTrainedModel
 
+from cmc_eval.encoders.families.module_backbone import ModuleBackbone
+from cmc_eval.encoders.families.transformers_loading import quiet_transformers
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.image_text import ImageTextEncoder
-from cmc_eval.encoders.module_backbone import ModuleBackbone
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError
 from cmc_eval.probes.image_processor import ProbeImageProcessor
 

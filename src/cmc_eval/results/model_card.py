@@ -10,9 +10,8 @@ from huggingface_hub import EvalResult, ModelCardData, metadata_load, metadata_s
 from cmc_eval.errors import InputError
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.text import read_text
-from cmc_eval.results.comparison_runs import RunSource, as_results, read_run
-from cmc_eval.results.record import Result
-from cmc_eval.results.summary import score_title
+from cmc_eval.results.compare.runs import RunSource, as_results, read_run
+from cmc_eval.results.result import Result
 
 _HUB_TASKS = {
     "classification": "image-classification",
@@ -26,7 +25,7 @@ _HUB_METRICS = {"top1_accuracy": "accuracy"}
 def model_card_data(
     runs: RunSource | Iterable[RunSource], *, model_name: str | None = None, dataset_id: str | None = None
 ) -> ModelCardData:
-    """One encoder's scores, as fractions, for `huggingface_hub.ModelCard` or `metadata_update`.
+    """One encoder's scores, as in their records, for `huggingface_hub.ModelCard` or `metadata_update`.
 
     Args:
         runs: A run folder or `Result`, or several of the same encoder.
@@ -84,7 +83,7 @@ def _eval_results(result: Result, dataset_id: str | None) -> list[EvalResult]:
             dataset_config=" ".join(filter(None, [result.dataset.get("config"), "partial" * result.dataset["partial"]]))
             or None,
             metric_type=_HUB_METRICS.get(key, key),
-            metric_name=f"{score_title(key)} (frozen encoder; {recipe})",
+            metric_name=f"{score.kind.label} (frozen encoder; {recipe})",
             metric_config=recipe,
             metric_value=round(score.value, 6),
             metric_args={"interval_95": [round(bound, 6) for bound in score.interval]},

@@ -1,16 +1,14 @@
-"""Result: the record of one run, and the folder that it is kept in."""
+"""The record of one run: its fields, and `result.json`."""
 
 import json
-import os
-import zipfile
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
 from cmc_eval.errors import InputError
-from cmc_eval.results.run_folder import OUTCOMES, PROBE, RECORD, REPORT, replacing_run
+from cmc_eval.results.score import Score
 from cmc_eval.results.sections import Section
 from cmc_eval.results.tally import Tally
 
@@ -19,9 +17,7 @@ _BESIDE = {"beside": True}
 
 
 @dataclass
-class Result:
-    """Scores are fractions. The fields up to `details` are the keys of `result.json`."""
-
+class Record:
     task: str
     encoder: dict[str, Any]
     dataset: dict[str, Any]
@@ -49,77 +45,21 @@ class Result:
         """The content of `result.json`."""
         return {"format_version": FORMAT_VERSION, **{name: getattr(self, name) for name in _record_keys()}}
 
-    def __str__(self) -> str:
-        from cmc_eval.results.summary import summary_text
 
-        return summary_text(self)
-
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        """Write the record, the outcomes, the probe and the report. Another run found there moves to `previous/`."""
-        from cmc_eval.results.report import render_report
-
-        with replacing_run(Path(folder), self._is_repeat_of, copy_from=self.folder) as draft:
-            (draft / RECORD).write_text(json.dumps(self.to_dict(), indent=2, allow_nan=False) + "\n", encoding="utf-8")
-            np.savez_compressed(draft / OUTCOMES, allow_pickle=False, **self._arrays())
-            if not (draft / REPORT).exists():
-                (draft / REPORT).write_text(render_report(self), encoding="utf-8")
-            if self.probe is not None:
-                self.probe.save_pretrained(draft / PROBE)
-        self.folder = Path(folder)
-
-    @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        """Read a run folder, or its `result.json`."""
-        file = Path(path) if Path(path).is_file() else Path(path) / RECORD
-        if not file.is_file():
-            raise InputError(f"{path} holds no {RECORD}. Give a folder that --out wrote.")
-        result = cls(**_read_record(file), folder=file.parent)
-        if (file.parent / OUTCOMES).is_file():
-            result._read_arrays(file.parent / OUTCOMES)
-        return result
-
-    def _is_repeat_of(self, folder: Path) -> bool:
-        try:
-            earlier = _read_record(folder / RECORD)
-        except InputError:
-            return False
-        ours = json.loads(json.dumps(self.to_dict()))
-        return all(value == ours[key] for key, value in earlier.items() if key != "timings")
-
-    def _arrays(self) -> dict[str, Any]:
-        arrays: dict[str, Any] = {f"items.{name}": values for name, values in self.outcomes.items()}
-        for key, tally in self.tallies.items():
-            arrays |= {f"{part.name}.{key}": getattr(tally, part.name) for part in fields(tally)}
-        return arrays
-
-    def _read_arrays(self, file: Path) -> None:
-        try:
-            with np.load(file, allow_pickle=False) as stored:
-                for name in stored.files:
-                    kind, _, key = name.partition(".")
-                    if kind == "items":
-                        self.outcomes[key] = stored[name]
-                    elif kind == "hits":
-                        self.tallies[key] = Tally(
-                            stored[name], stored[f"totals.{key}"], bool(stored[f"skip_empty.{key}"])
-                        )
-            for key, tally in self.tallies.items():
-                if tally.hits.ndim != 2 or tally.hits.shape != tally.totals.shape or not tally.hits.size:
-                    raise ValueError(f"{key} has the wrong shape")
-                if not abs(tally.score - self.scores[key]) < 1e-9:
-                    raise ValueError(f"it does not give the record's {key}")
-        except (OSError, ValueError, TypeError, KeyError, EOFError, OverflowError, zipfile.BadZipFile) as error:
-            raise InputError(f"{file} is damaged or of another run ({error}). Copy the run again.") from error
+def score_kinds(record: Record) -> dict[str, Score]:
+    """What each of the record's scores is, the main one first."""
+    stated = record.details.get("score_kinds", {})
+    return {key: Score.from_dict(key, stated[key]) if key in stated else Score.fraction(key) for key in record.scores}
 
 
 def _record_keys() -> list[str]:
-    return [each.name for each in fields(Result) if not each.metadata]
+    return [each.name for each in fields(Record) if not each.metadata]
 
 
 _KINDS = dict.fromkeys(("encoder", "dataset", "protocol", "scores", "intervals", "timings", "versions", "device"), dict)
 
 
-def _read_record(file: Path) -> dict[str, Any]:
+def read_record(file: Path) -> dict[str, Any]:
     try:
         stored = json.loads(file.read_bytes())
         version = int(stored["format_version"])

@@ -1,5 +1,6 @@
 """A run's folder. Its record is there only while everything beside it belongs to that record."""
 
+import filecmp
 import itertools
 import os
 import shutil
@@ -9,9 +10,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from cmc_eval.errors import InputError
+from cmc_eval.files.atomic import locked
 
 RECORD, OUTCOMES, REPORT, PROBE = "result.json", "outcomes.npz", "report.html", "probe"
-_PARTS = (RECORD, OUTCOMES, REPORT, PROBE)
+_PARTS = (RECORD, OUTCOMES, REPORT, "probe/config.json", "probe/model.safetensors", "probe/preprocessor_config.json")
+_ENCODER = Path(PROBE, "encoder")
 
 
 def require_writable(folder: Path) -> None:
@@ -36,31 +39,49 @@ def replacing_run(folder: Path, is_repeat_of: Callable[[Path], bool], copy_from:
             if (copy_from / PROBE).is_dir():
                 shutil.copytree(copy_from / PROBE, draft / PROBE)
         yield draft
-        is_repeat = is_repeat_of(folder)
-        aside = next(path for n in itertools.count(1) if not (path := folder / "previous" / str(n)).exists())
-        moves = [(folder / part, aside / part) for part in _PARTS if (folder / part).exists()]
-        if moves:
-            aside.mkdir(parents=True)
-        _move_all(
-            [*moves, *((draft / part, folder / part) for part in reversed(_PARTS) if (draft / part).exists())], aside
-        )
-        if is_repeat:
+        with locked(folder):
+            _swap_in(draft, folder, is_repeat_of(folder))
+
+
+def _swap_in(draft: Path, folder: Path, is_repeat: bool) -> None:
+    new = _files_in(draft)
+    # All of a saved encoder moves: a file left of an earlier one could be loaded in place of the new one's.
+    ours = {*map(Path, _PARTS), *new, *(_ENCODER / path for path in _files_in(folder / _ENCODER))}
+    ours |= {Path(PROBE)} if (folder / PROBE).is_file() else set()
+    old = [path for path in ours if os.path.lexists(folder / path)]
+    is_spare = is_repeat and all(path in new and _is_same(path, folder, draft) for path in old)
+    aside = next(path for n in itertools.count(1) if not (path := folder / "previous" / str(n)).exists())
+    moves = [(folder / path, aside / path) for path in sorted(old, key=lambda path: path != Path(RECORD))]
+    moves += [(draft / path, folder / path) for path in sorted(new, key=lambda path: path == Path(RECORD))]
+    try:
+        _move_all(moves)
+        if is_spare:
             shutil.rmtree(aside)
-            _remove_if_empty(aside.parent)
+    finally:
+        for each in (*sorted(aside.rglob("*"), reverse=True), aside, aside.parent, folder / _ENCODER, folder / PROBE):
+            _remove_if_empty(each)
 
 
-def _move_all(moves: list[tuple[Path, Path]], aside: Path) -> None:
+def _files_in(folder: Path) -> list[Path]:
+    return [path.relative_to(folder) for path in folder.rglob("*") if not path.is_dir()]
+
+
+def _is_same(path: Path, folder: Path, draft: Path) -> bool:
+    """The record and the report hold timings, and the outcomes their time of writing."""
+    return path.parts[0] != PROBE or filecmp.cmp(folder / path, draft / path, shallow=False)
+
+
+def _move_all(moves: list[tuple[Path, Path]]) -> None:
     started = 0
     try:
         for source, target in moves:
             started += 1
+            target.parent.mkdir(parents=True, exist_ok=True)
             source.rename(target)
     except BaseException:  # Ctrl-C too
         for source, target in reversed(moves[:started]):
-            if not source.exists():
+            if not os.path.lexists(source):
                 target.rename(source)
-        _remove_if_empty(aside)
-        _remove_if_empty(aside.parent)
         raise
 
 

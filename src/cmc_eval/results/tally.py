@@ -1,82 +1,99 @@
-"""Per-item outcomes in one form for every task, and the 95% intervals that follow from them."""
+"""A score's statistics by unit, in one form for every target. Intervals and paired differences follow from them."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 
-BOOTSTRAP_DRAWS = 2000
-_Z = 1.959963984540054
-_WEIGHTS_AT_ONCE = 1 << 22
+from cmc_eval.results import intervals
+
+REDUCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {"mean": lambda mean: mean, "root": np.sqrt}
+_FEWEST_UNITS_UNBOUNDED = 30
+_FEWEST_UNITS_PER_CLASS = 4
 
 
 @dataclass(frozen=True)
 class Tally:
-    """A score as the mean, over columns, of summed `hits` divided by summed `totals`.
+    """A score as the mean, over columns, of summed `hits` divided by summed `totals`; or as the root of that.
 
-    Both have a row for each independent unit: an image, or a group of videos. Accuracy has one column; mIoU one per
-    class (intersection over union); a mean of splits or draws one for each. A column with no total counts as 0, or
-    with `skip_empty` not at all.
+    Both have a row for each item or unit. Accuracy has one column, and mIoU one per class (intersection over union).
+    A column with no total counts as 0, or with `skip_empty` not at all. A mean over splits or draws has `repeats`
+    such blocks of columns side by side.
     """
 
     hits: np.ndarray
     totals: np.ndarray
     skip_empty: bool = False
+    repeats: int = 1
+    reduction: str = "mean"
 
     @classmethod
-    def of_items(cls, hits: np.ndarray, units: np.ndarray | None = None, unit_count: int = 0) -> Self:
-        """From one true or false per item. `units` numbers the group that each item belongs to."""
-        units = np.arange(len(hits)) if units is None else units
-        summed = np.bincount(units, hits, unit_count).astype(np.int64)
-        return cls(summed[:, None], np.bincount(units, minlength=unit_count)[:, None])
+    def of_items(cls, values: np.ndarray, weights: np.ndarray | None = None, reduction: str = "mean") -> Self:
+        """The mean of one value per item, such as whether it was right."""
+        weights = np.ones(len(values), np.int64) if weights is None else weights
+        return cls((values * weights)[:, None], weights[:, None], reduction=reduction)
 
     @classmethod
-    def mean_of(cls, tallies: Sequence["Tally"]) -> Self:
-        """The mean of several one-column tallies over the same units."""
+    def mean_of(cls, tallies: Sequence[Self]) -> Self:
+        """Of tallies of one kind, over the same units."""
         hits, totals = np.hstack([each.hits for each in tallies]), np.hstack([each.totals for each in tallies])
-        return cls(hits, totals, skip_empty=True)
+        return replace(tallies[0], hits=hits, totals=totals, repeats=sum(each.repeats for each in tallies))
+
+    def by_unit(self, units: np.ndarray, count: int = 0) -> Self:
+        """With the rows of each unit added up. `units` numbers each row's."""
+
+        def summed(values: np.ndarray) -> np.ndarray:
+            sums = np.zeros((max(count, units.max() + 1), values.shape[1]), values.dtype)
+            np.add.at(sums, units, values)
+            return sums
+
+        return replace(self, hits=summed(self.hits), totals=summed(self.totals))
 
     @property
     def score(self) -> float:
-        return float(self._score(self.hits.sum(axis=0), self.totals.sum(axis=0)))
+        return float(self._reduce(self.hits.sum(axis=0), self.totals.sum(axis=0)))
+
+    def interval(self, bounds: tuple[float, float] = (0.0, 1.0)) -> list[float]:
+        return intervals.interval(self.score, self._shifts, self._weights, bounds)
+
+    def interval_against(self, other: Self, bounds: tuple[float, float] = (0.0, 1.0)) -> list[float]:
+        """Of this score less the other, which has the same units."""
+        width, weights = bounds[1] - bounds[0], (self._weights + other._weights) / 2
+        return intervals.interval(self.score - other.score, self._shifts - other._shifts, weights, (-width, width))
+
+    def doubt(self, bounds: tuple[float, float] = (0.0, 1.0)) -> str | None:
+        """Why the interval may cover less than it says, where simulation shows that it can."""
+        if math.isinf(bounds[1] - bounds[0]) and intervals.effective_units(self._weights) < _FEWEST_UNITS_UNBOUNDED:
+            return f"there are fewer than {_FEWEST_UNITS_UNBOUNDED} independent test units"
+        if self.hits.shape[1] == self.repeats:
+            return None
+        if not self.totals.any(axis=0).all():
+            return "some classes occur in no test item"
+        if np.square(self._shares).sum(axis=0).mean() > 1 / _FEWEST_UNITS_PER_CLASS:
+            return "many classes occur in only a few test items"
+        return None
+
+    @cached_property
+    def _shifts(self) -> np.ndarray:
+        if len(self.hits) == 1:
+            return np.zeros(1)
+        return self.score - self._reduce(self.hits.sum(axis=0) - self.hits, self.totals.sum(axis=0) - self.totals)
 
     @property
-    def method(self) -> str:
-        return "wilson" if self.totals.shape[1] == 1 and (self.totals == 1).all() else "bootstrap"
+    def _shares(self) -> np.ndarray:
+        filled = self.totals[:, self.totals.any(axis=0)]
+        return filled / filled.sum(axis=0)
 
-    def interval(self, seed: int = 0) -> list[float]:
-        if self.method == "wilson":
-            return wilson_interval(int(self.hits.sum()), len(self.hits))
-        if self.score in (0, 1):  # every draw would agree, which is no reason for certainty
-            return wilson_interval(round(self.score) * len(self.hits), len(self.hits))
-        return percentile_interval(self.resampled(seed))
+    @cached_property
+    def _weights(self) -> np.ndarray:
+        return self._shares.mean(axis=1) if self.totals.any() else np.full(len(self.hits), 1 / len(self.hits))
 
-    def resampled(self, seed: int = 0) -> np.ndarray:
-        """The score of each bootstrap draw. Tallies with as many units get the same draws, which pairs them."""
-        hits, totals = self.hits.astype(np.float64), self.totals.astype(np.float64)
-        return np.concatenate([self._score(each @ hits, each @ totals) for each in bootstrap_weights(len(hits), seed)])
-
-    def _score(self, hits: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        ratios = np.divide(hits, totals, out=np.zeros(hits.shape), where=totals > 0)
-        return ratios.sum(axis=-1) / (np.maximum((totals > 0).sum(axis=-1), 1) if self.skip_empty else hits.shape[-1])
-
-
-def wilson_interval(hits: int, count: int) -> list[float]:
-    centre = (hits + _Z**2 / 2) / (count + _Z**2)
-    radius = _Z * math.sqrt(hits * (count - hits) / count + _Z**2 / 4) / (count + _Z**2)
-    return [centre - radius if hits else 0.0, centre + radius if hits < count else 1.0]
-
-
-def percentile_interval(draws: np.ndarray) -> list[float]:
-    return np.quantile(draws, [0.025, 0.975]).tolist()
-
-
-def bootstrap_weights(units: int, seed: int) -> Iterator[np.ndarray]:
-    """How often each draw takes each unit, some draws at a time."""
-    rng = np.random.default_rng(seed)
-    step = max(_WEIGHTS_AT_ONCE // units, 1)
-    for start in range(0, BOOTSTRAP_DRAWS, step):
-        picks = rng.integers(units, size=(min(step, BOOTSTRAP_DRAWS - start), units))
-        yield np.array([np.bincount(row, minlength=units) for row in picks], np.float64)
+    def _reduce(self, hits: np.ndarray, totals: np.ndarray) -> np.ndarray:
+        blocks = (*hits.shape[:-1], self.repeats, -1)
+        filled = (totals > 0).reshape(blocks).sum(axis=-1)
+        sums = np.divide(hits, totals, out=np.zeros(hits.shape), where=totals > 0).reshape(blocks).sum(axis=-1)
+        means = sums / (np.maximum(filled, 1) if self.skip_empty else hits.shape[-1] // self.repeats)
+        return REDUCTIONS[self.reduction](means).sum(axis=-1) / np.maximum((filled > 0).sum(axis=-1), 1)

@@ -10,10 +10,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.features.cache import stored_entries
+    from cmc_eval.features.store import stored_entries
     from cmc_eval.files.cache_root import cache_root
+    from cmc_eval.results.report.summary import table_text
     from cmc_eval.results.sections import Table
-    from cmc_eval.results.summary import table_text
 
     root = cache_root(args.cache_dir)
     entries = [entry for entry in stored_entries(root) if args.encoder in (None, entry.label.get("encoder"))]

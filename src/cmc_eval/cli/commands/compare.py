@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.results.comparison import compare
+    from cmc_eval.results.compare.comparison import compare
 
     comparison = compare(args.runs, scores=args.scores)
     if args.out:

@@ -5,21 +5,14 @@ A dataset with captions gives recall at 1, 5 and 10, both ways. One with labels 
 
 import argparse
 
-from cmc_eval.cli.arguments import add_run_arguments, given_options, print_result
+from cmc_eval.cli.arguments import add_run_arguments, given, print_result
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_run_arguments(parser)
-    parser.add_argument("--split", metavar="NAME", help="the split to score (default: test, or else validation)")
-    zero_shot = parser.add_argument_group("zero-shot classification")
-    zero_shot.add_argument(
-        "--templates", metavar="TEXT|FILE", help="one template, or a file with one per line (default: a photo of a {}.)"
-    )
-    zero_shot.add_argument("--class-names", metavar="FILE", help="a name per line, in label order, for the prompts")
-    zero_shot.add_argument("--frames", type=int, metavar="N", help="frames averaged per video (default: 8)")
+    add_run_arguments(parser, "retrieve")
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.tasks.retrieve import retrieve
+    from cmc_eval.evaluation.entry import retrieve
 
-    print_result(retrieve(**given_options(args)))
+    print_result(retrieve(**given(args)))

@@ -49,7 +49,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cmc_eval.files.text import read_text
-    from cmc_eval.tasks.score import score_files
+    from cmc_eval.scoring.files import score_files
 
     arguments = {name: value for name, value in vars(args).items() if name not in ("json", "run_command")}
     if args.k:

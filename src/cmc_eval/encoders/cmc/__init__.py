@@ -1,0 +1,1 @@
+"""The networks of Contrastive Multiview Coding, and the import of its authors' checkpoints."""

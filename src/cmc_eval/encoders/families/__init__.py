@@ -1,0 +1,1 @@
+"""An adapter for each library's networks."""

@@ -1,0 +1,1 @@
+"""The engine, its entry points and suites."""

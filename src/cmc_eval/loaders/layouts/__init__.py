@@ -1,0 +1,1 @@
+"""The ways in which users lay out folders, a file each."""

@@ -1,0 +1,143 @@
+"""Method: how a predictor is fitted. It offers candidates, and a Ballot keeps those that validation likes best."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.features.extraction import Extractor, Readout
+from cmc_eval.features.reader_choice import reader_for
+from cmc_eval.features.reading import FrameSampling
+from cmc_eval.job import Job
+from cmc_eval.runtime.processes import Processes
+from cmc_eval.splits.examples import Examples
+from cmc_eval.targets.base import Facts, Merit, Target
+
+if TYPE_CHECKING:
+    from cmc_eval.probes.probe_model import ProbeModel
+
+TargetType = TypeVar("TargetType", bound=Target[Any])
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One fit. Candidates learn from `fitting` and are judged on `validation`; with none, nothing is chosen."""
+
+    train: Examples
+    seed: int
+    fitting: Examples
+    validation: Examples | None = None
+
+
+@dataclass(frozen=True)
+class Candidate:
+    layer: str
+    chosen: Facts  # the settings that tell it from its rivals
+    predict: Callable[[Examples], object]  # gives what the target judges
+    head: object = None  # what `Method.probe` needs of it
+
+    def __getstate__(self) -> dict[str, object]:
+        """Other processes are told what was chosen, and never asked to predict."""
+        return vars(self) | {"predict": None}
+
+
+class Ballot:
+    """Keeps each layer's best candidate on validation: the first of equals, or with no validation the last."""
+
+    def __init__(self, target: Target[Any], plan: Plan, processes: Processes) -> None:
+        self._target, self._plan, self._processes = target, plan, processes
+        self._merits: dict[str, Merit] = {}
+        self.best: dict[str, Candidate] = {}
+        self.diverged: set[str] = set()
+
+    def offer(self, *candidates: Candidate) -> Sequence[Merit | None]:
+        if (held := self._plan.validation) is None:
+            self.best |= {candidate.layer: candidate for candidate in candidates}
+            return [None] * len(candidates)
+
+        def judged() -> list[Merit | None]:
+            predictions = [candidate.predict(held.without_truth()) for candidate in candidates]
+            return self._target.merits(held, predictions, self._plan.fitting)
+
+        merits = self._processes.on_main(judged)
+        for candidate, merit in zip(candidates, merits, strict=True):
+            if merit is None:
+                rate = candidate.chosen.get("learning_rate")
+                self.diverged.add(candidate.layer + (f" at rate {rate:g}" if rate else ""))
+            elif candidate.layer not in self.best or merit > self._merits[candidate.layer]:
+                self.best[candidate.layer], self._merits[candidate.layer] = candidate, merit
+        return merits
+
+
+class Method(ABC, Generic[TargetType]):
+    """By default it reads one vector per item from each of the layers asked."""
+
+    name: str
+    trains = True  # otherwise it needs no train split
+    is_collective = False  # whether every process takes part in a fit; otherwise the main one does it alone
+    default_pooling = "default"
+    # How the user can spare it validation. None: with the options given it has nothing to choose but the layer.
+    fix: str | None = None
+
+    def __init__(self, job: Job, target: TargetType) -> None:
+        self.job, self.options, self.target = job, job.options, target
+
+    @abstractmethod
+    def propose(self, plan: Plan, ballot: Ballot) -> None:
+        """Fit on `plan.fitting`, and offer at least one candidate for each of `self.layers`."""
+
+    def refit(self, plan: Plan, best: Candidate) -> Candidate:
+        """What is scored on test, given a layer's best candidate."""
+        return best
+
+    def needs(self, plan: Plan) -> list[Examples]:
+        """The examples whose features it reads, besides those that validate."""
+        return [plan.train]
+
+    def describe(self, plan: Plan, selected: Candidate) -> Facts:
+        """Its settings, for the record's `protocol`."""
+        return {"pooling": self._pooling(selected.layer), "last_blocks": self.extractor.readout.last_blocks}
+
+    def describe_layer(self, best: Candidate, test: Examples) -> Facts:
+        return {"pooling": self._pooling(best.layer), "dimensions": test.features(best.layer).shape[1]}
+
+    def describe_encoder(self) -> Facts:
+        return {"preprocessing": self.encoder.preprocessing.to_dict()}
+
+    def details(self) -> Facts:
+        return {}
+
+    def probe(self, selected: Candidate) -> "ProbeModel | None":
+        """The model that the run saves."""
+        return None
+
+    @cached_property
+    def encoder(self) -> FrozenEncoder:
+        return self.job.load_encoder(FrozenEncoder, self.options.get("image_size"))
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        options, job, sampling = self.options, self.job, None
+        if "video" in job.facts.columns:
+            sampling = FrameSampling(options.get("frames") or FrameSampling.frames, options.get("clips") or 1)
+        readout = Readout(self.layers, options.get("pooling", self.default_pooling), options.get("last_blocks") or 1)
+        reader = reader_for(self.encoder, job.facts, sampling, job.runtime.cache_dir)
+        return Extractor(self.encoder, readout, reader, job.runtime)
+
+    @cached_property
+    def layers(self) -> tuple[str, ...]:
+        """Those that it chooses among, shallow to deep."""
+        return tuple(self.encoder.resolve_layers(self.options.get("layers", "last")))
+
+    @property
+    def sampling(self) -> Facts:
+        return asdict(sampling) if (sampling := self.extractor.reader.sampling) else {}
+
+    def _pooling(self, layer: str) -> str | None:
+        pooling = self.extractor.readout.pooling
+        return pooling and self.encoder.pooling_used(layer, pooling)
+
+
+AnyMethod = Method[Target[Any]]

@@ -1,0 +1,96 @@
+"""`cmc`: the paper's augmented SGD, with the heads of all layers and learning rates on one encoder pass."""
+
+import copy
+from dataclasses import asdict, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.features.rows import row_blocks
+from cmc_eval.job import Job
+from cmc_eval.methods.base import Ballot, Candidate, Plan
+from cmc_eval.methods.logreg import LinearMethod
+from cmc_eval.methods.sgd import AfterEachEpoch, Schedule
+from cmc_eval.probes.collator import ProbeCollator
+from cmc_eval.probes.linear_probe import LinearHead
+from cmc_eval.probes.trainer import LinearProbeTrainer
+from cmc_eval.runtime.training import train_with_progress, training_arguments
+from cmc_eval.splits.examples import Examples
+from cmc_eval.targets.base import Facts
+from cmc_eval.targets.classes import Classes
+
+_SCHEDULE = Schedule(60, [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0], 256)
+_MOMENTUM = 0.9
+_DECAY = 0.2
+_DECAY_AT = (30 / 60, 40 / 60, 50 / 60)  # of the whole run
+
+
+class AugmentedSgd(LinearMethod):
+    name = "cmc"
+    default_pooling = "grid"
+    is_collective = True
+
+    def __init__(self, job: Job, target: Classes) -> None:
+        super().__init__(job, target)
+        self.schedule = _SCHEDULE.given(job.options)
+        self.fix = self.schedule.fix
+
+    @cached_property
+    def encoder(self) -> FrozenEncoder:
+        encoder = super().encoder
+        if encoder.image_size is not None:
+            return encoder
+        return encoder.with_preprocessing(replace(encoder.preprocessing, resize=256, crop=(224, 224)))
+
+    def needs(self, plan: Plan) -> list[Examples]:
+        return []  # training sees a new crop each time
+
+    def propose(self, plan: Plan, ballot: Ballot) -> None:
+        schedule = self.schedule.of(plan)
+        model = self.new_probe(self.layers, schedule.learning_rates, plan.seed)
+
+        def offer(epoch: int) -> None:
+            for head, spec in zip(model.heads, model.config.heads, strict=True):
+                chosen = {"learning_rate": spec["learning_rate"], "epoch": epoch}
+                ballot.offer(_candidate(spec["layer"], chosen, copy.deepcopy(head)))
+
+        settings = {"num_train_epochs": schedule.epochs, "weight_decay": 0.0}
+        with training_arguments(self.job.runtime, plan.seed, schedule.train_batch_size, **settings) as args:
+            trainer = _StepDecayTrainer(
+                model,
+                args,
+                train_dataset=plan.fitting.as_dataset(),
+                data_collator=ProbeCollator(self.extractor.reader),
+                optimizer_cls_and_kwargs=(torch.optim.SGD, {"momentum": _MOMENTUM}),
+                callbacks=[AfterEachEpoch(offer)],
+                augment=True,
+            )
+            train_with_progress(trainer)
+
+    def describe(self, plan: Plan, selected: Candidate) -> Facts:
+        decays = [round(share * self.schedule.epochs, 2) for share in _DECAY_AT]
+        return {
+            **super().describe(plan, selected),
+            **asdict(self.schedule.of(plan)),
+            "momentum": _MOMENTUM,
+            "rate_decay": {"factor": _DECAY, "after_epochs": decays},
+            "augmentation": {"min_crop_area": self.encoder.backbone.min_crop_area, "flip": True},
+        }
+
+
+def _candidate(layer: str, chosen: Facts, head: LinearHead) -> Candidate:
+    @torch.no_grad()
+    def predict(examples: Examples) -> np.ndarray:
+        blocks = row_blocks(examples.features(layer), head.weight.device)
+        return torch.cat([head(block) for _, block in blocks]).cpu().numpy()
+
+    return Candidate(layer, chosen, predict, head.as_fit())
+
+
+class _StepDecayTrainer(LinearProbeTrainer):
+    def create_scheduler(self, num_training_steps: int, optimizer: torch.optim.Optimizer | None = None) -> object:
+        milestones = [max(round(share * num_training_steps), 1) for share in _DECAY_AT]
+        self.lr_scheduler = torch.optim.lr_scheduler.MultiStepLR(optimizer or self.optimizer, milestones, _DECAY)
+        return self.lr_scheduler

@@ -1,0 +1,84 @@
+"""`logreg`: logistic regression on stored, standardised features."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from tqdm.auto import tqdm
+
+from cmc_eval.methods.base import Ballot, Candidate, Method, Plan
+from cmc_eval.methods.logistic import L2_STRENGTHS, Fitter
+from cmc_eval.probes.linear_fit import LinearFit, over_all_classes
+from cmc_eval.probes.registration import register_models
+from cmc_eval.targets.base import Facts, Merit
+from cmc_eval.targets.classes import Classes
+
+if TYPE_CHECKING:
+    from cmc_eval.probes.linear_probe import LinearProbe
+
+_UNTUNED_L2 = 0.01
+
+
+class LinearMethod(Method[Classes]):
+    """One whose heads are `LinearFit`s, and which saves a `LinearProbe`."""
+
+    def new_probe(self, layers: tuple[str, ...], rates: list[float] | None = None, seed: int = 0) -> "LinearProbe":
+        from cmc_eval.probes.linear_probe import LinearProbe  # transformers takes seconds to import
+
+        register_models()
+        readout = self.extractor.readout
+        probe = LinearProbe.from_encoder(
+            self.encoder,
+            self.target.names,
+            layers=layers,
+            learning_rates=rates,
+            pooling=readout.pooling or "default",
+            last_blocks=readout.last_blocks,
+            seed=seed,
+        )
+        probe.config.update(self.sampling)
+        return probe
+
+    def probe(self, selected: Candidate) -> "LinearProbe":
+        probe = self.new_probe((selected.layer,))
+        probe.heads[0].restore(selected.head)
+        return probe.eval()
+
+
+class LogisticRegression(LinearMethod):
+    name = "logreg"
+
+    @property
+    def fix(self) -> str | None:  # type: ignore[override]
+        return None if self.options.keys() & {"l2", "shots"} else "Fix the L2 strength with --l2"
+
+    def strengths(self, plan: Plan) -> list[float]:
+        fixed = self.options.get("l2") or (_UNTUNED_L2 if plan.validation is None else None)
+        return [fixed] if fixed else list(L2_STRENGTHS)
+
+    def propose(self, plan: Plan, ballot: Ballot) -> None:
+        fitter, strengths = Fitter(self.job.runtime.device), self.strengths(plan)
+        for layer in tqdm(self.layers, desc="Fitting", unit="layer", delay=1):
+            features, labels = plan.fitting.features(layer), plan.fitting.clip_truth
+            if plan.validation is None:
+                ballot.offer(self._candidate(layer, fitter.fit(features, labels, strengths[0])))
+            else:
+                fitter.sweep(features, labels, strengths, partial(self._offer, ballot, layer))
+
+    def refit(self, plan: Plan, best: Candidate) -> Candidate:
+        assert isinstance(best.head, LinearFit) and best.head.l2
+        if plan.validation is None:
+            return best
+        fit = Fitter(self.job.runtime.device).fit(plan.train.features(best.layer), plan.train.clip_truth, best.head.l2)
+        return self._candidate(best.layer, fit)
+
+    def describe(self, plan: Plan, selected: Candidate) -> Facts:
+        return super().describe(plan, selected) | {"l2_strengths": self.strengths(plan), "standardized": True}
+
+    def _offer(self, ballot: Ballot, layer: str, fit: LinearFit) -> Merit | None:
+        return ballot.offer(self._candidate(layer, fit))[0]
+
+    def _candidate(self, layer: str, fit: LinearFit) -> Candidate:
+        fit = over_all_classes(fit, len(self.target.names))
+        return Candidate(
+            layer, {"l2": fit.l2}, lambda examples: fit.decision_function(examples.features(layer)), fit.cpu()
+        )

@@ -1,0 +1,76 @@
+"""The prompts of zero-shot classification: class names in words, set into templates."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from cmc_eval.errors import InputError
+from cmc_eval.files.listing import composed
+from cmc_eval.files.text import read_text
+from cmc_eval.options.groups import Lines
+from cmc_eval.options.option import flag
+
+DEFAULT_TEMPLATE = "a photo of a {}."
+_SLOT = re.compile(r"\{(c|label)?\}")  # CLIP_benchmark writes {c}
+_WORDNET_ID = re.compile(r"n\d{8}")
+
+
+def read_templates(given: Lines | None) -> list[str]:
+    if given is None:
+        return [DEFAULT_TEMPLATE]
+    if isinstance(given, str) and _SLOT.search(given):
+        given = [given]
+    elif isinstance(given, str) and not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on a long text
+        raise InputError(f"--templates: {given!r:.80} is no file, and has no {{}} for the class name. Give either.")
+    templates = _entries(given, "templates")
+    for template in templates:
+        if not _SLOT.search(template):
+            raise InputError(
+                f"--templates: {template!r:.80} has no {{}} for the class name. Write it as {DEFAULT_TEMPLATE!r}."
+            )
+    return templates
+
+
+def read_class_names(given: Lines | None, own_names: Sequence[str]) -> list[str]:
+    """The names that go into the prompts, in label order: those given, or the dataset's own as words."""
+    if given is not None:
+        names = _entries(given, "class_names")
+        if len(names) != len(own_names):
+            raise InputError(
+                f"--class-names has {len(names)} names, but the dataset has {len(own_names)} classes. Give one for "
+                f"each, in this order: {', '.join(own_names[:5])}{', ...' * (len(own_names) > 5)}"
+            )
+        for label, (name, own) in enumerate(zip(names, own_names, strict=True)):
+            if name != own and sorted(names) == sorted(own_names):
+                raise InputError(
+                    f"--class-names has the dataset's names in another order: class {label} is {own!r}, not {name!r}. "
+                    "List them in label order, or leave the option out."
+                )
+        return names
+    if all(map(_WORDNET_ID.fullmatch, own_names)):
+        raise InputError(
+            f"The classes are named by WordNet ids, such as {own_names[0]}, which a text tower cannot read. "
+            "Give --class-names, or use --dataset imagenet with --data-dir."
+        )
+    return [_as_words(name) for name in own_names]
+
+
+def prompts_for(names: Sequence[str], templates: Sequence[str]) -> list[str]:
+    """Every template for the first class, then for the second, and so on."""
+    return [name.join(_SLOT.split(template)[::2]) for name in names for template in templates]
+
+
+def _as_words(name: str) -> str:
+    """brush_hair is "brush hair", and ApplyEyeMakeup "Apply Eye Makeup"."""
+    if re.fullmatch(r"([A-Z][a-z]+)+", name):
+        return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
+    return name.replace("_", " ")
+
+
+def _entries(given: Lines, option: str) -> list[str]:
+    if isinstance(given, str | os.PathLike):
+        given = [line for line in read_text(given).splitlines() if line.strip()]
+    entries = list(given) if isinstance(given, Iterable) else []
+    if not entries or not all(isinstance(entry, str) and entry.strip() for entry in entries):
+        raise InputError(f"{flag(option)}: expected a list of texts or a file with one per line, got {given!r:.60}.")
+    return [" ".join(composed(entry).split()) for entry in entries]

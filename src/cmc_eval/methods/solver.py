@@ -1,0 +1,137 @@
+"""Multinomial logistic regression by L-BFGS, preconditioned with the features' covariance.
+
+It minimises mean cross-entropy + l2 / 2 * |weights|^2. The bias, the last column of the parameters, is not penalised.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+
+from cmc_eval.methods.design import Design
+
+_HISTORY = 12
+_MAX_STEPS = 2000
+_LOSS_FLOOR = 0.3  # on separable data the loss nears 0, and a share of it would ask for needless digits
+
+
+class _Point(NamedTuple):
+    parameters: torch.Tensor  # (classes, D + 1)
+    loss: float
+    gradient: torch.Tensor
+    curvature: float  # the mean of p (1 - p), by which the covariance becomes the Hessian
+
+
+class Solver:
+    """Solves for one strength after another, each starting from the last solution."""
+
+    def __init__(self, design: Design, targets: torch.Tensor, classes: int) -> None:
+        self.design, self.targets = design, targets.to(design.device)
+        self.eigenvalues, self.eigenvectors, self.rest = design.spectrum()
+        self.parameters = torch.zeros(classes, design.width + 1, device=design.device)
+        log_counts = torch.bincount(self.targets, minlength=classes).float().log()
+        self.parameters[:, -1] = log_counts - log_counts.mean()
+        self.earlier: torch.Tensor | None = None
+
+    def solve(self, l2: float, tolerance: float) -> bool:
+        """Go on until the loss is estimated to be within a share `tolerance` of its least; False if it never is."""
+        point = self._start(l2)
+        history: deque[tuple[torch.Tensor, torch.Tensor, float]] = deque(maxlen=_HISTORY)
+        converged = False
+        for _ in range(_MAX_STEPS):
+            direction = _two_loop(point.gradient, history, self._preconditioner(point.curvature, l2))
+            slope = _dot(point.gradient, direction)
+            moved = self._search(point, direction, slope, l2) if slope < 0 else None
+            if moved is None:
+                converged = not history  # float32 can tell no lower loss even along the gradient
+                if converged:
+                    break
+                history.clear()
+                continue
+            step, change = moved.parameters - point.parameters, moved.gradient - point.gradient
+            if (product := _dot(step, change)) > 0:
+                history.append((step, change, 1 / product))
+            point = moved
+            converged = len(history) > 2 and -slope < tolerance * max(point.loss, _LOSS_FLOOR)
+            if converged:
+                break
+        self.earlier, self.parameters = self.parameters, point.parameters
+        return converged
+
+    def _start(self, l2: float) -> _Point:
+        """Solutions lie along a smooth path, so the next is usually one more stride ahead."""
+        if self.earlier is None:
+            return self._evaluate(self.parameters, l2)
+        return self._evaluate(2 * self.parameters - self.earlier, l2)
+
+    def _search(self, point: _Point, direction: torch.Tensor, slope: float, l2: float) -> _Point | None:
+        size = 1.0
+        while -slope * size > 1e-8 * point.loss:
+            trial = self._evaluate(torch.add(point.parameters, direction, alpha=size), l2)
+            if trial.loss <= point.loss + 1e-4 * size * slope:
+                return trial
+            parabola = -slope * size / (2 * (trial.loss - point.loss - slope * size))
+            size *= min(parabola, 0.5) if parabola > 0.1 else 0.1
+        return None
+
+    def _evaluate(self, parameters: torch.Tensor, l2: float) -> _Point:
+        """One pass over the features. Classes run along the first axis, which vectorises when they are few."""
+        weights, bias = parameters[:, :-1].contiguous(), parameters[:, -1:]
+        by_weight, by_bias = torch.zeros_like(weights), torch.zeros_like(bias)
+        sums = torch.zeros(2, device=weights.device)
+        for rows, block in self.design.blocks():
+            targets = self.targets[None, rows]
+            logits = torch.addmm(bias, weights, block.T)
+            # The floor keeps out denormal numbers, on which CPUs crawl.
+            margins = logits.sub_(logits.amax(0))
+            true_margins = margins.gather(0, targets)
+            wrong = margins.clamp_min_(-50).exp_().scatter_(0, targets, 0.0)
+            wrong_mass = wrong.sum(0, keepdim=True)
+            total = wrong_mass + true_margins.exp()
+            # Written with the wrong classes' mass, which stays exact when the true class has nearly all of it.
+            losses = torch.log1p(wrong_mass + true_margins.expm1()) - true_margins
+            residuals = wrong.scatter_(0, targets, -wrong_mass).div_(total)
+            errors = residuals.abs()
+            sums += torch.stack([losses.sum(), errors.sum() - errors.square_().sum()])
+            by_weight.addmm_(residuals, block)
+            by_bias += residuals.sum(1, keepdim=True)
+        count = self.design.rows
+        gradient = torch.cat([by_weight.div_(count).add_(weights, alpha=l2), by_bias / count], dim=1)
+        loss, curvature, penalty = torch.cat([sums / count, weights.square().sum()[None]]).tolist()
+        return _Point(parameters, loss + l2 / 2 * penalty, gradient, max(curvature / len(weights), 1e-12))
+
+    def _preconditioner(self, curvature: float, l2: float) -> Callable[[torch.Tensor], torch.Tensor]:
+        """Multiplies by the inverse of curvature * covariance + l2."""
+        flat = 1 / (curvature * self.rest + l2)
+        along = 1 / (curvature * self.eigenvalues + l2) - flat
+
+        def apply(vectors: torch.Tensor) -> torch.Tensor:
+            weights = vectors[:, :-1]
+            scaled = torch.addmm(weights, (weights @ self.eigenvectors).mul_(along), self.eigenvectors.T, beta=flat)
+            return torch.cat([scaled, vectors[:, -1:] / curvature], dim=1)
+
+        return apply
+
+
+def _dot(first: torch.Tensor, second: torch.Tensor) -> float:
+    return float(torch.dot(first.view(-1), second.view(-1)))
+
+
+def _two_loop(
+    gradient: torch.Tensor,
+    history: deque[tuple[torch.Tensor, torch.Tensor, float]],
+    precondition: Callable[[torch.Tensor], torch.Tensor],
+) -> torch.Tensor:
+    direction = -gradient
+    shares = []
+    for step, change, inverse in reversed(history):
+        shares.append(inverse * _dot(step, direction))
+        direction.sub_(change, alpha=shares[-1])
+    direction = precondition(direction)
+    if history:
+        _, change, inverse = history[-1]
+        direction /= inverse * _dot(change, precondition(change))
+    for (step, change, inverse), share in zip(history, reversed(shares), strict=True):
+        direction.add_(step, alpha=share - inverse * _dot(change, direction))
+    return direction

@@ -1,0 +1,94 @@
+"""Image-text models, untrained: each image goes to the captions, or the class's prompts, that it is nearest to."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from cmc_eval.encoders.image_text import EMBEDDING, ImageTextEncoder
+from cmc_eval.errors import InputError
+from cmc_eval.job import Job
+from cmc_eval.methods.base import Ballot, Candidate, Method, Plan, TargetType
+from cmc_eval.methods.prompts import prompts_for, read_class_names, read_templates
+from cmc_eval.options.option import refuse
+from cmc_eval.splits.examples import Examples
+from cmc_eval.targets.base import Facts
+from cmc_eval.targets.captions import Captions
+from cmc_eval.targets.classes import Classes
+
+
+class _TwoTowers(Method[TargetType]):
+    name = "zero-shot"
+    trains = False
+    is_collective = True  # the processes share the texts
+
+    def __init__(self, job: Job, target: TargetType) -> None:
+        super().__init__(job, target)
+        refuse(job.options, ("views", "depth_scale"), "to an image-text model, which reads RGB")
+
+    @cached_property
+    def encoder(self) -> ImageTextEncoder:
+        return self.job.load_encoder(ImageTextEncoder, self.options.get("image_size"))
+
+    def embed(self, texts: Sequence[str], kind: str) -> np.ndarray:
+        with self.job.timed("extraction"):
+            tokens, cut = self.encoder.tokenize(texts)
+            if cut:
+                self.job.note(
+                    f"{cut} of the {len(texts)} {kind} are cut to the model's {self.encoder.max_length} tokens."
+                )
+            return self.extractor.extract_texts(self.encoder, tokens)
+
+    def describe(self, plan: Plan, selected: Candidate) -> Facts:
+        choice = "as the only one that shares a space with the texts"
+        return {"split": plan.train.split.name, "similarity": "cosine", "ties": "first", "layer_choice": choice}
+
+    def describe_encoder(self) -> Facts:
+        return super().describe_encoder() | {"text": self.encoder.describe_text()}
+
+
+class Matching(_TwoTowers[Captions]):
+    def propose(self, plan: Plan, ballot: Ballot) -> None:
+        texts = self.embed(self.target.captions, "captions")
+        ballot.offer(Candidate(EMBEDDING, {}, lambda examples: (examples.features(EMBEDDING)[:], texts)))
+
+
+class ZeroShot(_TwoTowers[Classes]):
+    def __init__(self, job: Job, target: Classes) -> None:
+        super().__init__(job, target)
+        if len(target.names) < 2:
+            raise InputError(f"{job.facts.name} has fewer than two classes, and no captions. Add one or the other.")
+        self.names = read_class_names(job.options.get("class_names"), target.names)
+        self.templates = read_templates(job.options.get("templates"))
+        if "class_names" not in job.options and all(name.isdecimal() for name in self.names):
+            job.note("The classes are named by numbers. Unless those are what the images show, give --class-names.")
+
+    def propose(self, plan: Plan, ballot: Ballot) -> None:
+        prompts = self.embed(prompts_for(self.names, self.templates), "prompts")
+        means = prompts.reshape(len(self.names), len(self.templates), -1).mean(1)
+        # Classes with equal prompts share a column, so that they tie exactly.
+        classes, columns = np.unique(means, axis=0, return_inverse=True)
+        columns = columns.ravel()
+        if len(classes) < len(self.names):
+            first, second = (
+                self.target.names[at] for at in np.flatnonzero(columns == np.bincount(columns).argmax())[:2]
+            )
+            self.job.note(
+                f"The text tower cannot tell some classes apart, such as {first!r} and {second!r}, so the first "
+                "always wins. Give distinct --class-names."
+            )
+
+        def predict(examples: Examples) -> np.ndarray:
+            return self.encoder.logit_scale * (_unit(examples.features(EMBEDDING)[:]) @ _unit(classes).T)[:, columns]
+
+        ballot.offer(Candidate(EMBEDDING, {}, predict))
+
+    def describe(self, plan: Plan, selected: Candidate) -> Facts:
+        return super().describe(plan, selected) | {"templates": self.templates}
+
+    def details(self) -> Facts:
+        return {"prompt_names": self.names}
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

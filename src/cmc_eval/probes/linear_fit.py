@@ -1,0 +1,68 @@
+"""LinearFit: a fitted linear classifier, as plain tensors."""
+
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from cmc_eval.errors import InputError
+from cmc_eval.features.rows import Features, row_blocks
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """Scores are `((features - mean) * scale) @ weight.T + bias`, with one column for each of `classes`."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
+    mean: torch.Tensor
+    scale: torch.Tensor
+    classes: np.ndarray
+    l2: float | None = None
+    validation_accuracy: dict[float, float] = field(default_factory=dict)  # top-1, for each strength tried
+
+    def decision_function(self, features: ArrayLike | Features) -> np.ndarray:
+        features = as_features(features, "features")
+        if features.shape[1] != self.weight.shape[1]:
+            raise InputError(
+                f"features: expected {self.weight.shape[1]} columns, as in training, got {features.shape[1]}."
+            )
+        scores = np.empty((features.shape[0], len(self.classes)), np.float32)
+        for rows, block in row_blocks(features, self.weight.device):
+            scores[rows] = torch.addmm(self.bias, block.sub_(self.mean).mul_(self.scale), self.weight.T).cpu().numpy()
+        if (broken := np.isnan(scores).any(axis=1)).any():
+            raise InputError(f"features: expected finite numbers, got others in row {broken.argmax()}.")
+        return scores
+
+    def predict(self, features: ArrayLike | Features) -> np.ndarray:
+        """Class ids."""
+        return self.classes[self.decision_function(features).argmax(axis=1)]
+
+    def predict_proba(self, features: ArrayLike | Features) -> np.ndarray:
+        return torch.from_numpy(self.decision_function(features)).softmax(1).numpy()
+
+    def cpu(self) -> "LinearFit":
+        return replace(
+            self, weight=self.weight.cpu(), bias=self.bias.cpu(), mean=self.mean.cpu(), scale=self.scale.cpu()
+        )
+
+
+def over_all_classes(fit: LinearFit, count: int) -> LinearFit:
+    """The same classifier with a column for every class id below `count`; those that it never saw cannot win."""
+    weight, bias = fit.weight.new_zeros(count, fit.weight.shape[1]), fit.bias.new_full((count,), -1e30)
+    weight[fit.classes], bias[fit.classes] = fit.weight, fit.bias
+    return replace(fit, weight=weight, bias=bias, classes=np.arange(count))
+
+
+def as_features(features: ArrayLike | Features, name: str) -> Features:
+    if not hasattr(features, "shape") or hasattr(features, "to_numpy"):  # lists, columns and data frames
+        try:
+            features = np.asarray(features, np.float32)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name}: expected a table of numbers, with rows of one length.") from error
+    table = cast(Features, features)
+    if len(table.shape) != 2 or 0 in table.shape:
+        raise InputError(f"{name}: expected shape (items, dimensions), got {tuple(table.shape)}.")
+    return table

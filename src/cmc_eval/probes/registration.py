@@ -1,0 +1,42 @@
+"""Makes our metrics known to evaluate, and our models to transformers' Auto classes."""
+
+import functools
+
+
+def register() -> None:
+    """From here on `evaluate.load("cmc/<name>")` gives the installed modules, and `pipeline` opens saved probes."""
+    from cmc_eval.metrics.loading import register_metrics
+
+    register_metrics()
+    register_models()
+
+
+@functools.cache
+def register_models() -> None:
+    from transformers import (
+        AutoConfig,
+        AutoImageProcessor,
+        AutoModel,
+        AutoModelForImageClassification,
+        AutoModelForSemanticSegmentation,
+    )
+
+    from cmc_eval.encoders.cmc.config import CMCConfig
+    from cmc_eval.encoders.cmc.model import CMCModel
+    from cmc_eval.probes.image_processor import ProbeImageProcessor
+    from cmc_eval.probes.linear_probe import LinearProbe, LinearProbeConfig
+    from cmc_eval.probes.segmentation.config import SegmentationProbeConfig
+    from cmc_eval.probes.segmentation.inputs import SegmentationImageProcessor
+    from cmc_eval.probes.segmentation.model import SegmentationProbe
+
+    probes = (
+        (LinearProbeConfig, LinearProbe, AutoModelForImageClassification, ProbeImageProcessor),
+        (SegmentationProbeConfig, SegmentationProbe, AutoModelForSemanticSegmentation, SegmentationImageProcessor),
+    )
+    for config, model, *_ in ((CMCConfig, CMCModel), *probes):
+        AutoConfig.register(config.model_type, config, exist_ok=True)
+        AutoModel.register(config, model, exist_ok=True)
+    for config, model, for_task, processor in probes:
+        for_task.register(config, model, exist_ok=True)
+        backends = dict.fromkeys(("pil", "torchvision"), processor)
+        AutoImageProcessor.register(config, image_processor_classes=backends, exist_ok=True)

@@ -1,0 +1,1 @@
+"""SegmentationProbe: its heads, its inputs and the model."""

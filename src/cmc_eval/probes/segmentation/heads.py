@@ -1,0 +1,88 @@
+"""The heads that turn a frozen encoder's maps, shallow to deep, into a map of logits."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from torch import nn
+
+from cmc_eval.features.masks import upsampled
+
+_VARIANCE_FLOOR = 1e-3  # of the layer's mean variance, so that a channel which seldom fires is not blown up
+_DEEPEST_WIDTH, _LEAST_WIDTH, _GROUPS = 128, 32, 8
+
+
+class Standardiser(nn.Module):
+    """BatchNorm with fixed statistics: no result depends on the batch, or on the features' scale."""
+
+    mean: torch.Tensor
+    scale: torch.Tensor
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.zeros(channels, 1, 1))
+        self.register_buffer("scale", torch.ones(channels, 1, 1))
+
+    def calibrate(self, moments: Iterable[torch.Tensor]) -> None:
+        """From each image's `moments_of`."""
+        variances, means = torch.stack(list(moments)).cpu().double().unbind(1)
+        variance = variances.mean(0) + means.var(0, correction=0)
+        floored = variance + _VARIANCE_FLOOR * variance.mean()
+        self.mean.copy_(means.mean(0)[:, None, None].float())
+        self.scale.copy_(torch.where(floored > 0, floored.rsqrt(), 0)[:, None, None].float())
+
+    @staticmethod
+    def moments_of(grid: torch.Tensor) -> torch.Tensor:
+        return torch.stack(torch.var_mean(grid.float(), (1, 2), correction=0))
+
+    def forward(self, grid: torch.Tensor) -> torch.Tensor:
+        return (grid - self.mean) * self.scale
+
+
+class LinearMapHead(nn.Module):
+    """A 1 x 1 convolution over the joined maps. It runs before the upsampling, which is the same and cheaper."""
+
+    def __init__(self, channels: Sequence[int], classes: int) -> None:
+        super().__init__()
+        self.parts = nn.ModuleList(nn.Conv2d(each, classes, 1, bias=not index) for index, each in enumerate(channels))
+        for parameter in self.parameters():
+            nn.init.zeros_(parameter)
+
+    def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
+        finest = max((grid.shape[2:] for grid in maps), key=torch.Size.numel)
+        return torch.stack([upsampled(part(grid), finest) for part, grid in zip(self.parts, maps, strict=True)]).sum(0)
+
+
+class DecoderHead(nn.Module):
+    """A U-Net's expanding half: from the deepest map, upsample, join the next shallower one, and convolve.
+
+    Its logits are added to a linear head's. Alone it needs far more steps to learn the rare classes.
+    """
+
+    def __init__(self, channels: Sequence[int], classes: int) -> None:
+        super().__init__()
+        least = min(max(_LEAST_WIDTH, -(-classes // _GROUPS) * _GROUPS), _DEEPEST_WIDTH)
+        self.skips, self.blocks = nn.ModuleList(), nn.ModuleList()
+        carried = 0
+        for step, inputs in enumerate(reversed(channels)):
+            width = max(_DEEPEST_WIDTH >> step, least)
+            self.skips.append(_block(inputs, width, 1))
+            self.blocks.append(_block(carried + width, width, 3))
+            carried = width
+        self.classifier = nn.Conv2d(carried, classes, 1)
+        self.shortcut = LinearMapHead(channels, classes)
+
+    def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
+        carried: list[torch.Tensor] = []
+        for skip, block, grid in zip(self.skips, self.blocks, reversed(maps), strict=True):
+            carried = [block(torch.cat([*(upsampled(each, grid.shape[2:]) for each in carried), skip(grid)], 1))]
+        linear = self.shortcut(maps)
+        return linear + upsampled(self.classifier(carried[0]), linear.shape[2:])
+
+
+def _block(inputs: int, outputs: int, kernel: int) -> nn.Module:
+    # GroupNorm, because images of unlike shapes cannot share a batch's statistics.
+    convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.GroupNorm(_GROUPS, outputs), nn.ReLU())
+
+
+HEADS = {"linear": LinearMapHead, "decoder": DecoderHead}

@@ -1,0 +1,130 @@
+"""A comparison as text in each format. Names come from users, so each format makes them inert."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from cmc_eval.errors import InputError
+from cmc_eval.results.compare.tables import Compared, curve_sections, table_sections
+from cmc_eval.results.report.summary import printable, table_text
+from cmc_eval.results.score import Score
+from cmc_eval.results.sections import Table
+
+_SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".json": "json"}
+_CSV_COLUMNS = (
+    *("kind", "run", "against", "dataset", "protocol", "layer", "score", "percent", "low", "high"),
+    *("mean", "sd", "repeats", "verdict", "differing_settings", "note"),
+)
+_LATEX = {
+    **{char: "\\" + char for char in "&%$#_{}"},
+    **{char: f"{{{char}}}" for char in "[]*"},  # after a row's \\, these would be its arguments
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "±": r"$\pm$",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+}
+
+
+def format_of(path: Path) -> str:
+    if path.suffix.lower() not in _SUFFIXES:
+        raise InputError(f"Cannot tell the format of {path}. End its name in one of {', '.join(_SUFFIXES)}.")
+    return _SUFFIXES[path.suffix.lower()]
+
+
+def _as_table(comparison: Compared) -> str:
+    blocks = [f"{each.text}\n{table_text(each.table)}" for each in table_sections(comparison) if each.table]
+    return _joined([*blocks, "\n".join(f"Note: {printable(note)}" for note in comparison.notes)])
+
+
+def _as_markdown(comparison: Compared) -> str:
+    def text(value: str) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&~$#@!]|:(?=//)|(?<=www)\.", r"\\\g<0>", printable(value))
+
+    def grid(table: Table) -> str:
+        rows = [table.header, ["---"] * len(table.header), *table.rows]
+        return "\n".join(f"| {' | '.join(map(text, row))} |" for row in rows)
+
+    blocks = [f"{each.text}\n\n{grid(each.table)}" for each in table_sections(comparison) if each.table]
+    return _joined([*blocks, "\n".join(f"- {text(note)}" for note in comparison.notes)])
+
+
+def _as_latex(comparison: Compared) -> str:
+    def text(value: str) -> str:
+        return "".join(_LATEX.get(char, char) for char in printable(value))
+
+    def tabular(table: Table) -> str:
+        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in (table.header, *table.rows))
+        begin = rf"\begin{{tabular}}{{{'l' * len(table.header)}}}"
+        return "\n".join([begin, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"])
+
+    blocks = [f"% {each.text}\n{tabular(each.table)}" for each in table_sections(comparison) if each.table]
+    return _joined([r"% Needs \usepackage{booktabs}.", *blocks, "\n".join(f"% {text(n)}" for n in comparison.notes)])
+
+
+def _as_csv(comparison: Compared) -> str:
+    """One table, which `kind` divides into runs, pairs and notes."""
+    rows: list[dict[str, object]] = []
+    for run in comparison._runs:
+        for score in (run.scores[key] for key in comparison._kinds if key in run.scores):
+            rows.append(
+                {"kind": "run", "run": run.name, "dataset": run.dataset, "protocol": run.protocol, "layer": run.layer}
+                | _measured(score.kind, score.value, *score.interval, score.mean, score.std)
+                | {"repeats": run.repeats}
+            )
+    for pair in comparison.pairs:
+        rows.append(
+            {"kind": "pair", "run": pair.first, "against": pair.second, "dataset": pair.dataset}
+            | _measured(comparison._kinds[pair.score], pair.difference, *pair.interval)
+            | {"verdict": pair.verdict, "differing_settings": ", ".join(pair.differing_settings)}
+        )
+    rows += [{"kind": "note", "note": note} for note in comparison.notes]
+    buffer, with_units = io.StringIO(), any("unit" in row for row in rows)
+    writer = csv.DictWriter(buffer, _CSV_COLUMNS + ("value", "unit") * with_units, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows({name: _inert_cell(value) for name, value in row.items()} for row in rows)
+    return buffer.getvalue()
+
+
+def _measured(kind: Score, *values: float | None) -> dict[str, object]:
+    names = ("percent" if kind.is_percent else "value", "low", "high", "mean", "sd")
+    cells = {
+        name: round(kind.scale * value, 6) for name, value in zip(names, values, strict=False) if value is not None
+    }
+    return {"score": kind.key, **cells, **({} if kind.is_percent else {"unit": kind.unit})}
+
+
+def _inert_cell(value: object) -> object:
+    """Spreadsheets run a cell that starts like a formula, and in many countries a semicolon starts a cell."""
+    return re.sub(r"""(^|;)(?=[\s"]*[=+\-@])""", r"\1'", printable(value)) if isinstance(value, str) else value
+
+
+def _as_html(comparison: Compared) -> str:
+    from cmc_eval.results.report.page import render_page
+
+    datasets = ", ".join(dict.fromkeys(run.dataset for run in comparison._runs))
+    sections = [*table_sections(comparison), *curve_sections(comparison)]
+    return render_page("Comparison of runs", datasets, sections, notes=comparison.notes)
+
+
+def _as_json(comparison: Compared) -> str:
+    return json.dumps(comparison.to_dict(), indent=2, allow_nan=False) + "\n"
+
+
+def _joined(blocks: Iterable[str]) -> str:
+    return "\n\n".join(filter(None, blocks)) + "\n"
+
+
+FORMATS: dict[str, Callable[[Compared], str]] = {
+    "table": _as_table,
+    "markdown": _as_markdown,
+    "csv": _as_csv,
+    "latex": _as_latex,
+    "html": _as_html,
+    "json": _as_json,
+}

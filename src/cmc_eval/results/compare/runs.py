@@ -1,0 +1,166 @@
+"""What a comparison needs of each run, checked and named. A record may come from a stranger."""
+
+import json
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from cmc_eval.errors import InputError
+from cmc_eval.results.record import score_kinds
+from cmc_eval.results.result import Result
+from cmc_eval.results.score import Score
+from cmc_eval.results.tally import Tally
+
+RunSource = Result | str | os.PathLike[str]
+# What follows from the encoder or the run, and settings that leave the expected score alone.
+_NOT_SETTINGS = ("name", "seed", "seeds", "interval", "layer_choice", "reads", "head_parameters")
+_DATASET_SETTINGS = ("classes", "num_labels", "ignore_index")
+
+
+@dataclass(frozen=True)
+class Measured:
+    kind: Score
+    value: float
+    interval: tuple[float, float]
+    mean: float | None = None  # over seeds or few-shot draws
+    std: float | None = None
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    task: str
+    dataset: str
+    test_data: str  # equal where the items and their targets are
+    model: str  # equal where the same recipe was applied to the same weights
+    protocol: str
+    layer: str
+    scores: dict[str, Measured]
+    repeats: int
+    repeated_over: str
+    settings: dict[str, str]
+    curves: dict[str, list[float]]  # each score by layer
+    layer_names: list[str]
+    tallies: dict[str, Tally]
+    outcomes: dict[str, np.ndarray]
+    notes: list[str]
+
+    def training_noise(self, key: str) -> float:
+        """The standard error over training. A few-shot score is the mean of its draws; others are one seed's."""
+        return (self.scores[key].std or 0.0) / math.sqrt(self.repeats if self.repeated_over == "draws" else 1)
+
+
+def as_results(runs: RunSource | Iterable[RunSource]) -> list[Result]:
+    listed = [runs] if isinstance(runs, Result | str | os.PathLike) else list(runs)
+    if not listed:
+        raise InputError("runs is empty. Give at least one run folder or Result.")
+    for run in listed:
+        if not isinstance(run, Result | str | os.PathLike):
+            raise InputError(f"runs: expected run folders or Results, got a {type(run).__name__}.")
+    return [run if isinstance(run, Result) else Result.load(run) for run in listed]
+
+
+def read_runs(runs: Iterable[RunSource] | Mapping[str, RunSource]) -> list[Run]:
+    results = as_results(runs.values() if isinstance(runs, Mapping) else runs)
+    found = [read_run(result) for result in results]
+    if isinstance(runs, Mapping):
+        return [replace(run, name=str(name)) for run, name in zip(found, runs, strict=True)]
+    return _named_apart(found, [result.folder.absolute().name if result.folder else "" for result in results])
+
+
+def read_run(result: Result) -> Run:
+    try:
+        return _read(result)
+    except (LookupError, TypeError, ValueError, AttributeError, OverflowError, RecursionError) as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)[:100]
+        raise InputError(f"The record of {result.folder or 'a run'} is damaged ({cause}). Copy it again.") from error
+
+
+def _read(result: Result) -> Run:
+    encoder, dataset, protocol, spread = result.encoder, result.dataset, result.protocol, result.spread
+    if not result.scores:
+        raise ValueError("it has no scores")
+    scores = {}
+    for key, kind in score_kinds(result).items():
+        tally = result.tallies.get(key)
+        if tally and kind.is_percent and not ((tally.hits >= 0) & (tally.hits <= tally.totals)).all():
+            raise ValueError(f"its outcomes for {key} are impossible")
+        value, low, high = (_within(kind.bounds, each) for each in (result.scores[key], *result.intervals[key]))
+        scores[key] = Measured(kind, value, (low, high))
+        if spread:
+            mean, std = _within(kind.bounds, spread["mean"][key]), _within((0, math.inf), spread["std"][key])
+            scores[key] = replace(scores[key], mean=mean, std=std)
+    config, checkpoint, views = dataset.get("config"), encoder.get("checkpoint"), encoder.get("views", ["RGB"])
+    return Run(
+        name=str(encoder["id"])
+        + (f" with {checkpoint['file']}" if checkpoint else "")
+        + (f" on {'+'.join(views)}" if views != ["RGB"] else ""),
+        task=result.task,
+        dataset=f"{dataset['name']}{f' {config}' if config else ''}{' (partial)' if dataset['partial'] else ''}",
+        test_data=f"{result.task} {dataset['test_fingerprint']}",
+        model=json.dumps([encoder, protocol, dataset["fingerprint"], result.selected_layer], sort_keys=True),
+        protocol=str(protocol["name"]) + (f", {protocol['shots']}-shot" if protocol.get("shots") else ""),
+        layer=result.selected_layer,
+        scores=scores,
+        repeats=max(len(spread["runs"]), 1) if spread and any(spread["std"].values()) else 1,
+        repeated_over=str(spread["over"]) if spread else "",
+        settings=_settings(result),
+        curves={
+            key: [_within(score.kind.bounds, layer["test"][key]) for layer in result.layers]
+            for key, score in scores.items()
+            if all(key in layer["test"] for layer in result.layers)
+        },
+        layer_names=[str(layer["name"]) for layer in result.layers],
+        tallies=result.tallies,
+        outcomes=result.outcomes,
+        notes=[str(note) for note in result.notes],
+    )
+
+
+def _within(bounds: tuple[float, float], value: object) -> float:
+    if not (isinstance(value, int | float) and math.isfinite(value) and bounds[0] - 1e-9 <= value <= bounds[1] + 1e-9):
+        raise ValueError(f"expected a score from {bounds[0]:g} to {bounds[1]:g}, got {value!r:.30}")
+    return float(value)
+
+
+def _settings(result: Result) -> dict[str, str]:
+    """What was fixed beforehand, in words. What validation chose belongs to the encoder's result."""
+    chosen = {key for layer in result.layers for key in layer.get("chosen", {})}
+    crop = result.encoder.get("preprocessing", {}).get("crop")
+    settings = {
+        "protocol": result.protocol["name"],
+        "training data": f"{result.dataset['train_size']} items, {result.dataset['fingerprint'][:6]}",
+        "image size": crop and " x ".join(map(str, crop)),
+        "layers tried": "several" if len(result.layers) > 1 else "one",
+        "precision": result.device.get("precision"),
+        **{key: result.dataset[key] for key in _DATASET_SETTINGS if key in result.dataset},
+        **{key: value for key, value in result.protocol.items() if key not in (*chosen, *_NOT_SETTINGS)},
+    }
+    return {key.replace("_", " "): _in_words(value) for key, value in settings.items()}
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key.replace('_', ' ')} {_in_words(part)}" for key, part in value.items())
+    if isinstance(value, list | tuple):
+        return " ".join(map(_in_words, value))
+    return "none" if value is None else str(value)
+
+
+def _named_apart(runs: list[Run], folders: list[str]) -> list[Run]:
+    """An encoder's name is enough unless it has several runs on one dataset."""
+    names = [run.name for run in runs]
+    for marks in ([run.protocol for run in runs], folders, [f"run {n}" for n in range(1, len(runs) + 1)]):
+        counts = Counter(zip(names, (run.dataset for run in runs), strict=True))
+        marked = Counter(zip((run.name for run in runs), (run.dataset for run in runs), marks, strict=True))
+        names = [
+            f"{run.name} ({mark})"
+            if mark and counts[name, run.dataset] > 1 and marked[run.name, run.dataset, mark] == 1
+            else name
+            for run, name, mark in zip(runs, names, marks, strict=True)
+        ]
+    return [replace(run, name=name) for run, name in zip(runs, names, strict=True)]

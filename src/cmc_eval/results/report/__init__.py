@@ -1,0 +1,1 @@
+"""A run in words, tables, charts and one page."""

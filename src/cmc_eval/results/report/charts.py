@@ -1,0 +1,84 @@
+"""Charts as SVG data URIs. Labels stay text, so browsers draw any script and nothing is read as a formula."""
+
+import io
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+
+from cmc_eval.results.record import Record, score_kinds
+from cmc_eval.results.report.summary import printable
+from cmc_eval.results.sections import data_uri
+
+_MOST_TICK_LABELS = 51
+
+
+def as_svg(figure: Figure) -> str:
+    buffer = io.BytesIO()
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "cmc-eval"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # only measured here; the browser has the fonts
+        figure.savefig(buffer, format="svg", bbox_inches="tight", metadata={"Date": None, "Creator": None})
+    return data_uri(buffer.getvalue(), "image/svg+xml")
+
+
+def plain_label(text: str, length: int = 28) -> str:
+    text = printable(text)
+    return (text if len(text) <= length else text[: length - 1] + "…").replace("$", r"\$")
+
+
+def layer_figure(record: Record) -> Figure:
+    """Test scores by layer with their intervals, and the validation score that chose among them."""
+    figure = Figure(figsize=(8, 3.4))
+    axes = figure.subplots()
+    layers, selected = record.layers, record.selected_layer
+    names, (main, *others) = [layer["name"] for layer in layers], score_kinds(record).values()
+    for kind in [main, *(kind for kind in others[:1] if kind.unit == main.unit)]:
+        scores = kind.scale * np.array([layer["test"][kind.key] for layer in layers])
+        errors = np.abs(kind.scale * np.array([layer["intervals"][kind.key] for layer in layers]).T - scores)
+        axes.errorbar(
+            range(len(names)), scores, errors, marker="o", markersize=4, capsize=3, label=f"test {kind.label}"
+        )
+    if all(layer["validation"] for layer in layers):
+        validation = [main.scale * layer["validation"][main.key] for layer in layers]
+        axes.plot(validation, ":x", color="0.45", markersize=5, label=f"validation {main.label}")
+    if selected in names:
+        axes.axvspan(names.index(selected) - 0.3, names.index(selected) + 0.3, color="C0", alpha=0.08, linewidth=0)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right"} if sum(map(len, names)) > 60 else {}
+    axes.set_xticks(range(len(names)), [plain_label(name) for name in names], **slant)
+    axes.set_ylabel(plain_label(main.unit))
+    axes.grid(axis="y", alpha=0.3)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return figure
+
+
+def confusion_figure(matrix: np.ndarray, class_names: Sequence[str]) -> Figure:
+    """Rows are true classes, shaded by their share; small matrices also show the counts."""
+    count = len(class_names)
+    side = min(max(0.42 * count, 3.2), 9)
+    figure = Figure(figsize=(side + 1.2, side))
+    axes = figure.subplots()
+    shares = 100 * matrix / np.maximum(matrix.sum(axis=1, keepdims=True), 1)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, interpolation="none")
+    figure.colorbar(image, label="% of the true class", shrink=0.8)
+    if count <= _MOST_TICK_LABELS:
+        labels, size = [plain_label(name) for name in class_names], 9 if count <= 20 else 7
+        axes.set_xticks(
+            range(count),
+            labels,
+            rotation=90 if count > 20 else 45,
+            ha="right",
+            va="center",
+            rotation_mode="anchor",
+            size=size,
+        )
+        axes.set_yticks(range(count), labels, size=size)
+    if count <= 20 and matrix.max() < 100_000:
+        for row, column in np.argwhere(matrix):
+            colour = "white" if shares[row, column] > 55 else "0.2"
+            axes.text(column, row, str(matrix[row, column]), ha="center", va="center", size=8, color=colour)
+    axes.set(xlabel="predicted class", ylabel="true class")
+    return figure

@@ -1,0 +1,75 @@
+"""report.html: one file, with no script and nothing fetched."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+
+import jinja2
+
+from cmc_eval.results.record import Record, score_kinds
+from cmc_eval.results.report import summary
+from cmc_eval.results.report.charts import as_svg, layer_figure
+from cmc_eval.results.score import Score
+from cmc_eval.results.sections import Section
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("cmc_eval.results.report"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def render_page(
+    title: str,
+    subtitle: str,
+    sections: Sequence[Section],
+    *,
+    cards: Sequence[tuple[str, str, str]] = (),
+    notes: Sequence[str] = (),
+    facts: Sequence[tuple[str, str]] = (),
+) -> str:
+    """`cards` are (title, value, detail); `facts` close the page."""
+    page = _TEMPLATES.get_template("page.html.jinja")
+    return page.render(title=title, subtitle=subtitle, sections=sections, cards=cards, notes=notes, facts=facts)
+
+
+def render_report(result: Record) -> str:
+    record = result.to_dict()
+    described = {key: record[key] for key in ("encoder", "dataset", "protocol", "device", "timings", "versions")}
+    return render_page(
+        summary.headline(result),
+        summary.subtitle(result),
+        [scores_section(result), *result.sections],
+        cards=[score_card(result, kind) for kind in score_kinds(result).values()][:4],
+        notes=result.notes,
+        facts=list(_flattened(described)),
+    )
+
+
+def scores_section(result: Record) -> Section:
+    table = summary.scores_table(result)
+    text = " ".join(summary.remarks(result))
+    if len(result.layers) <= 1:
+        return Section("Scores", text, table=table)
+    chosen = f"The marked layer was selected {result.protocol.get('layer_choice', 'on validation')}."
+    chart = as_svg(layer_figure(result))
+    return Section("Scores by layer", f"{chosen} {text}", chart=chart, table=table)
+
+
+def score_card(result: Record, kind: Score) -> tuple[str, str, str]:
+    low, high = map(kind.show_bound, result.intervals[kind.key])
+    among = summary.gallery(result, kind.key)
+    value = kind.show(result.scores[kind.key]) + ("%" if kind.is_percent else f" {kind.unit}")
+    return kind.label, value, f"95%: {low} to {high}, " + (f"among {among}" if among else f"at {result.selected_layer}")
+
+
+def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in values.items():
+        if isinstance(value, Mapping) and not prefix:
+            yield from _flattened(value, f"{key}: ")
+        elif value is not None:
+            yield (
+                prefix + key.replace("_", " "),
+                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
+            )

@@ -1,0 +1,97 @@
+"""A record in words and tables, for the terminal and the report alike."""
+
+from collections.abc import Mapping
+
+from tabulate import tabulate
+
+from cmc_eval.results.record import Record, score_kinds
+from cmc_eval.results.sections import Table
+
+
+def printable(text: object) -> str:
+    """Users' names may hold control characters, which a terminal would obey."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
+
+
+def headline(result: Record) -> str:
+    checkpoint = result.encoder.get("checkpoint")
+    encoder = result.encoder["id"] + (f" with {checkpoint['file']}" if checkpoint else "")
+    return f"{encoder} on {result.dataset['name']}" + (" (partial copy)" if result.dataset["partial"] else "")
+
+
+def subtitle(result: Record) -> str:
+    dataset = result.dataset
+    sizes = (
+        f"{dataset['train_size']:,} train and " * bool(dataset["train_size"]) + f"{dataset['test_size']:,} test items"
+    )
+    return f"{result.task}, {result.protocol['name']} protocol, {sizes}"
+
+
+def gallery(result: Record, key: str) -> str:
+    """What a retrieval score searched through, such as "500 captions"; empty for other scores."""
+    found = result.details.get("galleries", {}).get(key)
+    return f"{found['size']:,} {found['of']}" if found else ""
+
+
+def scores_table(result: Record) -> Table:
+    """A row per layer; or, where there are no layers to choose among and many scores, a row per score."""
+    kinds = list(score_kinds(result).values())
+    if len(result.layers) <= 1 and len(kinds) > 3:
+        among = "galleries" in result.details
+        rows = [
+            [kind.title, kind.show(result.scores[kind.key], result.intervals.get(kind.key))]
+            + [gallery(result, kind.key)] * among
+            for kind in kinds
+        ]
+        return Table(["score", "test" + ", %" * all(kind.is_percent for kind in kinds), *["among"] * among], rows)
+    validated, main = any(layer["validation"] for layer in result.layers), kinds[0]
+    header = ["layer", *[f"validation {main.label}"] * validated, *(kind.title for kind in kinds), "chosen"]
+    rows = [
+        [
+            layer["name"],
+            *[main.show(layer["validation"].get(main.key))] * validated,
+            *(kind.show(layer["test"].get(kind.key), layer.get("intervals", {}).get(kind.key)) for kind in kinds),
+            _settings(layer.get("chosen", {})),
+        ]
+        for layer in result.layers
+    ]
+    names = [layer["name"] for layer in result.layers]
+    return Table(header, rows, names.index(result.selected_layer) if result.selected_layer in names else None)
+
+
+def remarks(result: Record) -> list[str]:
+    """What a reader of the scores must know."""
+    kinds, spread = score_kinds(result), result.spread
+    units = "Scores are in percent. " * all(kind.is_percent for kind in kinds.values())
+    said = [f"{units}The 95% intervals cover the sampling of the test set only."]
+    if baseline := result.details.get("baseline"):
+        parts = [f"{kinds[key].label} {kinds[key].show(value)}" for key, value in list(baseline.items())[:4]]
+        said.append(f"The best constant answer gives {', '.join(parts)}.")
+    if spread and any(spread["std"].values()):
+        parts = [
+            f"{kind.label} {kind.show(spread['mean'][key])} ± {kind.show(spread['std'][key])}"
+            for key, kind in kinds.items()
+        ]
+        said.append(f"Mean ± standard deviation over {len(spread['runs'])} {spread['over']}: {', '.join(parts)}.")
+    return said
+
+
+def table_text(table: Table) -> str:
+    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    lines = tabulate(rows, tablefmt="plain", disable_numparse=True).splitlines()
+    return "\n".join(("* " if index == table.marked_row else "  ") + line for index, line in enumerate(lines, -1))
+
+
+def summary_text(result: Record) -> str:
+    table = scores_table(result)
+    selected = (
+        [] if table.marked_row is None else [f"* selected: {result.protocol.get('layer_choice', 'on validation')}."]
+    )
+    closing = [*selected, *remarks(result), *(f"Note: {note}" for note in result.notes)]
+    return "\n".join(
+        [printable(headline(result)), subtitle(result), "", table_text(table), "", *map(printable, closing)]
+    )
+
+
+def _settings(chosen: Mapping[str, object]) -> str:
+    return ", ".join(f"{key.replace('_', ' ').replace('l2', 'L2')} {value}" for key, value in chosen.items())

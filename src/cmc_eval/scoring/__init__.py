@@ -1,0 +1,1 @@
+"""Scores predictions that users saved to files."""

@@ -1,0 +1,1 @@
+"""Examples with their units, and the seeded parts that are drawn from them."""

@@ -1,0 +1,93 @@
+"""Rows of a split with their truth, their units and, once they are extracted, their features."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+import datasets
+import numpy as np
+
+from cmc_eval.features.extraction import Extractor
+from cmc_eval.features.rows import Rows
+from cmc_eval.loaders.content import as_keys, item_digests, media_column, undecoded
+from cmc_eval.loaders.labels import column_values
+from cmc_eval.loaders.splits import number_units
+
+
+class Split:
+    """What is known of every row of a split, whatever is to be predicted."""
+
+    def __init__(self, name: str, dataset: datasets.Dataset, cache_dir: Path) -> None:
+        self.name, self.dataset = name, undecoded(dataset)
+        self.digests = item_digests(self.dataset, media_column(dataset.features), cache_dir=cache_dir)
+        self.inputs = self.digests  # of all that the encoder reads, which may be more than the image
+        self.groups = (
+            np.array(column_values(dataset, "group").to_pylist(), str) if "group" in dataset.features else None
+        )
+        self.features: dict[str, Rows] = {}
+        self.extracted = np.empty(0, np.int64)  # the rows that have features, in order
+
+    def extract(self, extractor: Extractor, rows: np.ndarray) -> None:
+        cache, others = extractor.runtime.cache_dir, extractor.reader.columns[1:]
+        self.inputs = np.hstack([self.digests, *(item_digests(self.dataset, each, cache_dir=cache) for each in others)])
+        self.extracted = np.unique(rows)
+        self.features = extractor.extract(self.dataset, self.name, self.extracted, self.inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class Examples:
+    split: Split
+    rows: np.ndarray
+    truth: np.ndarray  # an entry for each of `rows`, as the target reads it
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    @property
+    def keys(self) -> np.ndarray:
+        """Equal for exact copies of an image or a video."""
+        return as_keys(self.split.digests[self.rows])
+
+    @property
+    def groups(self) -> np.ndarray | None:
+        """Items of one group share a source, such as a video."""
+        return None if self.split.groups is None else self.split.groups[self.rows]
+
+    @property
+    def units(self) -> np.ndarray:
+        """Numbers what must stay on one side of a split, and is one observation in an interval."""
+        return number_units(self.keys, self.groups)
+
+    @property
+    def clips(self) -> int:
+        return len(next(iter(self.split.features.values()))) // len(self.split.extracted)
+
+    @property
+    def clip_truth(self) -> np.ndarray:
+        """An entry for each row of `features`."""
+        return np.repeat(self.truth, self.clips, axis=0)
+
+    def features(self, layer: str) -> Rows:
+        """A row per image, or per clip of a video."""
+        places = np.searchsorted(self.split.extracted, self.rows)
+        assert np.array_equal(self.split.extracted[places], self.rows), "the method did not list these as needed"
+        return Rows(self.split.features[layer], (places[:, None] * self.clips + np.arange(self.clips)).ravel())
+
+    def take(self, indices: np.ndarray) -> Self:
+        return replace(self, rows=self.rows[indices], truth=self.truth[indices])
+
+    def without_truth(self) -> Self:
+        return replace(self, truth=np.empty((len(self), 0)))
+
+    def as_dataset(self) -> datasets.Dataset:
+        """Undecoded."""
+        return self.split.dataset.select(self.rows)
+
+
+def shared_units(parts: Sequence[Examples]) -> list[np.ndarray]:
+    """Each part's units, numbered over them all: a unit that several parts hold is one."""
+    groups = [part.groups for part in parts if part.groups is not None]
+    keys = np.concatenate([part.keys for part in parts])
+    units = number_units(keys, np.concatenate(groups) if len(groups) == len(parts) else None)
+    return np.split(units, np.cumsum([len(part) for part in parts])[:-1])

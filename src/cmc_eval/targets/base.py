@@ -1,0 +1,94 @@
+"""Target: what is predicted, and how a prediction of it is judged."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import ClassVar, Generic, TypeVar
+
+import numpy as np
+
+from cmc_eval.job import Job
+from cmc_eval.results.score import Score
+from cmc_eval.results.sections import Section
+from cmc_eval.results.tally import Tally
+from cmc_eval.splits.examples import Examples, Split
+
+Prediction = TypeVar("Prediction")  # what a method gives for some examples, such as an array of logits
+Merit = tuple[float, float]  # what validation maximises
+Facts = dict[str, object]  # for the record, as JSON values
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a prediction fared. The tallies, by score, have a row for each of the examples."""
+
+    tallies: dict[str, Tally]
+    items: dict[str, np.ndarray] = field(default_factory=dict)  # kept as `Result.outcomes`
+    tiebreak: float = 0.0  # where the main score is equal, the higher wins
+    details: Facts = field(default_factory=dict)
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {key: tally.score for key, tally in self.tallies.items()}
+
+
+class Target(ABC, Generic[Prediction]):
+    task: str  # names the run for readers; nothing depends on it
+    scores: Sequence[Score]  # the main one first
+    answer_views: ClassVar[tuple[str, ...]] = ()  # those made from the truth, which an encoder must not read
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+
+    @abstractmethod
+    def read(self, split: Split) -> Examples:
+        """The split's items with their checked truth."""
+
+    @abstractmethod
+    def judge(self, examples: Examples, prediction: Prediction, taught: Examples) -> Outcome:
+        """`taught` are the examples that the prediction was learnt from."""
+
+    @abstractmethod
+    def baseline(self, taught: Examples, examples: Examples) -> Prediction:
+        """The best constant answer that `taught` suggests, given for each of `examples`."""
+
+    def merit(self, outcome: Outcome) -> Merit:
+        main = self.scores[0]
+        return main.sign * outcome.tallies[main.key].score, outcome.tiebreak
+
+    def merits(self, examples: Examples, predictions: Sequence[Prediction], taught: Examples) -> list[Merit | None]:
+        """Of candidates on validation; None for one that diverged. This one takes arrays."""
+        return [
+            self.merit(self.judge(examples, each, taught)) if np.isfinite(np.asarray(each)).all() else None
+            for each in predictions
+        ]
+
+    def check(self, train: Examples, test: Examples) -> None:
+        """Refuse, or note, what is odd about the two."""
+
+    def strata(self, examples: Examples) -> np.ndarray:
+        """Validation takes its share of each stratum, and nothing of stratum -1."""
+        return np.zeros(len(examples), np.int64)
+
+    def members(self, examples: Examples) -> Sequence[tuple[str, np.ndarray]]:
+        """Each class's name and examples, of which `--shots` draws."""
+        return [("all", np.arange(len(examples)))]
+
+    def identity(self, examples: Examples, is_scored: bool) -> list[np.ndarray]:
+        """What the record's fingerprints hash. Runs are paired where that of their test split is equal."""
+        groups = examples.rows if examples.groups is None else examples.groups
+        numbers = np.unique(groups, return_inverse=True)[1].astype(np.int64)
+        digests = examples.split.digests if is_scored else examples.split.inputs
+        return [digests[examples.rows], examples.truth, *[numbers] * is_scored]
+
+    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Facts]:
+        """Additions to the record's `dataset`, `protocol` and `details`."""
+        return {}
+
+    def sections(self, test: Examples, outcome: Outcome, predict: Callable[[Examples], Prediction]) -> list[Section]:
+        """What the report shows below the scores."""
+        return []
+
+    def note_classes(self, labels: np.ndarray, names: Sequence[str], what: str) -> None:
+        if len(labels):
+            self.job.note(f"{len(labels)} classes {what}: {', '.join(repr(names[label]) for label in labels[:10])}.")

@@ -1,1 +1,0 @@
-"""Whole evaluations, from an encoder and a dataset to a Result."""

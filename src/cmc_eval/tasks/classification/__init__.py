@@ -1,1 +1,0 @@
-"""Probing labelled images and videos."""

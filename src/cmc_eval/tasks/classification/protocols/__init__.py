@@ -1,1 +1,0 @@
-"""The classification protocols. None of them is ever given a test item."""

@@ -1,1 +1,0 @@
-"""Image-text retrieval and zero-shot classification."""

@@ -1,1 +1,0 @@
-"""Probing images with masks."""

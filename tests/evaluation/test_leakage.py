@@ -1,0 +1,72 @@
+import datasets
+import pytest
+
+from cmc_eval import CMCModel, FrozenEncoder, InputError, load_dataset, probe
+from cmc_eval.evaluation.leakage import refuse_leakage
+from cmc_eval.loaders.facts import DatasetFacts, describe
+from tests.pretraining.tiny_runs import pictures, tiny_config, tiny_data, tiny_run
+
+FACTS = DatasetFacts("blobs")
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    out = tmp_path_factory.mktemp("pretrained")
+    tiny_run(out, epochs=1)
+    return out
+
+
+@pytest.fixture(scope="module")
+def leaky_test():
+    data = tiny_data()
+    return datasets.concatenate_datasets([data["test"], data["train"].select([26, 3])])
+
+
+def test_test_items_seen_in_pretraining_are_refused_even_after_saving_again(folder, leaky_test, tmp_path):
+    FrozenEncoder.from_pretrained(folder, views=["L"]).save_pretrained(tmp_path)
+    for source in (folder, tmp_path):
+        encoder = FrozenEncoder.from_pretrained(source)
+        refuse_leakage(encoder, tiny_data()["test"], FACTS)
+        with pytest.raises(InputError, match=r"2 of the 12 test items of blobs \(the first is row 10\)"):
+            refuse_leakage(encoder, leaky_test, FACTS, train_dataset=pictures(4, 9))
+    refuse_leakage(FrozenEncoder.from_pretrained(f"random:{folder}"), leaky_test, FACTS)
+
+
+def test_a_datasets_own_duplicates_are_reported_and_let_through(folder, leaky_test, caplog):
+    refuse_leakage(FrozenEncoder.from_pretrained(folder), leaky_test, FACTS, train_dataset=tiny_data()["train"])
+    assert "2 of its test items in its train split" in caplog.text
+
+
+def test_ucf_split_1_has_seen_the_test_clips_of_split_2(real_data, tmp_path):
+    first, second = (
+        load_dataset("ucf101", split, data_dir=real_data / "ucf101", allow_partial=True) for split in (1, 2)
+    )
+    first["train"] = first["train"].select(range(8))
+    tiny_run(tmp_path, config=tiny_config(views="RGB,flow", flow_frames=2), data=first, epochs=1)
+    encoder = FrozenEncoder.from_pretrained(tmp_path)
+    refuse_leakage(encoder, first["test"], describe(first), train_dataset=first["train"])
+    with pytest.raises(InputError, match="was pre-trained on"):
+        refuse_leakage(encoder, second["test"], describe(second), train_dataset=second["train"])
+
+
+def test_labels_may_teach_an_encoder_but_never_feed_a_segmentation_probe(real_data, tmp_path):
+    data = load_dataset(real_data / "nyu_folder")
+    data["train"] = data["train"].select(range(8))
+    config = tiny_config(views="L,labels", mask_classes=14)
+    tiny_run(tmp_path, config=config, data=data, epochs=1, crop="patch", ignore_index=0)
+    with pytest.raises(InputError, match=r"made from the masks.*--views L\."):
+        refuse_leakage(FrozenEncoder.from_pretrained(tmp_path), data["test"], describe(data))
+    refuse_leakage(FrozenEncoder.from_pretrained(tmp_path, views=["L"]), data["test"], describe(data))
+
+
+def test_a_missing_depth_column_is_named(tmp_path):
+    CMCModel(tiny_config(views="L,normals")).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="normals is made from a depth column, which blobs lacks"):
+        refuse_leakage(FrozenEncoder.from_pretrained(tmp_path), tiny_data()["test"], FACTS)
+
+
+def test_probe_scores_an_honest_split_and_refuses_a_swapped_one(folder):
+    data = tiny_data()
+    assert probe(folder, data, l2=0.1, views=["ab"]).scores["top1_accuracy"] == 1.0  # the label is the tint
+    with pytest.raises(InputError, match="27 of the 27 test items"):
+        probe(folder, datasets.DatasetDict(train=data["test"], test=data["train"]), l2=0.1)

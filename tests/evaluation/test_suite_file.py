@@ -1,0 +1,140 @@
+import random
+from pathlib import Path
+
+import pytest
+
+from cmc_eval import InputError
+from cmc_eval.evaluation.suite_file import read_suite
+
+CLEAN = """encoders:
+  - timm/resnet18
+  - encoder: ada/vit
+    name: café
+    pooling: cls
+datasets:
+  - digits
+  - dataset: data/pets
+    image_size: 96
+options:
+  l2: 0.001
+  layers: all
+  allow_partial: true
+  learning_rates: [0.1, 0.3]
+"""
+FORMS = {
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "blank rows": CLEAN.replace("\n", "  \n\t\n"),
+    "title": "My suite, March\n\n" + CLEAN,
+    "document mark": f"# mine\n---\n{CLEAN}",
+    "tabs": CLEAN.replace("\n  ", "\n\t").replace(": ", ":\t"),
+    "a tab a level": CLEAN.replace("  ", "\t"),
+    "a tab for four spaces": CLEAN.replace("    ", "\t"),
+    "fenced": f"```yaml\n{CLEAN}```\n",
+    "no-break spaces": CLEAN.replace(" ", "\u00a0"),
+    "letter case": CLEAN.replace("encoders", "Encoders").replace("cls", "CLS").replace(": all", ": ALL"),
+    "dataset's case": CLEAN.replace("- digits", "- {dataset: Digits, name: digits}"),
+    "flags": CLEAN.replace("image_size", "--image-size").replace("allow_partial: true", "Allow Partial: Yes"),
+    "decimal commas": CLEAN.replace("0.001", "0,001").replace("[0.1, 0.3]", "0,1; 0,3"),
+    "exponent": CLEAN.replace("0.001", "1e-3").replace("96", "096").replace("[0.1, 0.3]", "0.1,0.3"),
+    "quoted": CLEAN.replace("96", '"96"').replace("cls", "'cls'").replace("ada/vit", "“ada/vit”"),
+    "backslash": CLEAN.replace("data/pets", "data\\pets"),
+    "merge": CLEAN.replace("image_size: 96", "<<: {image_size: 96}"),
+    "empty item": CLEAN.replace("datasets:", "  -\ndatasets:"),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    (tmp_path / "data" / "pets").mkdir(parents=True)
+
+    def read(content):
+        (tmp_path / "suite.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return read_suite(tmp_path / "suite.yaml")
+
+    return read
+
+
+def test_each_encoder_meets_each_dataset(read, tmp_path):
+    entries = read(CLEAN)
+    assert [str(each.folder) for each in entries] == ["digits/resnet18", "digits/café", "pets/resnet18", "pets/café"]
+    assert (entries[3].encoder, entries[3].dataset) == ("ada/vit", str(tmp_path / "data" / "pets"))
+    shared = {"l2": 0.001, "layers": "all", "allow_partial": True, "learning_rates": [0.1, 0.3]}
+    assert [entries[0].options, entries[3].options] == [shared, shared | {"pooling": "cls", "image_size": 96}]
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_as_people_save_it(read, form):
+    assert read(FORMS[form]) == read(CLEAN)
+
+
+def test_short_forms(read):
+    entries = read("encoders: resnet18; random:resnet18\ndatasets: digits\noptions:\n")
+    assert [each.encoder_name for each in entries] == ["resnet18", "random resnet18"]
+    assert read('{"encoders": ["resnet18", "random:resnet18"], "datasets": ["digits"]}') == entries
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("image_size", "image_sise", "line 9: Unknown option 'image_sise'. Did you mean 'image_size'"),
+        ("options:", "option:", "Did you mean 'options'"),
+        ("  l2: 0.001\n  layers: all\n  allow_partial: true\n  ", "", "Indent it under"),
+        ("96", "9.6", "line 9: expected a whole number"),
+        ("96", "0", "line 9: --image-size must be"),
+        ("96", "", "has no value"),
+        ("pooling: cls", "protocol: knn", "with café, --learning-rates does not apply"),
+        ("0.001", "1,000", "could be 1.000 or 1000"),
+        ("[0.1, 0.3]", "1,5", "could be decimal"),
+        ("true", "maybe", "expected true or false"),
+        ("cls", "clls", "line 5: Unknown pooling"),
+        ("layers: all", "L2: 1", "line 12: 'l2' is given twice"),
+        ("layers: all", "protocol: kn", "Did you mean 'knn'"),
+        ("layers: all", "data_dir: nowhere", "nowhere does not exist"),
+        ("layers: all", "data_dir: ${CMC_UNSET}", "CMC_UNSET is not set"),
+        ("image_size: 96", "pooling: mean", "both set pooling"),
+        ("- digits", "- stl-10", "Did you mean 'stl10'"),
+        ("data/pets", "./dogs", "dogs does not exist"),
+        ("data/pets", "data/dogs", "dogs does not exist"),
+        ("data/pets", '"data\\test"', "control character"),
+        ("café", "ResNet18", "two encoders are called"),
+        ("- encoder: ada", "- model: ada", "names no encoder"),
+        ("    name", "   name", "line 4 is not valid YAML"),
+        ("96", "!!python/object/apply:int [96]", "expected one value"),
+        (CLEAN, "", "is empty"),
+        (CLEAN, "encoders: a", "lists no datasets"),
+        (CLEAN, "&a {<<: *a}", "expected lines of"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_fault_is_named(read, old, new, message):
+    with pytest.raises(InputError, match=message):
+        read(CLEAN.replace(old, new))
+
+
+def test_any_bytes_give_runs_or_our_error(read):
+    rng, refused = random.Random(0), 0
+    for _ in range(400):
+        content = bytearray(CLEAN.encode())
+        for _ in range(rng.randint(1, 4)):
+            at = rng.randrange(len(content))
+            content[at : at + rng.randint(0, 6)] = rng.choices(
+                b" \n\t:-[]{}&*!~\"'\\,;%$0a\x00\xff", k=rng.randint(0, 3)
+            )
+        try:
+            assert read(bytes(content))
+        except InputError:
+            refused += 1
+    assert 100 < refused < 400
+
+
+def test_the_example_covers_cmcs_five_datasets(tmp_path, monkeypatch):
+    names = {"stl10", "imagenet", "ucf101", "hmdb51", "nyu_depth_v2"}
+    for name in names:
+        (tmp_path / name).mkdir()
+    monkeypatch.setenv("DATA", str(tmp_path))
+    entries = read_suite(Path(__file__).parents[2] / "examples" / "cmc_datasets.yaml")
+    assert {(each.dataset, each.options["data_dir"]) for each in entries} == {(n, str(tmp_path / n)) for n in names}
