@@ -87,9 +87,9 @@ def test_an_encoder_that_changes_during_the_run_gives_no_score(tmp_path, options
 def test_few_shot_sees_only_its_shots(tmp_path, monkeypatch):
     encoded, extract = {}, Extractor.extract
 
-    def counting(self, dataset, name, digests):
-        encoded[name] = len(dataset)
-        return extract(self, dataset, name, digests)
+    def counting(self, dataset, name, rows, digests):
+        encoded[name] = len(rows)
+        return extract(self, dataset, name, rows, digests)
 
     monkeypatch.setattr(Extractor, "extract", counting)
     result = probe(tiny_encoder(), DATA, shots=2, layers="all")
@@ -98,7 +98,7 @@ def test_few_shot_sees_only_its_shots(tmp_path, monkeypatch):
     assert result.scores["top1_accuracy"] == pytest.approx(np.mean(draws))
     assert result.spread["std"]["top1_accuracy"] == pytest.approx(np.std(draws, ddof=1))
     assert (result.selected_layer, result.protocol["validation"], result.protocol["l2"]) == ("late", None, 0.01)
-    assert encoded.keys() == {"shots", "test"} and 6 < encoded["shots"] <= 30
+    assert encoded.keys() == {"train", "test"} and 6 < encoded["train"] <= 30
 
 
 def test_more_seeds_add_a_spread_and_change_nothing_else():

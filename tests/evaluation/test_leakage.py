@@ -2,11 +2,9 @@ import datasets
 import pytest
 
 from cmc_eval import CMCModel, FrozenEncoder, InputError, load_dataset, probe
-from cmc_eval.evaluation.leakage import refuse_leakage
-from cmc_eval.loaders.facts import DatasetFacts, describe
 from tests.pretraining.tiny_runs import pictures, tiny_config, tiny_data, tiny_run
 
-FACTS = DatasetFacts("blobs")
+QUICK = {"l2": 0.1}
 
 
 @pytest.fixture(scope="module")
@@ -24,17 +22,18 @@ def leaky_test():
 
 def test_test_items_seen_in_pretraining_are_refused_even_after_saving_again(folder, leaky_test, tmp_path):
     FrozenEncoder.from_pretrained(folder, views=["L"]).save_pretrained(tmp_path)
+    leaky = {"train": pictures(6, 9), "test": leaky_test}
     for source in (folder, tmp_path):
-        encoder = FrozenEncoder.from_pretrained(source)
-        refuse_leakage(encoder, tiny_data()["test"], FACTS)
-        with pytest.raises(InputError, match=r"2 of the 12 test items of blobs \(the first is row 10\)"):
-            refuse_leakage(encoder, leaky_test, FACTS, train_dataset=pictures(4, 9))
-    refuse_leakage(FrozenEncoder.from_pretrained(f"random:{folder}"), leaky_test, FACTS)
+        with pytest.raises(InputError, match=r"2 of the 12 test items of dataset \(the first is row 10\)"):
+            probe(source, leaky, **QUICK)
+    assert probe(f"random:{folder}", leaky, **QUICK).dataset["test_size"] == 12
 
 
-def test_a_datasets_own_duplicates_are_reported_and_let_through(folder, leaky_test, caplog):
-    refuse_leakage(FrozenEncoder.from_pretrained(folder), leaky_test, FACTS, train_dataset=tiny_data()["train"])
-    assert "2 of its test items in its train split" in caplog.text
+def test_a_datasets_own_duplicates_are_reported_and_let_through(folder, leaky_test):
+    assert (
+        "2 of the 12 test items are exact copies"
+        in probe(folder, {**tiny_data(), "test": leaky_test}, **QUICK).notes[0]
+    )
 
 
 def test_ucf_split_1_has_seen_the_test_clips_of_split_2(real_data, tmp_path):
@@ -43,10 +42,8 @@ def test_ucf_split_1_has_seen_the_test_clips_of_split_2(real_data, tmp_path):
     )
     first["train"] = first["train"].select(range(8))
     tiny_run(tmp_path, config=tiny_config(views="RGB,flow", flow_frames=2), data=first, epochs=1)
-    encoder = FrozenEncoder.from_pretrained(tmp_path)
-    refuse_leakage(encoder, first["test"], describe(first), train_dataset=first["train"])
     with pytest.raises(InputError, match="was pre-trained on"):
-        refuse_leakage(encoder, second["test"], describe(second), train_dataset=second["train"])
+        probe(tmp_path, second, **QUICK)
 
 
 def test_labels_may_teach_an_encoder_but_never_feed_a_segmentation_probe(real_data, tmp_path):
@@ -54,15 +51,14 @@ def test_labels_may_teach_an_encoder_but_never_feed_a_segmentation_probe(real_da
     data["train"] = data["train"].select(range(8))
     config = tiny_config(views="L,labels", mask_classes=14)
     tiny_run(tmp_path, config=config, data=data, epochs=1, crop="patch", ignore_index=0)
-    with pytest.raises(InputError, match=r"made from the masks.*--views L\."):
-        refuse_leakage(FrozenEncoder.from_pretrained(tmp_path), data["test"], describe(data))
-    refuse_leakage(FrozenEncoder.from_pretrained(tmp_path, views=["L"]), data["test"], describe(data))
+    with pytest.raises(InputError, match=r"labels view is made from what is to be predicted.*--views L\."):
+        probe(tmp_path, data, num_labels=14, ignore_index=0, learning_rates=[0.01])
 
 
 def test_a_missing_depth_column_is_named(tmp_path):
     CMCModel(tiny_config(views="L,normals")).save_pretrained(tmp_path)
-    with pytest.raises(InputError, match="normals is made from a depth column, which blobs lacks"):
-        refuse_leakage(FrozenEncoder.from_pretrained(tmp_path), tiny_data()["test"], FACTS)
+    with pytest.raises(InputError, match="normals is made from a depth column, which dataset lacks"):
+        probe(tmp_path, tiny_data(), **QUICK)
 
 
 def test_probe_scores_an_honest_split_and_refuses_a_swapped_one(folder):

@@ -10,7 +10,7 @@ import cmc_eval
 from cmc_eval import InputError, Result, SegmentationProbe, probe
 from cmc_eval.cli.main import main
 from cmc_eval.encoders.frozen import FrozenEncoder
-from cmc_eval.features.maps import MapExtractor
+from cmc_eval.features.extraction import Extractor
 from tests.mask_scenes import QUICK, scene_data, scenes, tiny_encoder, tiny_network
 
 
@@ -48,7 +48,7 @@ def test_the_record_has_every_layer_with_a_map_and_a_tally_of_images_for_every_s
 
 
 def test_shuffled_test_masks_change_no_choice_and_a_repeat_runs_no_encoder(run, monkeypatch):
-    monkeypatch.setattr(MapExtractor, "encode", lambda *_: pytest.fail("the cache was not used"))
+    monkeypatch.setattr(Extractor, "encode", lambda *_: pytest.fail("the cache was not used"))
     test, rng = scenes(6, 1), np.random.default_rng(0)
     test["mask"] = [Image.fromarray(rng.permutation(np.ravel(m)).reshape(m.size[::-1])) for m in test["mask"]]
     shuffled = probe(tiny_encoder(), scene_data(test=test), layers="all", **QUICK)
@@ -154,7 +154,7 @@ def test_the_command_rounds_the_size_to_a_vits_patches_and_names_bad_files(tmp_p
         ({"head": "unet"}, "Unknown head"),
         ({"protocol": "cmc"}, "--protocol does not apply"),
         ({"pooling": "cls"}, "--pooling does not apply"),
-        ({"shots": 2}, "--shots does not apply"),
+        ({"shots": 2}, "--shots does not apply.*--learning-rates"),
         ({"layers": "3"}, "Layer 3 has no map"),
         ({"last_blocks": 4}, "--last-blocks must be from 1 to 3"),
     ],

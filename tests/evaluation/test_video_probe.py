@@ -10,7 +10,7 @@ from cmc_eval.features.extraction import Extractor
 from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.loaders.content import undecoded
 from cmc_eval.methods.logreg import LogisticRegression
-from cmc_eval.targets.predictions import Predictions
+from cmc_eval.targets.classes import judge_logits
 from tests.loaders.builders import write
 from tests.tiny import TinyNet, tiny_encoder
 
@@ -46,15 +46,15 @@ def ucf(tmp_path_factory):
 
 def test_clips_vote_for_their_video():
     class_0 = np.array([0.9, 0.4, 0.4, 0.2, 0.2, 0.2])
-    found = Predictions.of(np.log(np.stack([class_0, 1 - class_0], axis=1)), np.array([0, 1]))
+    found = judge_logits(np.log(np.stack([class_0, 1 - class_0], axis=1)), np.array([0, 1]))
     assert found.scores["top1_accuracy"] == 1.0
-    assert found.confidence == pytest.approx([1.7 / 3, 0.8])
+    assert found.items["confidence"] == pytest.approx([1.7 / 3, 0.8])
 
 
-def test_groups_stay_on_one_side_of_validation_and_of_the_bootstrap(ucf, monkeypatch):
-    plans, fit = [], LogisticRegression.fit
+def test_groups_stay_on_one_side_of_validation_and_of_the_interval(ucf, monkeypatch):
+    plans, fit = [], LogisticRegression.propose
     monkeypatch.setattr(
-        LogisticRegression, "fit", lambda self, plan, *rest: plans.append(plan) or fit(self, plan, *rest)
+        LogisticRegression, "propose", lambda self, plan, *rest: plans.append(plan) or fit(self, plan, *rest)
     )
     result = probe(tiny_encoder(), "ucf101", seeds=4, **ucf)
     assert len(plans) == 4

@@ -12,14 +12,15 @@ from cmc_eval.features.view_reader import ViewReader
 from cmc_eval.loaders.facts import DatasetFacts, Intrinsics
 from tests.views.scenes import plane, sliding_frames
 
-ROOMS = DatasetFacts("rooms", task="segmentation", depth_scale=0.001, ignore_index=255)
-CLIPS = DatasetFacts("clips", task="video")
+SCENE = ("image", "mask", "depth")
+ROOMS = DatasetFacts("rooms", columns=SCENE, depth_scale=0.001, ignore_index=255)
+CLIPS = DatasetFacts("clips", columns=("video", "label"))
 SMALL = Preprocessing(resize=32, crop=(32, 32), interpolation="bilinear")
 
 
 def reader(views, facts, cache_dir=None, **options):
     config = CMCConfig(views=views, mask_classes=80, **options)
-    sampling = FrameSampling(frames=2) if facts.task == "video" else None
+    sampling = FrameSampling(frames=2) if "video" in facts.columns else None
     return ViewReader(config, config.view_set(), SMALL, facts, sampling, cache_dir)
 
 
@@ -54,7 +55,7 @@ def test_crops_and_flips_keep_every_view_aligned(min_area):
 
 
 def test_normals_use_the_datasets_own_camera_at_the_images_size():
-    facts = DatasetFacts("wide", task="segmentation", depth_scale=1, intrinsics=Intrinsics(100, 100, 80, 60, 160, 120))
+    facts = DatasetFacts("wide", columns=SCENE, depth_scale=1, intrinsics=Intrinsics(100, 100, 80, 60, 160, 120))
     x = (np.arange(80) - 40) / 50
     row = {"image": np.zeros((60, 80, 3), np.uint8), "depth": np.tile(2 / (0.8 - 0.6 * x), (60, 1))}
     assert reader("normals", facts).read(row)[0].mean((1, 2)).tolist() == pytest.approx([0.6, 0, -0.8], abs=1e-3)
@@ -110,7 +111,7 @@ def test_flow_is_computed_once_and_again_when_damaged_or_for_other_frames(tmp_pa
     [
         ("RGB,flow", ROOMS, "flow is made from a video column"),
         ("L,depth", CLIPS, "depth is made from a depth column"),
-        ("L,normals", DatasetFacts("rooms", task="segmentation"), "--depth-scale"),
+        ("L,normals", DatasetFacts("rooms", columns=SCENE), "--depth-scale"),
     ],
 )
 def test_a_view_that_the_dataset_cannot_give_is_refused(views, facts, message):

@@ -16,6 +16,8 @@ CUT = 2 * 65536
 @pytest.fixture
 def host(monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 65536)
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     with serve({"data.bin": CONTENT}) as host:
         yield host
 
@@ -43,16 +45,16 @@ def test_an_interrupted_download_resumes_or_starts_again(host, tmp_path, ranges)
     assert host.requests[-1] == ("data.bin", f"bytes={CUT}-")
 
 
-def test_a_file_that_changed_is_not_spliced(host, tmp_path):
-    remote = Remote(f"{host.url}/data.bin")
-    interrupted(host, remote, tmp_path)
-    host.files["data.bin"] = CONTENT[::-1]
-    assert download(remote, tmp_path).read_bytes() == CONTENT[::-1]
-
-
-@pytest.mark.parametrize("draft", [CONTENT, CONTENT + b"more"], ids=["whole", "too long"])
-def test_a_draft_that_cannot_grow(host, tmp_path, draft):
+@pytest.mark.parametrize("draft", [CONTENT[::-1][:CUT], CONTENT + b"more"], ids=["of another file", "too long"])
+def test_a_draft_that_cannot_become_the_file_is_dropped(host, tmp_path, draft):
     (tmp_path / ".data.bin.partial").write_bytes(draft)
+    with pytest.raises(InputError, match="wrong SHA-256"):
+        download(Remote(f"{host.url}/data.bin", SHA256), tmp_path)
+    assert download(Remote(f"{host.url}/data.bin", SHA256), tmp_path).read_bytes() == CONTENT
+
+
+def test_a_whole_draft_is_taken(host, tmp_path):
+    (tmp_path / ".data.bin.partial").write_bytes(CONTENT)
     assert download(Remote(f"{host.url}/data.bin", SHA256), tmp_path).read_bytes() == CONTENT
 
 

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.video import consecutive_runs, count_frames, evenly_spaced_frames, middle_frame, spaced_clips
-from cmc_eval.loaders import video as decoding
+from cmc_eval.files import video as decoding
+from cmc_eval.files.video import consecutive_runs, count_frames, evenly_spaced_frames
 from tests.loaders.builders import frame_numbers, video, write
 
 
@@ -14,10 +14,9 @@ from tests.loaders.builders import frame_numbers, video, write
 def test_which_frames_are_taken(format, codec):
     clip = video(24, format, codec)
     assert frame_numbers(evenly_spaced_frames(clip, 4)) == [3, 9, 15, 21]
-    assert frame_numbers(middle_frame(clip)) == [12]
-    assert frame_numbers(spaced_clips(clip, 2, 3)) == [[2, 6, 10], [14, 18, 22]]
+    assert frame_numbers(evenly_spaced_frames(clip, 1)) == [12]
     assert frame_numbers(consecutive_runs(clip, 2, 3)) == [[5, 6, 7], [16, 17, 18]]
-    assert frame_numbers(consecutive_runs({"bytes": clip, "path": None}, 1, 2, stride=10)) == [[7, 17]]
+    assert frame_numbers(consecutive_runs({"bytes": clip, "path": None}, 1, 2)) == [[11, 12]]
 
 
 def test_a_short_clip_repeats_frames():
@@ -44,7 +43,7 @@ def test_only_used_frames_are_converted(monkeypatch):
 
 
 def test_a_phone_video_comes_upright():
-    frame = middle_frame(video(2, "mp4", rotation=-90))[0]  # a quarter turn clockwise: left becomes top
+    frame = evenly_spaced_frames(video(2, "mp4", rotation=-90), 1)[0]  # a quarter turn clockwise: left becomes top
     assert frame.shape == (64, 32, 3)
     assert frame[:24].min() > 230 and frame[40:].max() < 30
 
@@ -64,14 +63,9 @@ def test_a_playlist_does_not_open_other_files(tmp_path):
         count_frames(tmp_path / "list.avi")
 
 
-def test_no_frames_asked():
-    with pytest.raises(InputError, match="at least 1"):
-        evenly_spaced_frames(video(3), 0)
-
-
 def test_hmdb_frames_come_in_the_decoders_order(real_data):
     (path,) = (real_data / "hmdb51").glob("*/cartwheel/*.avi")
     with av.open(str(path), metadata_errors="ignore") as container:
         every = np.stack([frame.to_ndarray(format="rgb24") for frame in container.decode(video=0)])
     np.testing.assert_array_equal(evenly_spaced_frames(path, 83), every)
-    np.testing.assert_array_equal(middle_frame(path), every[41:42])
+    np.testing.assert_array_equal(evenly_spaced_frames(path, 1), every[41:42])

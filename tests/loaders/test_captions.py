@@ -62,7 +62,7 @@ def folder(root, files):
 def test_each_form_gives_the_same_captions(tmp_path, form):
     data = load_dataset(folder(tmp_path, FORMS[form]))
     assert contents(data) == {"test": [{"image": IMAGES[name], "captions": texts} for name, texts in CAPTIONS.items()]}
-    assert (describe(data).task, describe(data).notes) == ("retrieval", ())
+    assert (describe(data).columns, describe(data).notes) == (("image", "captions"), ())
 
 
 @pytest.mark.parametrize("tables", ["{split}/captions.csv", "annotations/captions_{split}2017.csv", "{split}.csv"])

@@ -80,7 +80,7 @@ def test_withheld_labels(test):
 def test_caption_columns_are_joined():
     data = standard(test=split(caption_0=["a", "b", "c"], caption_1=["d", None, " "]))
     assert data["test"]["captions"][:] == [["a", "d"], ["b"], ["c"]]
-    assert describe(data).task == "retrieval"
+    assert describe(data).columns == ("image", "captions")
 
 
 def test_frames_held_as_arrays():

@@ -41,7 +41,7 @@ def test_layouts(tmp_path, image, mask):
     data = load_dataset(write(tmp_path, frames(image, mask)))
     assert data.num_rows == {"train": 2, "test": 2}
     assert_aligned(data)
-    assert (describe(data).task, describe(data).notes) == ("segmentation", ())
+    assert (describe(data).columns[:2], describe(data).notes) == (("image", "mask"), ())
 
 
 def test_no_split_class_names_and_depth(tmp_path):

@@ -34,8 +34,8 @@ def test_frames_come_upright_with_metric_depth(nyu):
     np.testing.assert_array_equal(in_file_order(data, "image"), images)
     np.testing.assert_array_equal(in_file_order(data, "depth"), depths, strict=True)
     facts = describe(data)
-    assert (facts.task, facts.config, facts.depth_scale, facts.intrinsics.fx) == (
-        "segmentation",
+    assert (facts.columns, facts.config, facts.depth_scale, facts.intrinsics.fx) == (
+        ("image", "mask", "depth"),
         "40classes",
         1,
         518.8579,

@@ -40,7 +40,7 @@ def test_the_official_lists_give_the_official_counts(complete, name, split):
     assert (len(data["train"]), len(data["test"])) == COUNTS[name][split - 1]
     assert not set(data["train"]["group"][:]) & set(data["test"]["group"][:])
     facts = describe(data)
-    assert (facts.config, facts.task, facts.partial) == (f"split{split}", "video", False)
+    assert (facts.config, facts.columns[0], facts.partial) == (f"split{split}", "video", False)
     assert len(Counter(data["test"]["label"][:])) == len(facts.class_names) == {"ucf101": 101, "hmdb51": 51}[name]
     for row in data["test"].select(range(0, len(data["test"]), 20)):
         assert f"_{facts.class_names[row['label']]}_".lower() in Path(row["video"]["path"]).name.lower()

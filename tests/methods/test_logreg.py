@@ -6,7 +6,8 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from cmc_eval import InputError, fit_linear_probe
-from cmc_eval.probes import design, knn
+from cmc_eval.features.rows import row_blocks
+from cmc_eval.methods import knn
 from cmc_eval.splits.draws import TooLittleDataError, split_for_validation
 
 
@@ -47,7 +48,7 @@ def test_streaming_from_a_memory_map_gives_the_same_fit(tmp_path, monkeypatch):
     features, labels = blobs()
     held = fit_linear_probe(features, labels)
     np.save(tmp_path / "features.npy", features)
-    monkeypatch.setattr(design.row_blocks, "__defaults__", (20 * 64,))
+    monkeypatch.setattr(row_blocks, "__defaults__", (20 * 64,))
     streamed = fit_linear_probe(np.load(tmp_path / "features.npy", mmap_mode="r"), labels, max_memory=0)
     assert streamed.l2 == held.l2
     np.testing.assert_allclose(streamed.predict_proba(features), held.predict_proba(features), atol=5e-3)
@@ -112,11 +113,11 @@ def test_validation_is_a_stratified_fifth_of_at_most_50000():
 def test_knn_votes_as_scikit_learn_does(monkeypatch, device):
     features, labels = blobs()
     features -= 50
-    monkeypatch.setattr(design.row_blocks, "__defaults__", (20 * 16,))  # blocks smaller than k
-    found = knn.find_neighbours(features[:250], labels[:250], features[250:], 100, torch.device(device))
+    monkeypatch.setattr(row_blocks, "__defaults__", (20 * 16,))  # blocks smaller than k
+    found = knn.find_neighbours(features[:250], labels[:250], 4, features[250:], 100, torch.device(device))
     reference = KNeighborsClassifier(20, metric="cosine", weights=lambda distance: np.exp(-distance / 0.07))
     expected = reference.fit(features[:250], labels[:250]).predict_proba(features[250:])
-    np.testing.assert_allclose(np.exp(found.log_votes(20, 4)), expected, atol=1e-4)
+    np.testing.assert_allclose(np.exp(found.log_votes(20)), expected, atol=1e-4)
 
 
 @pytest.mark.gpu

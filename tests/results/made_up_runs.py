@@ -7,7 +7,8 @@ from cmc_eval.results.tally import Tally
 
 
 def made_up_run(name, hits, *, units=None, test="a", key="top1_accuracy", protocol=None, size=96, **fields):
-    tally = hits if isinstance(hits, Tally) else Tally.of_items(np.asarray(hits, bool), units)
+    tally = hits if isinstance(hits, Tally) else Tally.of_items(np.asarray(hits, bool))
+    tally = tally if units is None else tally.by_unit(units)
     scores, intervals = {key: tally.score}, {key: tally.interval()}
     layers = [
         {

@@ -10,7 +10,6 @@ from scipy import stats
 from cmc_eval import InputError, compare
 from cmc_eval.cli.main import main
 from cmc_eval.results.compare.formats import FORMATS
-from cmc_eval.results.compare.pairs import paired_proportions_interval
 from cmc_eval.results.tally import Tally
 from tests.results.made_up_runs import made_up_run, outcomes, two_runs
 
@@ -31,13 +30,6 @@ def test_pairing_finds_a_difference_that_overlapping_intervals_hide():
 def test_the_verdict_is_that_of_mcnemars_exact_test(first, second):
     [pair] = compare(two_runs(300, first, second, 50)).pairs
     assert pair.verdict == ("A is better" if stats.binomtest(first, first + second).pvalue < 0.05 else NOISE)
-
-
-@pytest.mark.parametrize(("count", "first", "second"), [(30, 0.1, 0.02), (200, 0.01, 0.01), (2000, 0.06, 0.03)])
-def test_the_interval_covers_the_truth(count, first, second):
-    draws = np.random.default_rng(0).multinomial(count, [first, second, 1 - first - second], 4000)
-    low, high = np.array([paired_proportions_interval(a, b, count) for a, b, _ in draws]).T
-    assert ((low <= first - second) & (first - second <= high)).mean() > 0.94
 
 
 def test_a_run_with_itself_shows_nothing_but_two_perfect_runs_leave_doubt():

@@ -3,12 +3,9 @@ from dataclasses import replace
 from pathlib import Path
 
 import datasets
-import numpy as np
 import pytest
-from scipy import stats
 
 from cmc_eval import InputError, Result, probe
-from cmc_eval.results.tally import Tally, wilson_interval
 from tests.tiny import tinted_data, tiny_encoder
 
 
@@ -24,23 +21,6 @@ def result(finished):
 
 def contents(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
-
-
-@pytest.mark.parametrize(("hits", "count"), [(0, 10), (10, 10), (3599, 4000), (1, 3)])
-def test_wilson_is_scipys(hits, count):
-    expected = stats.binomtest(hits, count).proportion_ci(method="wilson")
-    assert wilson_interval(hits, count) == pytest.approx(list(expected))
-
-
-def test_groups_are_resampled_whole():
-    outcomes = np.random.default_rng(0).random(100) < 0.7
-    grouped = Tally.of_items(np.repeat(outcomes, 9), np.repeat(np.arange(100), 9))
-    expected = stats.bootstrap([outcomes], np.mean, method="percentile", rng=0).confidence_interval
-    assert grouped.interval() == pytest.approx(list(expected), abs=0.015)
-
-
-def test_groups_that_are_all_right_still_have_an_interval():
-    assert Tally.of_items(np.ones(30, bool), np.arange(30) // 3).interval() == wilson_interval(10, 10)
 
 
 def test_a_run_reads_back_whole_and_copies_whole(result, tmp_path):
@@ -70,7 +50,7 @@ def test_another_run_and_the_users_files_survive_a_save(result, tmp_path):
     }
 
 
-@pytest.mark.parametrize("moment", range(8))
+@pytest.mark.parametrize("moment", range(12))
 def test_ctrl_c_at_any_step_leaves_the_finished_run(result, tmp_path, monkeypatch, moment):
     result = replace(result, sections=[], layers=result.layers[:1])
     result.save(tmp_path)

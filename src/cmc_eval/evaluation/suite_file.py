@@ -9,7 +9,7 @@ from pathlib import Path
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.evaluation.choice import check_options, options_of
 from cmc_eval.evaluation.suite_yaml import Node
-from cmc_eval.files.text import read_text
+from cmc_eval.files.text import read_lines
 from cmc_eval.loaders.load import NAMES
 from cmc_eval.options.option import Option
 
@@ -184,7 +184,7 @@ def _lines(node: Node) -> list[str]:
         return [item.text() for item in node.items()]
     if "{" in node.text():
         return [node.text()]
-    return [line.strip() for line in read_text(_existing_path(node)).splitlines() if line.strip()]
+    return read_lines(_existing_path(node))
 
 
 def _layers(node: Node) -> str:

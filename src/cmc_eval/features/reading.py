@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 
 from cmc_eval.encoders.preprocessing import Preprocessing, Window
-from cmc_eval.errors import InputError
 from cmc_eval.files.images import read_image
 from cmc_eval.files.video import evenly_spaced_frames
 
@@ -21,10 +20,6 @@ class FrameSampling:
 
     frames: int = 8
     clips: int = 1
-
-    def __post_init__(self) -> None:
-        if min(self.frames, self.clips) < 1:
-            raise InputError(f"--frames and --clips must be at least 1, got {self.frames} and {self.clips}.")
 
     @property
     def count(self) -> int:

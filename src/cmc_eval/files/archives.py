@@ -137,10 +137,8 @@ def _extract(archive: Path, folder: Path, budget: _Budget, progress: tqdm) -> No
 def _members(archive: Path) -> Iterator[Member]:
     with archive.open("rb") as stream:
         magic = stream.read(4)
-    if magic == b"Rar!":
-        yield from _rar_members(archive)
-    elif magic.startswith(b"PK"):
-        yield from _zip_members(archive)
+    if magic == b"Rar!" or magic.startswith(b"PK"):
+        yield from _listed_members(archive, is_rar=magic == b"Rar!")
     elif tarfile.is_tarfile(archive):
         yield from _tar_members(archive)
     else:
@@ -151,17 +149,19 @@ def _not_a_file(archive: Path, name: str) -> InputError:
     return InputError(f"{archive.name} holds {name!r}, a link or a device. Pack the files themselves.")
 
 
-def _zip_members(archive: Path) -> Iterator[Member]:
-    with zipfile.ZipFile(archive) as packed:
+def _listed_members(archive: Path, *, is_rar: bool) -> Iterator[Member]:
+    """rarfile has zipfile's interface."""
+    packed: Any = rarfile.RarFile(archive, errors="strict") if is_rar else zipfile.ZipFile(archive)
+    with packed:
+        if packed.needs_password() if is_rar else any(info.flag_bits & 1 for info in packed.infolist()):
+            raise InputError(f"{archive.name} needs a password. Unpack it yourself and give the folder.")
         for info in packed.infolist():
             name = info.filename
-            if not info.flag_bits & _UTF8_NAMES:
+            if not (is_rar or info.flag_bits & _UTF8_NAMES):
                 with contextlib.suppress(UnicodeError):  # macOS writes UTF-8 and does not say so
                     name = name.encode("cp437").decode("utf-8")
-            if stat.S_ISLNK(info.external_attr >> 16):
+            if info.is_symlink() if is_rar else stat.S_ISLNK(info.external_attr >> 16):
                 raise _not_a_file(archive, name)
-            if info.flag_bits & 1:
-                raise InputError(f"{archive.name} needs a password. Unpack it yourself and give the folder.")
             if not name.endswith(("/", "\\")):
                 yield name, partial(packed.open, info)
 
@@ -183,14 +183,3 @@ def _require_end_marker(tar: tarfile.TarFile) -> None:
     tar.fileobj.seek(tar.offset)
     if tar.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("it ends early")
-
-
-def _rar_members(archive: Path) -> Iterator[Member]:
-    with rarfile.RarFile(archive, errors="strict") as packed:
-        if packed.needs_password():
-            raise InputError(f"{archive.name} needs a password. Unpack it yourself and give the folder.")
-        for info in packed.infolist():
-            if info.is_symlink():
-                raise _not_a_file(archive, info.filename)
-            if not info.is_dir():
-                yield info.filename, partial(packed.open, info)

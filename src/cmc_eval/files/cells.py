@@ -44,6 +44,8 @@ def open_source(source: Any) -> BinaryIO:
         raise InputError(f"Expected a path, bytes or a cell that holds one, got {type(source).__name__}.")
     path = os.fspath(source)
     try:
+        if "://" not in path and Path(path).is_fifo():  # opening one would wait for ever
+            raise InputError(f"{path} is a pipe, not a file. Save its content as one.")
         return _open_address(path) if "://" in path else Path(path).open("rb")
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Restore the file.") from error

@@ -60,6 +60,8 @@ def _walk(folder: str, suffixes: frozenset[str] | None, above: tuple[str, ...]) 
         if entry.is_dir():
             yield from _walk(entry.path, suffixes, (*above, real))
         elif suffixes is None or suffix(entry.name) in suffixes:
+            if not entry.is_file() and os.path.exists(entry.path):  # noqa: PTH110 - a broken link is reported later
+                raise InputError(f"{entry.path} is a pipe, a socket or a device, not a file. Remove it.")
             yield entry.path
 
 

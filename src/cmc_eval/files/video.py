@@ -23,28 +23,15 @@ _HEADER_EXCESS = 2  # by how many frames the header of a sound file commonly ove
 
 def evenly_spaced_frames(source: Any, count: int) -> np.ndarray:
     """(count, H, W, 3): the middle frame of each of `count` equal parts of the video."""
-    _require_positive(count=count)
     return read_frames(source, lambda total: _centres(total, count))
 
 
-def middle_frame(source: Any) -> np.ndarray:
-    """(1, H, W, 3)."""
-    return evenly_spaced_frames(source, 1)
-
-
-def spaced_clips(source: Any, clips: int, frames: int) -> np.ndarray:
-    """(clips, frames, H, W, 3): the video cut into `clips` equal parts, with evenly spaced frames of each."""
-    _require_positive(clips=clips, frames=frames)
-    return read_frames(source, lambda total: _centres(total, clips * frames).reshape(clips, frames))
-
-
-def consecutive_runs(source: Any, runs: int, length: int, *, stride: int = 1) -> np.ndarray:
-    """(runs, length, H, W, 3): evenly spaced runs of frames `stride` apart, as optical flow needs."""
-    _require_positive(runs=runs, length=length, stride=stride)
+def consecutive_runs(source: Any, runs: int, length: int) -> np.ndarray:
+    """(runs, length, H, W, 3): evenly spaced runs of consecutive frames, as optical flow needs."""
 
     def choose(total: int) -> np.ndarray:
-        starts = _centres(max(total - (length - 1) * stride, 1), runs)
-        return np.minimum(starts[:, None] + stride * np.arange(length), total - 1)
+        starts = _centres(max(total - length + 1, 1), runs)
+        return np.minimum(starts[:, None] + np.arange(length), total - 1)
 
     return read_frames(source, choose)
 
@@ -78,12 +65,6 @@ def read_frames(source: Any, choose: Callable[[int], Sequence[int] | np.ndarray]
 
 def _centres(total: int, count: int) -> np.ndarray:
     return (2 * np.arange(count) + 1) * total // (2 * count)
-
-
-def _require_positive(**values: int) -> None:
-    for name, value in values.items():
-        if value < 1:
-            raise InputError(f"Expected {name} to be at least 1, got {value}.")
 
 
 def _as_rgb(frames: Sequence[av.VideoFrame]) -> np.ndarray:

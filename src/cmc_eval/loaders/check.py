@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 import numpy as np
+from tabulate import tabulate
 from tqdm.auto import tqdm
 
 from cmc_eval.errors import InputError
@@ -83,10 +84,8 @@ def findings_as_text(findings: Findings, *, most: int = 20) -> str:
     rows = [("class", *findings.sizes)]
     rows += [(name, *(f"{count:,}" for count in counts.values())) for name, counts in findings.classes.items()]
     rows.append(("all items", *(f"{size:,}" for size in findings.sizes.values())))
-    width = max(len(row[0]) for row in rows)
-    lines = [findings.name + (f" ({findings.config})" if findings.config else ""), ""]
-    lines += [row[0].ljust(width) + "".join(cell.rjust(12) for cell in row[1:]) for row in rows]
-    lines.append("")
+    table = tabulate(rows, tablefmt="plain", disable_numparse=True, colalign=["left", *["right"] * len(findings.sizes)])
+    lines = [findings.name + (f" ({findings.config})" if findings.config else ""), "", table, ""]
     sections = {
         "Differences from the official counts": findings.shortfalls,
         "Missing files": findings.missing,

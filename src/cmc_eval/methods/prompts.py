@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import composed
-from cmc_eval.files.text import read_text
+from cmc_eval.files.text import read_lines
 from cmc_eval.options.groups import Lines
 from cmc_eval.options.option import flag
 
@@ -69,7 +69,7 @@ def _as_words(name: str) -> str:
 
 def _entries(given: Lines, option: str) -> list[str]:
     if isinstance(given, str | os.PathLike):
-        given = [line for line in read_text(given).splitlines() if line.strip()]
+        given = read_lines(given)
     entries = list(given) if isinstance(given, Iterable) else []
     if not entries or not all(isinstance(entry, str) and entry.strip() for entry in entries):
         raise InputError(f"{flag(option)}: expected a list of texts or a file with one per line, got {given!r:.60}.")

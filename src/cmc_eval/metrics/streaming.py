@@ -1,9 +1,9 @@
 """An evaluate module that reduces each batch at once, where the stock one writes every input to a cache file."""
 
+import functools
 import inspect
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import evaluate
@@ -26,6 +26,7 @@ class StreamingMetric(evaluate.Metric, ABC):
     def __init__(self, config_name: str | None = None, **kwargs: Any) -> None:
         options = {name: kwargs.pop(name) for name in list(kwargs) if name not in _EVALUATE_ARGUMENTS}
         self._scorer = self._default_scorer().with_options(options)
+        self._optional_inputs = [name for name in self._scorer.inputs if name not in Scorer.inputs]
         self._parts: list[Reduced] = []
         self._items = 0
         super().__init__(config_name, **kwargs)
@@ -86,11 +87,26 @@ class StreamingMetric(evaluate.Metric, ABC):
         return None if gathered is None else scorer.summarise(gathered)
 
     def _feature_names(self) -> list[str]:
-        # `evaluate.combine` forwards exactly the names returned here: it drops other inputs silently (ids!) and raises
-        # KeyError for absent ones. No fixed list suits optional inputs, so answer with those that it was given.
-        caller = sys._getframe(1).f_locals
-        given = caller.get("kwargs", ()) if isinstance(caller.get("self"), evaluate.CombinedEvaluations) else ()
-        return [name for name in self._scorer.inputs if name in Scorer.inputs or name in given]
+        return list(self._scorer.inputs)
+
+
+def _allow_absent_inputs(stock: Callable[..., None]) -> Callable[..., None]:
+    """`evaluate.combine` forwards exactly a module's `_feature_names`, and raises KeyError for one that is absent.
+
+    No fixed list suits optional inputs such as ids, so the absent ones of our modules are passed as None.
+    """
+
+    @functools.wraps(stock)
+    def add(combined: evaluate.CombinedEvaluations, *args: Any, **inputs: Any) -> None:
+        optional = [name for each in combined.evaluation_modules for name in getattr(each, "_optional_inputs", ())]
+        stock(combined, *args, **dict.fromkeys(optional) | inputs)
+
+    add.allows_absent_inputs = True  # type: ignore[attr-defined]
+    return stock if hasattr(stock, "allows_absent_inputs") else add
+
+
+for _name in ("add", "add_batch"):
+    setattr(evaluate.CombinedEvaluations, _name, _allow_absent_inputs(getattr(evaluate.CombinedEvaluations, _name)))
 
 
 def _given(inputs: Mapping[str, Any]) -> dict[str, Any]:

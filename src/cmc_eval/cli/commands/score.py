@@ -48,14 +48,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.files.text import read_text
+    from cmc_eval.files.text import read_lines
     from cmc_eval.scoring.files import score_files
 
     arguments = {name: value for name, value in vars(args).items() if name not in ("json", "run_command")}
     if args.k:
         arguments["k"] = [k for group in args.k for k in group]
     if args.class_names:
-        arguments["class_names"] = [line.strip() for line in read_text(args.class_names).splitlines() if line.strip()]
+        arguments["class_names"] = read_lines(args.class_names)
     try:
         result = score_files(**arguments)
     except InputError as error:

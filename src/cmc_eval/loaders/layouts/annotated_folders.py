@@ -10,7 +10,7 @@ import datasets
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import MEDIA_SUFFIXES, VIDEO_SUFFIXES, composed, suffix
-from cmc_eval.files.text import read_text
+from cmc_eval.files.text import read_lines
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.layouts.annotations import TABLE_SUFFIXES, Annotation, read_annotations, without_caption_number
 from cmc_eval.loaders.layouts.class_folders import Item, labeled_source
@@ -58,7 +58,7 @@ def _tables(tree: Tree, media: list[str]) -> Iterator[tuple[str, list[Annotation
         name = Path(path).name.lower()
         if (described := stems.get(path.rpartition(".")[0])) is not None:
             if suffix(path) == ".txt" and len(classes) < 2:
-                captions = [line.strip() for line in read_text(path).splitlines() if line.strip()]
+                captions = read_lines(path)
                 yield path, [Annotation(path, Path(described).name, captions, None, None, None)]
         # Among class folders, a table counts only if its name says what it is.
         elif "caption" in name or name in ("metadata.csv", "metadata.jsonl") or len(classes) < 2:
