@@ -65,7 +65,7 @@ def extract(encoder: FrozenEncoder, data: datasets.Dataset, layers: str, device:
 
 def decode(encoder: FrozenEncoder, data: datasets.Dataset, runtime: Runtime) -> None:
     step = runtime.images_per_batch(encoder.preprocessing.crop)
-    batches = [range(len(data))[start : start + step] for start in range(0, len(data), step)]
+    batches = np.split(np.arange(len(data)), range(step, len(data), step))
     for _ in stream_stacks(undecoded(data), StackReader(encoder.preprocessing), batches, runtime):
         pass
 

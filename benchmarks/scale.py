@@ -35,14 +35,13 @@ def measure(method: str, paths: list[Path], labels: np.ndarray) -> tuple[float, 
     from cmc_eval.methods.knn import find_neighbours
     from cmc_eval.methods.logistic import fit_linear_probe
 
-    features, (queries, answers) = FeatureArray(paths), draw(QUERIES, SHARDS)
+    features, (queries, answers) = FeatureArray(paths, [SHARD] * len(paths)), draw(QUERIES, SHARDS)
     start = time.perf_counter()
     if method == "logreg":
         predicted = fit_linear_probe(features, labels, l2=0.01, device="cpu", max_memory=0).predict(queries)
     else:
-        predicted = (
-            find_neighbours(features, labels, queries, 200, torch.device("cpu")).log_votes(200, CLASSES).argmax(1)
-        )
+        neighbours = find_neighbours(features, labels, CLASSES, queries, 200, torch.device("cpu"))
+        predicted = neighbours.log_votes(200).argmax(1)
     seconds = time.perf_counter() - start
     peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
     return seconds, int(peak.split()[1]) / 1000, float((predicted == answers).mean())
@@ -52,7 +51,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
         entry, paths, labels = Entry(Path(cache), "generated", {}), [], []
         for index in range(SHARDS):
-            shard, (values, shard_labels) = Shard(range(SHARD), str(index)), draw(SHARD, index)
+            shard, (values, shard_labels) = Shard(np.arange(SHARD), str(index)), draw(SHARD, index)
             entry.write(shard, values)
             paths.append(entry.path(shard))
             labels.append(shard_labels)

@@ -37,10 +37,8 @@ class Job:
         )
         self.runtime.processes.join(self.runtime.device)
         with self.timed("loading"):
-            # One DatasetDict, or one for each official split.
-            self.data = (
-                official_splits(dataset, options) if options.get("all_splits") else [as_dataset(dataset, options)]
-            )
+            is_several = options.get("all_splits")
+            self.data = official_splits(dataset, options) if is_several else [as_dataset(dataset, options)]
         self.facts = describe(self.data[0])
         self.notes = list(self.facts.notes)
         if self.facts.partial:
@@ -66,11 +64,8 @@ class Job:
                 "folder, or an ImageTextEncoder."
             )
         refuse(self.options, names, "to a FrozenEncoder; give it to FrozenEncoder.from_pretrained")
-        return (
-            source
-            if image_size is None
-            else source.with_preprocessing(source.preprocessing.with_image_size(image_size))
-        )
+        sized = source.preprocessing.with_image_size(image_size)
+        return source if image_size is None else source.with_preprocessing(sized)
 
     def note(self, text: str) -> None:
         """Say it now, and again in the record and the report."""

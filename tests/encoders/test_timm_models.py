@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 
 from cmc_eval import FrozenEncoder, InputError
-from cmc_eval.encoders.pooling import adaptive_grid
+from cmc_eval.encoders.pooling import grid_pooled
 
 STAGES = ["stage1", "stage2", "stage3", "stage4"]
 
@@ -71,7 +71,7 @@ def test_pretrained_resnet_agrees_with_timm_on_a_photograph(real_data):
     ("shape", "values"), [((64, 56, 56), 9216), ((256, 56, 56), 9216), ((512, 3, 3), 4608), ((20000, 7, 7), 20000)]
 )
 def test_grid_pooling_is_near_9000_values_and_never_enlarges(shape, values):
-    assert adaptive_grid(torch.zeros(1, *shape)).shape == (1, values)
+    assert grid_pooled(torch.zeros(1, *shape)).shape == (1, values)
 
 
 def test_bad_requests_name_their_fix(tmp_path):

@@ -161,7 +161,7 @@ def test_the_command_rounds_the_size_to_a_vits_patches_and_names_bad_files(tmp_p
 )
 def test_bad_options(options, message):
     with pytest.raises(InputError, match=message):
-        probe(tiny_encoder(), scene_data(4), **QUICK | options)
+        probe(tiny_encoder(), scene_data(), **QUICK | options)
 
 
 @pytest.mark.parametrize(

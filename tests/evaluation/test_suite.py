@@ -7,6 +7,8 @@ from safetensors.torch import load_file, save_file
 from cmc_eval import Result, probe
 from cmc_eval.cli.main import main
 from tests.image_text_models import distinct_captions, noise_pictures, save_model
+from tests.loaders.builders import encoded, write
+from tests.mask_scenes import scene_data
 from tests.tiny import save_tiny_vit, tinted_data, write_class_folders
 
 
@@ -30,7 +32,9 @@ def test_it_goes_on_past_failures_and_ends_with_the_comparison(suite, tmp_path):
     code, out, err = suite(text)
     assert code == 1 and "2 of 4 runs finished" in out
     assert "bad on tints failed: --epochs does not apply" in out
-    assert err.index("empty on tints failed") < err.index("[1/4]")
+    assert err.index("empty on tints failed") < err.index("[2/4]") and err.index("bad on tints failed") < err.index(
+        "[2/4]"
+    )
     assert Result.load(tmp_path / "out/tints/vit").scores == probe(tmp_path / "vit", tmp_path / "tints", l2=1).scores
     assert "pair,vit,random vit,tints" in (tmp_path / "out/comparison.csv").read_text()
     assert "empty on tints failed" in (tmp_path / "out/comparison.html").read_text()
@@ -80,3 +84,13 @@ def test_captions_are_retrieved_and_zero_shot_is_paired_with_a_probe(suite, tmp_
     assert json.loads((tmp_path / "out/pairs/clip/result.json").read_text())["task"] == "retrieval"
     table = (tmp_path / "out/comparison.csv").read_text()
     assert "pair,clip,zero,tints" in table and "pair,clip,zero,pairs,,,text_to_image_recall_at_1,0.0,0.0,0.0" in table
+
+
+def test_an_entry_that_probe_runs_is_not_refused(suite, tmp_path):
+    """Segmentation rounds an image size that the encoder's patches do not divide."""
+    for split, rows in scene_data().items():
+        for number, row in enumerate(rows):
+            write(tmp_path / "rooms" / split, {f"{column}s/{number}.png": encoded(row[column]) for column in row})
+    options = "{image_size: 36, num_labels: 4, epochs: 1}"
+    code, out, _ = suite(f"encoders: random:test_vit\ndatasets: rooms\noptions: {options}")
+    assert code == 0 and "The short side is 32 pixels, not 36" in out

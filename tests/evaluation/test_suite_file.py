@@ -1,7 +1,10 @@
+import contextlib
+import math
 import random
 from pathlib import Path
 
 import pytest
+import yaml
 
 from cmc_eval import InputError
 from cmc_eval.evaluation.suite_file import read_suite
@@ -71,6 +74,15 @@ def test_as_people_save_it(read, form):
     assert read(FORMS[form]) == read(CLEAN)
 
 
+def test_curly_quotes_count_only_around_a_whole_value(read, tmp_path):
+    (tmp_path / "Ada\u2019s \u201cpets\u201d").mkdir()
+    text = "encoders: [\u2018resnet18\u2019, \u201cada/vit\u201d]\ndatasets:\n- Ada\u2019s \u201cpets\u201d\noptions:\n"
+    entries = read(text + "  templates: \u201ca child's {}: it\u2019s new\u201d # mine\n  protocol: zero-shot")
+    assert [each.encoder for each in entries] == ["resnet18", "ada/vit"]
+    assert entries[0].dataset == str(tmp_path / "Ada\u2019s \u201cpets\u201d")
+    assert entries[0].options["templates"] == ["a child's {}: it\u2019s new"]
+
+
 def test_short_forms(read):
     entries = read("encoders: resnet18; random:resnet18\ndatasets: digits\noptions:\n")
     assert [each.encoder_name for each in entries] == ["resnet18", "random resnet18"]
@@ -86,7 +98,7 @@ def test_short_forms(read):
         ("96", "9.6", "line 9: expected a whole number"),
         ("96", "0", "line 9: --image-size must be"),
         ("96", "", "has no value"),
-        ("pooling: cls", "protocol: knn", "with café, --learning-rates does not apply"),
+        ("pooling: cls", "protocol: knn", "with café, --l2 does not apply"),
         ("0.001", "1,000", "could be 1.000 or 1000"),
         ("[0.1, 0.3]", "1,5", "could be decimal"),
         ("true", "maybe", "expected true or false"),
@@ -115,8 +127,12 @@ def test_a_fault_is_named(read, old, new, message):
         read(CLEAN.replace(old, new))
 
 
-def test_any_bytes_give_runs_or_our_error(read):
-    rng, refused = random.Random(0), 0
+def number(text):
+    return "none" if text is None else float(text.replace(",", "."))
+
+
+def test_any_bytes_give_what_yaml_reads_or_an_error_that_names_the_file(read):
+    rng, refused, compared = random.Random(0), 0, 0
     for _ in range(400):
         content = bytearray(CLEAN.encode())
         for _ in range(rng.randint(1, 4)):
@@ -125,10 +141,19 @@ def test_any_bytes_give_runs_or_our_error(read):
                 b" \n\t:-[]{}&*!~\"'\\,;%$0a\x00\xff", k=rng.randint(0, 3)
             )
         try:
-            assert read(bytes(content))
-        except InputError:
+            entries = read(bytes(content))
+        except InputError as error:
             refused += 1
-    assert 100 < refused < 400
+            assert "suite.yaml" in str(error)
+            continue
+        with contextlib.suppress(yaml.YAMLError):
+            plain = yaml.load(bytes(content), yaml.BaseLoader)
+            listed = [plain.get(key) for key in ("encoders", "datasets")]
+            if all(isinstance(each, list) for each in listed):
+                compared += 1
+                assert len(entries) == math.prod(sum(item not in ("", "~") for item in each) for each in listed)
+                assert entries[0].options.get("l2", "none") == pytest.approx(number(plain.get("options", {}).get("l2")))
+    assert 100 < refused < 400 and compared > 5
 
 
 def test_the_example_covers_cmcs_five_datasets(tmp_path, monkeypatch):

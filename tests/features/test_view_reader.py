@@ -124,7 +124,7 @@ def test_a_view_that_the_dataset_cannot_give_is_refused(views, facts, message):
     [
         ({"depth": np.ones((40, 20))}, "is 20 x 40, but its image is 40 x 40"),
         ({"depth": -np.ones((40, 40))}, "negative depths"),
-        ({"mask": np.full((40, 40), 80)}, "label 80, but there are 80 classes"),
+        ({"mask": np.full((40, 40), 80)}, "label 80, but the classes are 0 to 79"),
         ({"image": np.zeros((20, 40, 3), np.uint8)}, "smaller than the 32 x 32 patch"),
     ],
 )

@@ -40,6 +40,14 @@ def test_free_text_survives_every_form(read, text):
     assert (table.find(["image"]), table.find(["caption"]), table.rows) == ([0], [1], ROWS)
 
 
+@pytest.mark.parametrize(
+    "rows", [[["0,94", "0,37"], ["0,01", "0,96"]], [["a.jpg", "A hat, red"], ["b.jpg", "A hat, blue"]]]
+)
+@pytest.mark.parametrize("delimiter", ";|\t")
+def test_commas_in_every_row_need_not_be_the_delimiter(read, rows, delimiter):
+    assert read("\n".join(map(delimiter.join, rows))).rows == rows
+
+
 def test_text_with_no_known_name_has_no_header(read):
     table = read(BODY)
     assert (table.header, table.rows, table.lines) == (None, ROWS, [1, 2])

@@ -2,6 +2,7 @@ import os
 import unicodedata
 from collections import Counter
 
+import numpy as np
 import pytest
 
 from cmc_eval import InputError, load_dataset
@@ -141,20 +142,26 @@ def test_bad_links_are_named(tmp_path, target, message):
 
 
 def test_video_folders_keep_groups_together(tmp_path):
-    clip = video(3)
     names = [
         f"{name}/v_{name}_g0{group}_c0{cut}.avi" for name in ("Run", "Sit") for group in range(5) for cut in (1, 2)
     ]
-    data = load_dataset(write(tmp_path, dict.fromkeys([*names, "Sit/mine.MP4"], clip)))
+    data = load_dataset(write(tmp_path, {name: video(3 + at) for at, name in enumerate([*names, "Sit/mine.MP4"])}))
     assert data["train"].column_names == ["video", "label", "group"]
     assert len(data["train"]) + len(data["test"]) == len(files_in(tmp_path))
     assert not set(data["train"]["group"]) & set(data["test"]["group"])
     assert len({*data["train"]["group"], *data["test"]["group"]}) == 11
 
 
+def test_a_seeded_split_keeps_copies_on_one_side(tmp_path):
+    files = {f"{'ab'[at % 2]}/{at} copy {copy}.png": encoded(noise(at)) for at in range(20) for copy in range(3)}
+    train, test = ({row["image"] for row in rows} for rows in contents(load_dataset(write(tmp_path, files))).values())
+    assert (len(train), len(test)) == (16, 4) and not train & test
+
+
 def test_digits():
     data = load_dataset("digits")
     assert data.num_rows == {"train": 1438, "test": 359}
+    assert np.bincount(data["test"]["label"]).tolist() == [36, 36, 35, 37, 36, 36, 36, 36, 35, 36]
     assert data["test"][0]["image"].size == (8, 8)
     assert describe(data).class_names == tuple("0123456789")
 

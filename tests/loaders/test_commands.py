@@ -9,7 +9,8 @@ from PIL import Image
 
 from cmc_eval import load_dataset
 from cmc_eval.cli.main import main
-from cmc_eval.loaders import builder, export
+from cmc_eval.hub import dataset_export as export
+from cmc_eval.loaders import builder
 from cmc_eval.loaders.facts import describe
 from tests.loaders.builders import contents, encoded, files_in, noise, video, write, write_nyu
 

@@ -5,9 +5,11 @@ import pytest
 from scipy.io import loadmat
 
 from cmc_eval import InputError, load_dataset
+from cmc_eval.files.cells import read_bytes
 from cmc_eval.files.images import read_image
 from cmc_eval.loaders.content import item_digests
 from cmc_eval.loaders.official.imagenet import classes
+from cmc_eval.loaders.official.tar_index import images_in_tar
 from tests.loaders.builders import encoded, files_in, noise, tarred, write
 
 DEVKIT = "ILSVRC2012_devkit_t12"
@@ -108,6 +110,14 @@ def test_resnet18_agrees_with_our_labels(real_data, shared, tmp_path):
 def test_what_cannot_be_labelled_is_refused(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         load(write(tmp_path / "imagenet", files))
+
+
+def test_a_damaged_index_of_a_tar_is_built_again(tmp_path):
+    tar = write(tmp_path, {"a.tar": tarred({"a.png": b"12", "b.png": b"345"})}) / "a.tar"
+    found = images_in_tar(tar, tmp_path / "cache")
+    [index] = (tmp_path / "cache").rglob("*.json")
+    index.write_text(index.read_text().replace("512", "513"))
+    assert images_in_tar(tar, tmp_path / "cache") == found and read_bytes(found[1][1]) == b"345"
 
 
 def test_a_truncated_tar_is_named(tmp_path):

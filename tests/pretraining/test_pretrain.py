@@ -9,8 +9,11 @@ from safetensors.torch import load_file
 from transformers import TrainerCallback
 
 from cmc_eval import CMCModel, FrozenEncoder, InputError
-from cmc_eval.cli.main import main
+from cmc_eval.cli.main import build_parser, main
 from cmc_eval.features.view_reader import ViewReader
+from cmc_eval.loaders.content import item_digests, undecoded
+from cmc_eval.options.groups import DatasetOptions
+from cmc_eval.options.option import declared
 from cmc_eval.pretraining.loss import MemoryBank
 from tests.pretraining.tiny_runs import Interrupt, pictures, tiny_config, tiny_data, tiny_run
 from tests.torchrun import run_on_two_processes
@@ -52,6 +55,32 @@ def test_a_run_that_a_callback_stops_does_not_pass_for_finished(tmp_path):
 
     tiny_run(tmp_path, callbacks=[Stop()])
     assert not (tmp_path / "config.json").exists()
+
+
+def test_a_second_run_into_the_folder_of_a_running_one_is_refused(tmp_path):
+    class Rival(TrainerCallback):
+        def on_train_begin(self, *given, **unused):
+            with pytest.raises(InputError, match="Another pre-training run is writing"):
+                tiny_run(tmp_path, seed=1)
+
+    tiny_run(tmp_path, epochs=1, callbacks=[Rival()])
+    assert CMCModel.from_pretrained(tmp_path).config.pretraining["seed"] == 0
+
+
+def test_it_takes_the_dataset_options_of_probe(tmp_path):
+    flags = [
+        build_parser().parse_args([*given.split(), "--dataset", "d", "--out", "o"])
+        for given in ("probe --encoder e", "pretrain --views L,ab")
+    ]
+    assert all(vars(each).keys() >= declared(DatasetOptions).keys() for each in flags)
+    rows = pictures(27, 0).rename_column("image", "left")
+    rows.add_column("right", undecoded(pictures(27, 1))["image"][:], feature=datasets.Image()).to_parquet(
+        tmp_path / "train.parquet"
+    )
+    with pytest.raises(InputError, match="--columns image=left"):
+        tiny_run(tmp_path / "run", data=tmp_path / "train.parquet")
+    model = tiny_run(tmp_path / "run", data=tmp_path / "train.parquet", columns={"image": "right"}, epochs=1)
+    np.testing.assert_array_equal(model.seen_items, item_digests(pictures(27, 1), "image"))
 
 
 def test_a_folder_in_use_is_never_overwritten(tmp_path):

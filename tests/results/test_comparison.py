@@ -22,11 +22,11 @@ def test_pairing_finds_a_difference_that_overlapping_intervals_hide():
     [pair], [reverse] = compare([a, b]).pairs, compare([b, a]).pairs
     assert (pair.difference, pair.better, pair.verdict) == (pytest.approx(0.018), "A", "A is better")
     expected = stats.ttest_rel(*outcomes(800, 20, 2, 178)).confidence_interval()
-    assert pair.interval == pytest.approx(tuple(expected), abs=0.0005)
+    assert pair.interval == pytest.approx(tuple(expected), abs=0.0015) and pair.interval[0] < expected.low
     assert (reverse.better, reverse.interval) == ("A", pytest.approx((-pair.interval[1], -pair.interval[0])))
 
 
-@pytest.mark.parametrize(("first", "second"), [(1, 0), (4, 0), (5, 0), (6, 0), (9, 3), (15, 3), (30, 22), (60, 30)])
+@pytest.mark.parametrize(("first", "second"), [(1, 0), (4, 0), (5, 0), (7, 0), (9, 3), (15, 3), (30, 22), (60, 30)])
 def test_the_verdict_is_that_of_mcnemars_exact_test(first, second):
     [pair] = compare(two_runs(300, first, second, 50)).pairs
     assert pair.verdict == ("A is better" if stats.binomtest(first, first + second).pvalue < 0.05 else NOISE)
@@ -52,7 +52,7 @@ def test_clips_of_one_video_count_once():
 def test_a_few_groups_prove_nothing():
     comparison = compare(two_runs(0, 30, 0, 0, units=np.arange(30) // 10))
     assert comparison.pairs[0].verdict == NOISE
-    assert "only 3 independent test units" in comparison.notes[0]
+    assert comparison.pairs[0].interval[0] < 0 < comparison.pairs[0].difference == 1
 
 
 def test_masks_are_resampled_by_image():
@@ -65,7 +65,8 @@ def test_masks_are_resampled_by_image():
         return ((overlaps[0][rows] - overlaps[1][rows]).sum(0) / unions[rows].sum(0)).mean()
 
     expected = stats.bootstrap([np.arange(60)], difference, method="percentile", n_resamples=3000, rng=1)
-    assert compare(runs).pairs[0].interval == pytest.approx(tuple(expected.confidence_interval), abs=0.006)
+    (low, high), (narrow_low, narrow_high) = compare(runs).pairs[0].interval, expected.confidence_interval
+    assert 0 < low < narrow_low < narrow_high < high < low + 1.6 * (narrow_high - narrow_low)
 
 
 @pytest.mark.parametrize(
@@ -76,6 +77,21 @@ def test_the_spread_is_shown_and_weighed(over, verdict):
     comparison = compare(two_runs(800, 20, 2, 178, spread=spread))
     assert comparison.pairs[0].verdict == verdict
     assert f"81.00 ± 1.20 over 9 {over}" in str(comparison)
+
+
+@pytest.mark.parametrize(("seeds", "better"), [(2, None), (3, None), (30, "A")])
+def test_few_seeds_need_students_t(seeds, better):
+    """The difference of 1.8 points is 2.5 standard errors."""
+    spread = {"over": "seeds", "runs": [{}] * seeds, "mean": {"top1_accuracy": 0.81}, "std": {"top1_accuracy": 0.0051}}
+    assert (stats.t.ppf(0.975, 2 * seeds - 2) < 2.5) == (better is not None)
+    assert compare(two_runs(800, 20, 2, 178, spread=spread)).pairs[0].better == better
+
+
+def test_the_verdict_agrees_with_the_digits_shown():
+    """Among so many items, some intervals end within a rounding of 0."""
+    pairs = [compare(two_runs(100_000, 40 + lead, 40, 0)).pairs[0] for lead in range(16, 34, 2)]
+    assert any(0 < pair.interval[0] < 0.00005 for pair in pairs)
+    assert [pair.better for pair in pairs] == ["A" if pair.interval[0] > 0.00005 else None for pair in pairs]
 
 
 def test_other_test_data_is_not_paired_and_other_protocols_are_flagged():
@@ -129,7 +145,7 @@ def test_the_command(tmp_path, capsys):
         assert main([*command, "--format", name]) == 0
         assert "A is better" in capsys.readouterr().out
     assert main([*command, "--out", str(tmp_path / "table.TEX")]) == 0
-    assert r"A & B & +1.80 {[}+0.84, +2.75{]} & A is better \\" in (tmp_path / "table.TEX").read_text()
+    assert r"A & B & +1.80 {[}+0.77, +2.83{]} & A is better \\" in (tmp_path / "table.TEX").read_text()
     assert main([*command, "--out", str(tmp_path / "table.doc")]) == main([*command, "--scores", "top1"]) == 2
     assert "Unknown score 'top1'" in capsys.readouterr().err
     (tmp_path / "B" / "outcomes.npz").unlink()
@@ -137,7 +153,7 @@ def test_the_command(tmp_path, capsys):
     assert "B has no per-item outcomes" in capsys.readouterr().out
 
 
-def test_any_damage_to_a_record_gives_a_comparison_or_our_error(tmp_path):
+def test_any_damage_to_a_record_gives_the_same_figures_or_an_error_that_names_it(tmp_path):
     a, b = two_runs(5, 2, 1, 2)
     a.save(tmp_path)
 
@@ -154,8 +170,11 @@ def test_any_damage_to_a_record_gives_a_comparison_or_our_error(tmp_path):
         (tmp_path / "result.json").write_text(json.dumps(record))
         try:
             comparison = compare([tmp_path, b])
-        except InputError:
+        except InputError as error:
             refused += 1
+            assert str(tmp_path) in str(error)
         else:
+            assert comparison.to_dict()["runs"][0]["scores"]["top1_accuracy"]["value"] == 0.7
+            assert [pair.difference for pair in comparison.pairs] in ([], [pytest.approx(0.1)])
             assert all(comparison.render(name) for name in FORMATS if name != "html")
     assert refused > 100

@@ -1,17 +1,23 @@
-"""Any bytes give a result or our own error. Set CMC_EVAL_FUZZ_ROUNDS for a longer run."""
+"""Any bytes give the score of what a stock reader finds in them, or an error that names the file.
+
+Set CMC_EVAL_FUZZ_ROUNDS for a longer run.
+"""
 
 import contextlib
 import json
 import os
 import random
+import re
 
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 import safetensors.numpy
 
 from cmc_eval import InputError
 from cmc_eval.files.array_file import Limits
+from cmc_eval.scoring.classification import read_classification
 from cmc_eval.scoring.files import score_files
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
@@ -70,16 +76,45 @@ def try_every_role(path, partner):
         score_files("clip_diagonal_accuracy", None, image_embeddings=path, text_embeddings=path, limits=LIMITS)
 
 
+def stock_numbers(path):
+    """Every number that the format's own library finds in the file."""
+    if path.suffix in (".npy", ".npz", ".safetensors"):
+        found = safetensors.numpy.load_file(path) if path.suffix == ".safetensors" else np.load(path)
+        text = str([each.tolist() for each in ([found] if path.suffix == ".npy" else found.values())])
+    elif path.suffix == ".parquet":
+        text = str(pq.ParquetFile(path).read().to_pylist())
+    else:
+        text = path.read_bytes().replace(b"\0", b"").decode("latin-1").replace("true", "1")
+    spelt = re.findall(r"(?=(-?(?:\d*\.?\d+(?:e[-+]?\d+)?|inf)))", f"{text} {text.replace(',', '.')}", re.IGNORECASE)
+    return set(map(float, spelt))
+
+
+def is_scored_rightly(path, references):
+    try:
+        top1 = score_files("topk_accuracy", path, references, limits=LIMITS)["top1_accuracy"]
+    except InputError as error:
+        assert path.name in str(error) or references.name in str(error)
+        return False
+    read = read_classification(path, references)
+    has_scores = read.predictions.ndim == 2
+    assert top1 == np.mean((read.predictions.argmax(1) if has_scores else read.predictions) == read.references)
+    assert not has_scores or set(read.predictions.ravel().tolist()) <= stock_numbers(path)
+    return True
+
+
 def run_rounds(path, make_bytes):
     partner = path.with_name("partner.npy")
     np.save(partner, ARRAYS["labels"])
+    scored = 0
     for seed in range(ROUNDS):
         path.write_bytes(data := make_bytes(random.Random(seed)))
         try:
             try_every_role(path, partner)
+            scored += is_scored_rightly(path, partner)
         except Exception as error:
             error.add_note(f"seed {seed}: {data[:300]!r}")
             raise
+    assert scored < ROUNDS
 
 
 @pytest.mark.parametrize("name", SEEDS)

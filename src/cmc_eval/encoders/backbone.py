@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from cmc_eval.encoders.pooling import adaptive_grid
+from cmc_eval.encoders.pooling import grid_pooled
 from cmc_eval.encoders.preprocessing import Preprocessing
 
 WRAP_IT = "Name its layers yourself with FrozenEncoder.from_module(model, layers=[...])."
@@ -36,11 +36,15 @@ class Backbone(nn.Module, ABC):
     # Digests, (N, 16) uint8, of the items that pre-training saw, where that is known.
     seen_items: np.ndarray | None = None
     memory_format = torch.channels_last
+    reorders_kernels = True
 
     def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.network: Any = network.eval()
         self.preprocessing = preprocessing
+        for part in network.modules() if self.reorders_kernels else ():
+            if isinstance(part, nn.Conv2d):  # as the input is laid out; otherwise every batch reorders them again
+                part.weight.data = part.weight.data.contiguous(memory_format=self.memory_format)
         # On the device, so that no batch waits for a copy; (x - 255 mean) / (255 std) on uint8 values.
         self.pixel_mean: torch.Tensor
         self.pixel_std: torch.Tensor
@@ -71,7 +75,7 @@ class Backbone(nn.Module, ABC):
 
     def pool_grid(self, layer: str, grid: torch.Tensor) -> torch.Tensor:
         """The `grid` pooling of one layer, (B, D)."""
-        return adaptive_grid(grid)
+        return grid_pooled(grid)
 
     def key_layouts(self) -> list[Mapping[str, torch.Tensor]]:
         """The tensors that a checkpoint must hold, under each set of names that they go by."""
@@ -102,14 +106,6 @@ def tapped(
     finally:
         for handle in handles:
             handle.remove()
-
-
-def with_fast_convolutions(network: nn.Module) -> nn.Module:
-    """Store kernels channels-last, as the input is; otherwise every batch reorders them again."""
-    for module in network.modules():
-        if isinstance(module, nn.Conv2d):
-            module.weight.data = module.weight.data.contiguous(memory_format=torch.channels_last)
-    return network
 
 
 def tokens_to_grid(patches: torch.Tensor, rows: int, columns: int) -> torch.Tensor:

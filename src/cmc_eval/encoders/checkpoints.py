@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file
 
 from cmc_eval.encoders.backbone import Backbone
-from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.errors import InputError, some, unknown_name
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +73,7 @@ def load_checkpoint(backbone: Backbone, path: Path, key: str | None, prefix: str
     backbone.load_weights(weights)
     logger.warning("Loaded %d tensors from %s, as with %s.", len(weights), path, match.flags)
     if unused:
-        logger.warning("%d unused keys: %s", len(unused), ", ".join(unused[:12]) + ", ..." * (len(unused) > 12))
+        logger.warning("%d unused keys: %s", len(unused), some(unused, 12))
     return {"file": path.name, "key": match.key, "prefix": match.prefix, "unused_keys": unused}
 
 

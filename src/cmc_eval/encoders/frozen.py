@@ -16,11 +16,9 @@ from cmc_eval.encoders.backbone import Backbone, LayerOutput
 from cmc_eval.encoders.checkpoints import load_checkpoint
 from cmc_eval.encoders.families.module_backbone import OUTPUT, ModuleBackbone
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
-from cmc_eval.encoders.pooling import global_average
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.sources import first_line, load_backbone
-from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.files.images import read_image
+from cmc_eval.encoders.sources import load_backbone
+from cmc_eval.errors import InputError, first_line, unknown_name
 from cmc_eval.options.groups import POOLINGS, EncoderOptions
 from cmc_eval.options.option import declared
 
@@ -160,8 +158,7 @@ class FrozenEncoder(nn.Module):
 
     def preprocess(self, images: Any) -> torch.Tensor:
         """One image or a list of them (PIL images, arrays or paths) as a uint8 batch of test crops."""
-        images = images if isinstance(images, list | tuple) else [images]
-        return torch.stack([self.preprocessing.to_stack(read_image(image)) for image in images])
+        return self.preprocessing.to_batch(images)
 
     @torch.no_grad()
     def forward(
@@ -251,7 +248,7 @@ class FrozenEncoder(nn.Module):
             return self.backbone.pool_grid(layer, output.grid.float())
         pooling = _default_pooling(output) if pooling == "default" else pooling
         if pooling == "mean":
-            return global_average(output.grid.float())
+            return output.grid.float().mean(dim=(2, 3))
         vector = output.pooled if pooling == "attention" else output.cls
         if vector is None:
             raise InputError(f"Layer {layer} of {self.origin['id']} has no class token. Use --pooling mean or grid.")

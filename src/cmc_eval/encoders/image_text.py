@@ -16,8 +16,8 @@ from cmc_eval.encoders.families.transformers_backbones import TransformersBackbo
 from cmc_eval.encoders.families.transformers_loading import quiet_transformers
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.sources import first_line, load_backbone
-from cmc_eval.errors import InputError
+from cmc_eval.encoders.sources import load_backbone
+from cmc_eval.errors import InputError, first_line
 
 EMBEDDING = "embedding"
 _ITEMS_AT_ONCE = 16

@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.files.images import read_image
 from cmc_eval.options.groups import LARGEST_IMAGE_SIZE
 
 _FILTERS = {member.name.lower(): member for member in Image.Resampling}
@@ -101,3 +102,11 @@ class Preprocessing:
         """An RGB picture's window, by default the test crop, as uint8 (3, H, W)."""
         window = window or self.test_window(picture.height, picture.width)
         return torch.from_numpy(np.array(window.cut(picture, self.interpolation))).permute(2, 0, 1)
+
+    def to_batch(self, images: object) -> torch.Tensor:
+        """One image or a list of them (PIL images, arrays or paths) as uint8 (B, 3, H, W)."""
+        listed = images if isinstance(images, list | tuple) else [images]
+        stacks = [self.to_stack(read_image(image)) for image in listed]
+        if len({stack.shape for stack in stacks}) > 1:
+            raise InputError("Images of different shapes cannot share a batch. Give them one at a time.")
+        return torch.stack(stacks)

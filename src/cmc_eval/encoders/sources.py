@@ -14,7 +14,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntry
 from cmc_eval.encoders.backbone import Backbone
 from cmc_eval.encoders.families.timm_backbone import load_timm
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained, first_line
 
 OFFLINE_ENCODER = "random:timm/resnet18.a1_in1k"
 
@@ -50,8 +50,9 @@ def load_backbone(
 
     config_file = Path(name) / "config.json" if is_folder else _download_config(name, revision)
     commit = None if is_folder else config_file.parent.name
-    config = _read_config(config_file)
-    try:
+    with explained(f"Cannot read {config_file}", "An encoder folder is what `save_pretrained` writes."):
+        config = dict(json.loads(config_file.read_bytes()))
+    with explained(f"Cannot load the encoder {name}"):
         if config.get("model_type") == "cmc":
             return _load_cmc(name, pretrained, commit, image_size, views), commit
         _refuse_views(name, views)
@@ -62,14 +63,6 @@ def load_backbone(
         from cmc_eval.encoders.families.transformers_loading import load_transformers
 
         return load_transformers(name, pretrained, commit, image_size, preprocessing, adapter), commit
-    except InputError:
-        raise
-    except Exception as error:  # each library has its own errors for missing, damaged and unknown files
-        raise InputError(f"Cannot load the encoder {name}: {first_line(error)}") from error
-
-
-def first_line(error: BaseException) -> str:
-    return (str(error).strip() or type(error).__name__).splitlines()[0][:300]
 
 
 def _load_cmc(
@@ -132,12 +125,3 @@ def _unavailable(name: str, error: Exception) -> InputError:
         f"Unknown encoder {name!r}: it is no folder, and the Hub serves no such model.{hint} "
         "For a private or gated model, run `hf auth login`."
     )
-
-
-def _read_config(path: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(path.read_text(encoding="utf-8")))
-    except (OSError, ValueError, TypeError) as error:
-        raise InputError(
-            f"Cannot read {path} ({first_line(error)}). An encoder folder is what `save_pretrained` writes."
-        ) from error

@@ -34,13 +34,8 @@ def build_result(method: AnyMethod, rounds: Sequence[Round]) -> Result:
     job, target, (division, _, trial) = method.job, method.target, rounds[0]
     by_split = [each for each in rounds if each.plan.seed == job.seed]
     counted = rounds if "shots" in job.options else by_split
-    units = dict(
-        zip(
-            (each.division.test for each in by_split),
-            shared_units([each.division.test for each in by_split]),
-            strict=True,
-        )
-    )
+    tests = [each.division.test for each in by_split]
+    units = dict(zip(tests, shared_units(tests), strict=True))
     unit_count = max(own.max() for own in units.values()) + 1
 
     def tallies_at(layer: str | None) -> dict[str, Tally]:

@@ -50,9 +50,8 @@ def read_suite(file: Path) -> list[SuiteEntry]:
             raise node.error(f"{key} is an option. Indent it under `options:`, an encoder or a dataset.")
         if key not in _SECTIONS:
             raise node.error(unknown_name("section", key, _SECTIONS))
-    shared = (
-        _options(sections["options"].mapping()) if "options" in sections and not sections["options"].is_empty else {}
-    )
+    has_options = "options" in sections and not sections["options"].is_empty
+    shared = _options(sections["options"].mapping()) if has_options else {}
     encoders, datasets = (list(_items(root, sections, kind)) for kind in ("encoder", "dataset"))
     return [_entry(encoder, dataset, shared) for dataset in datasets for encoder in encoders]
 

@@ -13,12 +13,13 @@ from typing import Self
 
 import yaml
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, first_line
 from cmc_eval.files.text import read_text
 
 logger = logging.getLogger(__name__)
 
-_TYPOGRAPHY = str.maketrans("\u00a0\u201c\u201d\u2018\u2019", " \"\"''")  # what word processors put in
+# A word processor's quotes around a whole value. Inside one, as in a folder's name, they are only letters.
+_CURLY = re.compile(r"(^ *|[-:] +|[,\[{] *)[\u201c\u2018](.*?)[\u201d\u2019](?= *([,:\]}#]|\r|$))", re.MULTILINE)
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 _MOST_MERGES = 8
 
@@ -32,7 +33,8 @@ class Node:
 
     @classmethod
     def read(cls, file: Path) -> Self:
-        lines = read_text(file).translate(_TYPOGRAPHY).splitlines()
+        text = read_text(file).replace("\N{NO-BREAK SPACE}", " ")
+        lines = _CURLY.sub(lambda found: "{}'{}'".format(found[1], found[2].replace("'", "''")), text).splitlines()
         for number, line in enumerate(lines):
             if re.match(r"\s*(#|$)", line):
                 continue
@@ -45,7 +47,7 @@ class Node:
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             mark, problem = getattr(error, "problem_mark", None), getattr(error, "problem", None)
             where = f"{file}, line {mark.line + 1}" if mark else file
-            cause = problem or str(error).partition("\n")[0]
+            cause = problem or first_line(error)
             raise InputError(
                 f"{where} is not valid YAML: {cause}. Check the indentation, and put odd values in 'single quotes'."
             ) from None

@@ -16,8 +16,7 @@ from tqdm.auto import tqdm
 
 from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.encoders.frozen import FrozenEncoder
-from cmc_eval.encoders.sources import first_line
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, first_line
 from cmc_eval.features.batches import stream_stacks
 from cmc_eval.features.reading import FrameSampling, StackReader
 from cmc_eval.features.rows import Rows
@@ -93,10 +92,7 @@ class Extractor:
 
     def extract_unstored(self, dataset: datasets.Dataset, name: str) -> dict[str, np.ndarray]:
         """All vectors of an undecoded dataset, in memory and by this process alone."""
-        batches, layers = (
-            np.split(np.arange(len(dataset)), range(self._step, len(dataset), self._step)),
-            self.readout.layers,
-        )
+        layers, batches = self.readout.layers, _in_steps(np.arange(len(dataset)), self._step)
         parts = list(self._encode_stacks(dataset, name, batches, [list(layers)] * len(batches)))
         return {layer: torch.cat([part[layer] for part in parts]).cpu().numpy() for layer in layers}
 
@@ -166,7 +162,7 @@ class Extractor:
     def _fill(
         self, entries: Mapping[str, Entry], name: str, missing: dict[Shard, list[str]], step: int, encoding: _Encoding
     ) -> None:
-        batches = {shard: np.split(shard.rows, range(step, len(shard.rows), step)) for shard in missing}
+        batches = {shard: _in_steps(shard.rows, step) for shard in missing}
         total = sum(len(shard.rows) for shard in missing)
         progress = tqdm(desc=f"Encoding {name}", total=total, unit="item", disable=not self.runtime.processes.is_main)
         try:
@@ -233,6 +229,10 @@ class Extractor:
         pixel_values = self.encoder.backbone.to_pixel_values(stacks)
         with self.runtime.autocast():
             return self.encode(pixel_values, layers)
+
+
+def _in_steps(rows: np.ndarray, step: int) -> list[np.ndarray]:
+    return np.split(rows, range(step, len(rows), step))
 
 
 def _array(entry: Entry, shards: Sequence[Shard], clips: int = 1) -> FeatureArray:

@@ -10,7 +10,7 @@ from cmc_eval.views.view_set import ViewSet
 def reader_for(
     encoder: FrozenEncoder, facts: DatasetFacts, sampling: FrameSampling | None = None, cache_dir: CacheDir = None
 ) -> StackReader:
-    """`sampling` is given for video datasets alone."""
+    sampling = (sampling or FrameSampling()) if "video" in facts.columns else None
     if ViewSet(encoder.views).color_only:
         return StackReader(encoder.preprocessing, sampling)
     from cmc_eval.features.view_reader import ViewReader  # loads transformers, which a timm encoder does not need

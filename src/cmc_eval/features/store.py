@@ -8,11 +8,9 @@ import errno
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
 
 import numpy as np
 import xxhash
@@ -30,15 +28,12 @@ class Shard:
     rows: np.ndarray  # of its items in their source
     name: str
 
-    @classmethod
-    def of(cls, rows: np.ndarray, digests: np.ndarray) -> Self:
-        return cls(rows, xxhash.xxh3_128_hexdigest(digests[rows].tobytes()))
-
 
 def plan_shards(rows: np.ndarray, digests: np.ndarray, size: int | None = None) -> list[Shard]:
     """`digests` is (N, bytes), for the whole source. By default there are about 16 shards or more, of up to 2,048."""
     size = size or min(max(1 << (len(rows) // 16).bit_length() >> 1, 32), 2048)
-    return [Shard.of(rows[start : start + size], digests) for start in range(0, len(rows), size)]
+    parts = (rows[start : start + size] for start in range(0, len(rows), size))
+    return [Shard(part, xxhash.xxh3_128_hexdigest(digests[part].tobytes())) for part in parts]
 
 
 class Entry:
@@ -60,7 +55,7 @@ class Entry:
         return _checksum(shard, values) == stored[-_CHECKSUM_BYTES:].tobytes()
 
     def write(self, shard: Shard, values: np.ndarray) -> None:
-        with _explaining_failure(self.folder):
+        try:
             if not (self.folder / _RECIPE_FILE).exists():
                 write_text(self.folder / _RECIPE_FILE, json.dumps(self.label))
             with staged(self.path(shard)) as draft, draft.open("wb") as file:
@@ -70,24 +65,18 @@ class Entry:
                 file.writelines([values.data, _checksum(shard, values)])
                 file.flush()
                 os.fsync(file.fileno())
+        except OSError as error:
+            cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror
+            raise InputError(
+                f"Cannot write features to {self.folder.parent}: {cause}. Free some space (`cmc-eval cache --clear`) "
+                "or give another --cache-dir. Finished shards are kept."
+            ) from error
 
 
 def _checksum(shard: Shard, values: np.ndarray) -> bytes:
     digest = xxhash.xxh3_128(f"{shard.name} {values.shape} {values.dtype.str}".encode())
     digest.update(np.ascontiguousarray(values).data)
     return digest.digest()
-
-
-@contextmanager
-def _explaining_failure(folder: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror
-        raise InputError(
-            f"Cannot write features to {folder.parent}: {cause}. Free some space (`cmc-eval cache --clear`) or give "
-            "another --cache-dir. Finished shards are kept."
-        ) from error
 
 
 class FeatureArray:
@@ -135,7 +124,6 @@ def stored_entries(cache_dir: Path) -> list[StoredEntry]:
         label = json.loads(recipe.read_text(encoding="utf-8"))
         entries.append(StoredEntry(recipe.parent, label, sum(file.stat().st_size for file in files)))
     if fields := list((cache_dir / FLOW_FOLDER).glob(f"??/{'[0-9a-f]' * 32}.npz")):
-        entries.append(
-            StoredEntry(cache_dir / FLOW_FOLDER, {"layer": "optical flow"}, sum(f.stat().st_size for f in fields))
-        )
+        size = sum(field.stat().st_size for field in fields)
+        entries.append(StoredEntry(cache_dir / FLOW_FOLDER, {"layer": "optical flow"}, size))
     return entries

@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -13,14 +13,16 @@ from PIL import Image
 from cmc_eval.encoders.cmc.config import CMCConfig
 from cmc_eval.encoders.preprocessing import Preprocessing, Window
 from cmc_eval.errors import InputError
+from cmc_eval.features.masks import checked_mask
 from cmc_eval.features.reading import FrameSampling, StackReader
 from cmc_eval.features.view_flow import cached_flow
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.cells import source_name
-from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.images import read_depth, read_image
 from cmc_eval.files.video import consecutive_runs, read_frames
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.source import CacheDir
+from cmc_eval.metrics.confusion import LabelRules
 from cmc_eval.views.depth import NORMALS_REACH, NYU_INTRINSICS, surface_normals
 from cmc_eval.views.flow import MIN_FLOW_SIDE
 from cmc_eval.views.view_set import ViewSet
@@ -134,15 +136,9 @@ class ViewReader(StackReader):
         return np.nan_to_num(depth, posinf=0, neginf=0) * np.float32(self.facts.depth_scale)
 
     def _labels(self, cell: Any, shape: tuple[int, ...]) -> np.ndarray:
-        mask = _aligned(read_mask(cell), shape, source_name(cell, "mask"))
-        ignored = mask == self.facts.ignore_index
-        strays = mask[~ignored & ((mask < 0) | (mask >= self.views.mask_classes))]
-        if strays.size:
-            raise InputError(
-                f"{source_name(cell, 'mask')} has the label {strays[0]}, but there are {self.views.mask_classes} "
-                "classes. Check --num-labels and --ignore-index."
-            )
-        return np.where(ignored, np.float32(-1), mask.astype(np.float32))
+        rules = LabelRules(self.views.mask_classes, self.facts.ignore_index)
+        mask = _aligned(checked_mask(cell, rules), shape, source_name(cell, "mask"))
+        return np.where(mask == self.facts.ignore_index, np.float32(-1), mask.astype(np.float32))
 
     def _normals(self, depth: np.ndarray, window: Window) -> np.ndarray:
         """Computed before resizing, and only around the window, which for a patch is a small part of the frame."""
@@ -173,15 +169,13 @@ class ViewReader(StackReader):
         return _cut_maps(flow, replace(window, box=box))
 
     def _refuse_missing_sources(self) -> None:
-        for source in self.views.spans.keys() & _COLUMN_OF.keys():
-            column = _COLUMN_OF[source]
-            if column not in self.facts.columns:
-                raise _missing_column(source, self.facts)
-            if column == "depth" and self.facts.depth_scale is None:
-                raise InputError(
-                    f"The view {source} needs depth in metres, and {self.facts.name} does not state its scale. "
-                    "Give --depth-scale in metres per stored unit: 0.001 for millimetres, 1 for metres."
-                )
+        refuse_missing_columns(self.views.names, self.facts.columns, self.facts)
+        if "depth" in self.columns and self.facts.depth_scale is None:
+            view = next(name for name in self.views.names if _COLUMN_OF.get(name) == "depth")
+            raise InputError(
+                f"The view {view} needs depth in metres, and {self.facts.name} does not state its scale. "
+                "Give --depth-scale in metres per stored unit: 0.001 for millimetres, 1 for metres."
+            )
 
     def _camera(self) -> tuple[float, ...]:
         """fx, fy, cx, cy as fractions of the frame, so that they hold for a resized copy of the dataset."""
@@ -192,17 +186,13 @@ class ViewReader(StackReader):
         return tuple(self.config.intrinsics or NYU_INTRINSICS)
 
 
-def _missing_column(view: str, facts: DatasetFacts) -> InputError:
-    return InputError(
-        f"The view {view} is made from a {_COLUMN_OF[view]} column, which {facts.name} lacks. "
-        "Leave it out with --views, or use a dataset that has one."
-    )
-
-
-def refuse_missing_columns(views: tuple[str, ...], columns: list[str], facts: DatasetFacts) -> None:
+def refuse_missing_columns(views: tuple[str, ...], columns: Container[str], facts: DatasetFacts) -> None:
     for view in views:
         if view in _COLUMN_OF and _COLUMN_OF[view] not in columns:
-            raise _missing_column(view, facts)
+            raise InputError(
+                f"The view {view} is made from a {_COLUMN_OF[view]} column, which {facts.name} lacks. "
+                "Leave it out with --views, or use a dataset that has one."
+            )
 
 
 def _aligned(values: np.ndarray, shape: tuple[int, ...], name: str) -> np.ndarray:

@@ -9,11 +9,7 @@ from torch import nn
 
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.preprocessing import Preprocessing, Window
-from cmc_eval.encoders.sources import first_line
-from cmc_eval.errors import InputError
-from cmc_eval.features.reader_choice import reader_for
-from cmc_eval.features.reading import StackReader
-from cmc_eval.loaders.facts import DatasetFacts
+from cmc_eval.errors import InputError, first_line
 
 SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, TypeError)  # how networks refuse a size
 
@@ -55,12 +51,6 @@ def whole_image_for(encoder: FrozenEncoder, image_size: int | None = None) -> Wh
         except SIZE_ERRORS as error:
             cause = first_line(error)
     raise InputError(f"{encoder.origin['id']} cannot take {side}-pixel images ({cause}). Choose another --image-size.")
-
-
-def whole_image_reader(encoder: FrozenEncoder, facts: DatasetFacts, whole: WholeImage) -> StackReader:
-    reader = reader_for(encoder, facts)
-    reader.preprocessing = whole
-    return reader
 
 
 def map_channels(encoder: FrozenEncoder, whole: WholeImage) -> dict[str, int]:

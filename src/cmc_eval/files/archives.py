@@ -1,13 +1,11 @@
 """Unpacks zip, tar and RAR archives, never outside the target folder and never by halves."""
 
 import contextlib
-import lzma
 import os
 import re
 import stat
 import tarfile
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -19,7 +17,7 @@ import xxhash
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.listing import file_stamp, is_junk, list_files, walk_files
@@ -27,10 +25,6 @@ from cmc_eval.files.listing import file_stamp, is_junk, list_files, walk_files
 _ARCHIVE_NAME = re.compile(r"\.(zip|rar|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _CHUNK = 1 << 20
 _UTF8_NAMES = 0x800
-_DAMAGE = (
-    *(zipfile.BadZipFile, tarfile.TarError, rarfile.Error, zlib.error, lzma.LZMAError),
-    *(EOFError, OSError, RuntimeError, ValueError, LookupError, OverflowError),
-)
 
 Member = tuple[str, Callable[[], Any]]  # a file's name in the archive, and what opens it
 
@@ -101,18 +95,14 @@ def tar_members(stream: IO[bytes], name: str) -> Iterator[tarfile.TarInfo]:
 
 @contextlib.contextmanager
 def _damage_named(name: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError:
-        raise
-    except rarfile.RarCannotExec as error:
-        raise InputError(
-            f"Unpacking {name} needs a RAR tool. Install unrar, unar or bsdtar "
-            "(`apt install unar`, `brew install unar`), or unpack it yourself and give the folder."
-        ) from error
-    except _DAMAGE as error:
-        cause = str(error).partition("\n")[0].rstrip(".:")
-        raise InputError(f"Cannot unpack {name}: {cause}. If it is damaged or incomplete, get it again.") from error
+    with explained(f"Cannot unpack {name}", "If it is damaged or incomplete, get it again."):
+        try:
+            yield
+        except rarfile.RarCannotExec as error:
+            raise InputError(
+                f"Unpacking {name} needs a RAR tool. Install unrar, unar or bsdtar "
+                "(`apt install unar`, `brew install unar`), or unpack it yourself and give the folder."
+            ) from error
 
 
 def _extract(archive: Path, folder: Path, budget: _Budget, progress: tqdm) -> None:

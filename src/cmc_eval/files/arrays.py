@@ -19,7 +19,6 @@ _READERS = {
     ".tsv": ("arrays_table", "read_table_columns"),
     ".txt": ("arrays_table", "read_table_columns"),
 }
-ARRAY_SUFFIXES = frozenset(_READERS)
 _TEXT_GROWTH = 8  # parsed text takes several times its size on disk
 
 

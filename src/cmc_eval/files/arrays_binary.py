@@ -6,19 +6,14 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
+import ml_dtypes
 import numpy as np
 import safetensors
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
 from cmc_eval.files.array_file import ArrayFile, Entry, Limits
-
-_SAFETENSORS_TYPES = {
-    "BOOL": "?",
-    "BF16": "<u2",
-    **{f"{kind}{bits}": f"<{kind.lower()}{bits // 8}" for kind in "IUF" for bits in (8, 16, 32, 64)},
-}
 
 
 def read_npy(path: Path, limits: Limits) -> ArrayFile:
@@ -44,23 +39,17 @@ def read_npz(path: Path, limits: Limits) -> ArrayFile:
 
 
 def read_safetensors(path: Path, limits: Limits) -> ArrayFile:
-    # Not `safetensors.numpy`, which has no bfloat16.
-    with damage_named(path, "a safetensors"):
-        tensors = sorted(safetensors.deserialize(path.read_bytes()), key=lambda named: named[0])
-        return ArrayFile(path, [Entry(name, _from_safetensors(tensor, path)) for name, tensor in tensors])
+    with damage_named(path, "a safetensors"), safetensors.safe_open(path, "numpy") as file:
+        tensors = {name: file.get_tensor(name) for name in sorted(file.keys())}
+    widened = {name: each.astype(np.float32) for name, each in tensors.items() if each.dtype == ml_dtypes.bfloat16}
+    return ArrayFile(path, [Entry(*named) for named in (tensors | widened).items()])
 
 
 @contextmanager
 def damage_named(path: Path, kind: str) -> Iterator[None]:
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # a damaged header is parsed as Python text, which warns before it fails
-            yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # these parsers raise a dozen types on damaged files
-        cause = str(error).partition("\n")[0][:200].rstrip(".") or type(error).__name__
-        raise InputError(f"Cannot read {path} as {kind} file: {cause}. Save it again.") from error
+    # A damaged header is parsed as Python text, which warns before it fails.
+    with explained(f"Cannot read {path} as {kind} file", "Save it again."), warnings.catch_warnings(action="ignore"):
+        yield
 
 
 def _check_header(stream: IO[bytes], size: int, path: Path) -> None:
@@ -86,12 +75,3 @@ def _with_plain_text(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "S":
         values = np.char.decode(values, "utf-8")
     return values.astype(object) if values.dtype.kind == "U" else values
-
-
-def _from_safetensors(tensor: Any, path: Path) -> np.ndarray:
-    if tensor["dtype"] not in _SAFETENSORS_TYPES:
-        raise InputError(f"{path} holds tensors of type {tensor['dtype']}. Save them as float32 or float16.")
-    values = np.frombuffer(tensor["data"], _SAFETENSORS_TYPES[tensor["dtype"]]).reshape(tensor["shape"])
-    if tensor["dtype"] == "BF16":  # the upper half of a float32
-        return np.asarray(values.astype(np.uint32) << 16).view(np.float32)
-    return values

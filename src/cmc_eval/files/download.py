@@ -10,7 +10,7 @@ from filelock import FileLock
 from huggingface_hub import constants as hub_constants
 from huggingface_hub.file_download import http_get
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, first_line
 
 logger = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ def _fetch_rest(remote: Remote, draft: Path) -> None:
             http_get(remote.url, stream, resume_size=stream.tell(), headers=plain, displayed_filename=remote.name)
     except Exception as error:  # the HTTP client differs between releases of huggingface_hub, and its errors with it
         if getattr(getattr(error, "response", None), "status_code", None) != _NOTHING_LEFT:
-            cause = str(error).strip().partition("\n")[0].rstrip(".")
+            cause = first_line(error)
             raise InputError(f"Cannot download {remote.url}: {cause}. Run again to resume. {_BY_HAND}") from error
 
 
@@ -69,7 +69,6 @@ def _verify(remote: Remote, draft: Path) -> None:
     draft.unlink()
     if is_page:
         raise InputError(f"{remote.url} gave an HTML page, not the file: it has moved, or needs a login. {_BY_HAND}")
-    fault = (
-        f"{size:,} bytes, not {remote.size:,}" if remote.size not in (None, size) else f"the wrong SHA-256, {digest}"
-    )
+    is_whole = remote.size in (None, size)
+    fault = f"the wrong SHA-256, {digest}" if is_whole else f"{size:,} bytes, not {remote.size:,}"
     raise InputError(f"The download of {remote.url} has {fault}, so it was removed. Try again. {_BY_HAND}")

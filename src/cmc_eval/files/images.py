@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
 from cmc_eval.files.cells import open_source, source_name
 
 Image.init()
@@ -111,17 +111,15 @@ def _map_as_image(values: np.ndarray) -> Image.Image:
 
 @contextmanager
 def _opened(source: Any, kind: str) -> Iterator[Image.Image]:
-    try:
+    with explained(f"Cannot decode {source_name(source, kind)}", "Replace or remove it."):
         if isinstance(source, Image.Image):
             yield source
-        else:
-            with open_source(source) as stream:
+            return
+        with open_source(source) as stream:
+            try:
                 yield Image.open(stream, formats=_FORMATS)
-    except InputError:
-        raise
-    except Exception as error:  # Pillow's decoders raise a dozen types on damaged files
-        cause = "it is not an image file" if isinstance(error, Image.UnidentifiedImageError) else str(error).rstrip(".")
-        raise InputError(f"Cannot decode {source_name(source, kind)}: {cause}. Replace or remove it.") from error
+            except Image.UnidentifiedImageError:
+                raise ValueError("it is not an image file") from None
 
 
 def _orientation(image: Image.Image) -> int | None:
@@ -154,16 +152,12 @@ def _is_array(source: Any) -> bool:
 
 def _as_array(source: Any, kind: str) -> np.ndarray:
     name = source_name(source, kind)
-    try:
+    with explained(f"Cannot read {name} as an array"):
         if isinstance(source, list) or hasattr(source, "__array__"):
             values = np.asarray(source)
         else:
             with open_source(source) as stream:
                 values = np.lib.format.read_array(stream, allow_pickle=False)
-    except InputError:
-        raise
-    except Exception as error:  # as many types as Pillow, from the parser of the header
-        raise InputError(f"Cannot read {name} as an array: {error}") from error
     if values.dtype.kind not in "buif" or values.size == 0:
         raise InputError(f"Expected numbers in {name}, got {values.dtype} of shape {values.shape}.")
     return values

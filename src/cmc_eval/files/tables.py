@@ -10,8 +10,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
 from cmc_eval.files.text import read_text
 
 logger = logging.getLogger(__name__)
@@ -83,7 +84,7 @@ def _split(text: str, path: str | os.PathLike[str]) -> list[_Row]:
         delimiter = _find_delimiter(text, "\t" if Path(path).suffix.lower() == ".tsv" else ",")
     rows: list[_Row] = []
     try:
-        rows.extend(_parse(text, delimiter))
+        rows.extend(_parse(text, delimiter, strict=True))
     except csv.Error as error:
         if delimiter in ",;":
             raise InputError(
@@ -94,11 +95,12 @@ def _split(text: str, path: str | os.PathLike[str]) -> list[_Row]:
         if delimiter in ",;" or not any(delimiter in cell and "\n" in cell for _, cells in rows for cell in cells):
             return _split_on_spaces(rows)
     # Files with tabs or bars are often written with no quoting at all, so that a quote is only a quote.
-    return list(_parse_unquoted(text, delimiter))
+    with explained(f"Cannot read {path} as a table"):
+        return list(_parse(text, delimiter, quoting=csv.QUOTE_NONE))
 
 
-def _parse(text: str, delimiter: str, *, strict: bool = True) -> Iterator[_Row]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, strict=strict)
+def _parse(text: str, delimiter: str, **dialect: Any) -> Iterator[_Row]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True, **dialect)
     line = 1
     for cells in reader:
         stripped = [cell.strip() for cell in cells]
@@ -107,20 +109,13 @@ def _parse(text: str, delimiter: str, *, strict: bool = True) -> Iterator[_Row]:
         line = reader.line_num + 1
 
 
-def _parse_unquoted(text: str, delimiter: str) -> Iterator[_Row]:
-    for line, content in enumerate(io.StringIO(text, newline=None), start=1):
-        cells = [cell.strip() for cell in content.split(delimiter)]
-        if any(cells):
-            yield line, cells
-
-
 def _find_delimiter(text: str, usual: str) -> str:
-    """The one that splits most rows into the same number of cells."""
+    """The one that splits most rows into the same number of cells. Sniffers take a decimal comma for the delimiter."""
     fits = {}
     for delimiter in _DELIMITERS:
         widths: list[int] = []
         try:
-            sample = _parse(text, delimiter, strict=False) if delimiter in text else ()
+            sample = _parse(text, delimiter) if delimiter in text else ()
             widths.extend(len(cells) for _, cells in itertools.islice(sample, _SAMPLE_ROWS))
         except csv.Error:
             pass  # the rows read so far still vote, and the fault is reported if this delimiter wins

@@ -7,13 +7,13 @@ order. A clip that is too short repeats frames, so the result always has the sha
 import io
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any
 
 import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
 from cmc_eval.files.cells import open_source, source_name
 
 # Containers only: FFmpeg's playlist formats would open other files and addresses.
@@ -80,24 +80,13 @@ def _as_rgb(frames: Sequence[av.VideoFrame]) -> np.ndarray:
 def _opened(source: Any) -> Iterator[tuple[Any, bool]]:
     """The container, and whether the file is shorter than it declares."""
     name = source_name(source, "video")
-    try:
-        with open_source(source) as stream:
-            cut_short = _declared_size(stream.read(128)) > _size(stream)
-            with av.open(stream, "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
-                if not container.streams.video or container.streams.video[0].codec_context is None:
-                    raise InputError(f"{name} holds no video that can be decoded. Replace or remove it.")
-                yield container, cut_short
-    except InputError:
-        raise
-    except (av.FFmpegError, OSError, ValueError, IndexError) as error:
-        cause = getattr(error, "strerror", None) or error
-        raise InputError(f"Cannot decode the video {name}: {cause}. Replace or remove it.") from error
-
-
-def _size(stream: BinaryIO) -> int:
-    size = stream.seek(0, io.SEEK_END)
-    stream.seek(0)
-    return size
+    with explained(f"Cannot decode the video {name}", "Replace or remove it."), open_source(source) as stream:
+        cut_short = _declared_size(stream.read(128)) > stream.seek(0, io.SEEK_END)
+        stream.seek(0)
+        with av.open(stream, "r", container_options=_OPTIONS, metadata_errors="ignore") as container:
+            if not container.streams.video or container.streams.video[0].codec_context is None:
+                raise InputError(f"{name} holds no video that can be decoded. Replace or remove it.")
+            yield container, cut_short
 
 
 def _declared_size(head: bytes) -> int:

@@ -4,35 +4,25 @@ import configparser
 import importlib.metadata
 import re
 import sys
-import tempfile
 from pathlib import Path
 
 from huggingface_hub import SpaceCard
 
 import cmc_eval
 from cmc_eval.errors import InputError
-from cmc_eval.files.atomic import staged
-from cmc_eval.files.listing import walk_files
-from cmc_eval.hub.spaces import Upload, space_id, upload_space
+from cmc_eval.hub.spaces import Upload, contents, space_id, upload_space, write_spaces
 
 _PACKAGE = Path(cmc_eval.__file__).resolve().parent
 
 
 def export_app(out: Path) -> Path:
     """Code is copied unchanged. Python, Gradio and the requirements are pinned to the versions installed here."""
-    files = _space_files()
-    if out.exists() and (not out.is_dir() or (any(out.iterdir()) and _contents(out) != files)):
-        raise InputError(f"{out} holds other files than this export. Remove it, or export to another folder.")
-    for name, content in files.items():
-        with staged(out / name) as draft:
-            draft.write_bytes(content)
+    write_spaces({out: _space_files()})
     return out
 
 
 def publish_app(namespace: str, name: str, *, private: bool = False, dry_run: bool = False) -> Upload:
-    repo_id = space_id(namespace, name)
-    with tempfile.TemporaryDirectory(prefix="cmc-eval-") as scratch:
-        return upload_space(export_app(Path(scratch)), repo_id, private=private, dry_run=dry_run)
+    return upload_space(_space_files(), space_id(namespace, name), private=private, dry_run=dry_run)
 
 
 def _space_files() -> dict[str, bytes]:
@@ -41,8 +31,8 @@ def _space_files() -> dict[str, bytes]:
     card.data["sdk_version"] = _installed_version("gradio")
     card.data["python_version"] = "{}.{}".format(*sys.version_info)
     return {
-        **_contents(source / "cmc_space", "cmc_space/"),
-        **_contents(_PACKAGE, "cmc_eval/"),
+        **contents(source / "cmc_space", "cmc_space/"),
+        **contents(_PACKAGE, "cmc_eval/"),
         "app.py": (source / "app.py").read_bytes(),
         "LICENSE": (source.parent / "LICENSE").read_bytes(),
         "README.md": str(card).encode(),
@@ -55,10 +45,6 @@ def _app_folder() -> Path:
         if (root / "spaces_app" / "cmc_space").is_dir():
             return root / "spaces_app"
     raise InputError("The app's pages are in spaces_app/, which is not installed. Run this in a clone of cmc-eval.")
-
-
-def _contents(folder: Path, prefix: str = "") -> dict[str, bytes]:
-    return {prefix + file.relative_to(folder).as_posix(): file.read_bytes() for file in map(Path, walk_files(folder))}
 
 
 def _requirements(setup_file: Path) -> str:

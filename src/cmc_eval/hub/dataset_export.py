@@ -97,13 +97,9 @@ def _write_split(rows: Iterable[Row], features: datasets.Features, folder: Path,
 
 def _readme(source: Source, card: Path | None) -> str:
     written = RepoCard(read_text(card)) if card else None
+    files = [{"split": name, "path": f"data/{name}-*"} for name in source.splits]
     header = (written.data.to_dict() if written else {}) | {
-        "configs": [
-            {
-                "config_name": "default",
-                "data_files": [{"split": name, "path": f"data/{name}-*"} for name in source.splits],
-            }
-        ],
+        "configs": [{"config_name": "default", "data_files": files}],
         # `datasets` hands this description on to the loaded splits, and so the facts travel with them.
         "dataset_info": {"description": facts_as_text(source.facts)},
     }

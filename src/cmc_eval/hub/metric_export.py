@@ -1,15 +1,12 @@
 """Writes each metric as a Space that `evaluate.load` can read without this package, and publishes it."""
 
 import re
-import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from cmc_eval import metrics
-from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.files.atomic import staged
-from cmc_eval.files.listing import list_files, list_folders
-from cmc_eval.hub.spaces import Upload, space_id, upload_space
+from cmc_eval.errors import unknown_name
+from cmc_eval.hub.spaces import Upload, space_id, upload_space, write_spaces
 from cmc_eval.metrics.catalog import NAMESPACE, SCORERS
 
 _METRICS = Path(metrics.__file__).parent
@@ -29,23 +26,15 @@ def metric_sources(name: str) -> dict[str, Path]:
 def export_metrics(out: Path, names: Sequence[str] = (), *, namespace: str = NAMESPACE) -> list[Path]:
     """Write `out/<name>/` for each name, or for all. Code is copied unchanged; the card's examples name `namespace`."""
     folders = {out / name: _space_files(name, namespace) for name in names or SCORERS}
-    for folder, files in folders.items():
-        held = {path.name: path.read_bytes() for path in list_files(folder)} if folder.exists() else {}
-        if (held and held != files) or (folder.exists() and list_folders(folder)):
-            raise InputError(f"{folder} holds other files than this export. Remove it, or export to another folder.")
-    for folder, files in folders.items():
-        for file_name, content in files.items():
-            with staged(folder / file_name) as draft:
-                draft.write_bytes(content)
+    write_spaces(folders)
     return list(folders)
 
 
 def publish_metrics(
     namespace: str, names: Sequence[str] = (), *, private: bool = False, dry_run: bool = False
 ) -> Iterator[Upload]:
-    with tempfile.TemporaryDirectory(prefix="cmc-eval-") as scratch:
-        for folder in export_metrics(Path(scratch), names, namespace=namespace):
-            yield upload_space(folder, space_id(namespace, folder.name), private=private, dry_run=dry_run)
+    for name, files in {name: _space_files(name, namespace) for name in names or SCORERS}.items():
+        yield upload_space(files, space_id(namespace, name), private=private, dry_run=dry_run)
 
 
 def _space_files(name: str, namespace: str) -> dict[str, bytes]:

@@ -1,5 +1,6 @@
-"""Uploads a folder as a Gradio Space, or says what an upload would do."""
+"""Writes a Gradio Space's files to a folder, uploads them, or says what an upload would do."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from cmc_eval.errors import InputError
+from cmc_eval.files.atomic import staged
 from cmc_eval.files.listing import walk_files
 from cmc_eval.version import __version__
 
@@ -36,13 +38,27 @@ def space_id(namespace: str, name: str) -> str:
     return repo_id
 
 
-def upload_space(folder: Path, repo_id: str, *, private: bool = False, dry_run: bool = False) -> Upload:
-    """Create the Space if need be and add the folder's files in one commit. Its other files stay.
+def write_spaces(folders: Mapping[Path, Mapping[str, bytes]]) -> None:
+    """Each folder's files by name. Nothing is written if a folder holds any others."""
+    for folder, files in folders.items():
+        if folder.exists() and (not folder.is_dir() or contents(folder) not in ({}, files)):
+            raise InputError(f"{folder} holds other files than this export. Remove it, or export to another folder.")
+    for folder, files in folders.items():
+        for name, content in files.items():
+            with staged(folder / name) as draft:
+                draft.write_bytes(content)
+
+
+def contents(folder: Path, prefix: str = "") -> dict[str, bytes]:
+    return {prefix + file.relative_to(folder).as_posix(): file.read_bytes() for file in map(Path, walk_files(folder))}
+
+
+def upload_space(files: Mapping[str, bytes], repo_id: str, *, private: bool = False, dry_run: bool = False) -> Upload:
+    """Create the Space if need be and add these files in one commit. Its other files stay.
 
     The token is huggingface_hub's own (`hf auth login` or `HF_TOKEN`). A dry run needs none and sends nothing.
     """
-    files = {Path(path).relative_to(folder).as_posix(): Path(path) for path in walk_files(folder)}
-    sizes = {name: path.stat().st_size for name, path in files.items()}
+    sizes = {name: len(content) for name, content in files.items()}
     if dry_run:
         return Upload(repo_id, sizes, None)
     if get_token() is None:
@@ -54,7 +70,7 @@ def upload_space(folder: Path, repo_id: str, *, private: bool = False, dry_run: 
             raise InputError(f"The Space {repo_id} exists and is public. Make it private in its settings first.")
         api.create_commit(
             repo_id,
-            [CommitOperationAdd(name, path) for name, path in files.items()],
+            [CommitOperationAdd(name, content) for name, content in files.items()],
             repo_type="space",
             commit_message=f"Publish from cmc-eval {__version__}",
         )

@@ -1,6 +1,7 @@
 """The `datasets` builder behind every loader: a `Source` in, a cached or streaming `DatasetDict` out."""
 
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import datasets
@@ -9,6 +10,7 @@ import xxhash
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
+from cmc_eval.files.seals import sealed
 from cmc_eval.loaders.facts import attach_facts
 from cmc_eval.loaders.source import CacheDir, Row, Source, Split
 from cmc_eval.version import __version__
@@ -20,10 +22,9 @@ _MOST_ROWS = 10_000
 class SplitBuilder(datasets.ArrowBasedBuilder):
     """Builds one split, so that configs which share a split share its cache."""
 
-    def __init__(self, split_name: str, split: Split, features: datasets.Features, cache_dir: CacheDir) -> None:
+    def __init__(self, split_name: str, split: Split, features: datasets.Features, folder: Path) -> None:
         self._split_name, self._split, self._features = split_name, split, features
-        key = xxhash.xxh3_128_hexdigest(f"{__version__} {split_name} {features.to_dict()} {split.key()}".encode())
-        super().__init__(cache_dir=str(cache_root(cache_dir) / "datasets"), dataset_name="rows", config_name=key)
+        super().__init__(cache_dir=str(folder), dataset_name="rows", config_name=folder.name)
 
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo(features=self._features)
@@ -40,8 +41,10 @@ class SplitBuilder(datasets.ArrowBasedBuilder):
 def build(source: Source, *, streaming: bool = False, cache_dir: CacheDir = None) -> Any:
     data = datasets.IterableDatasetDict() if streaming else datasets.DatasetDict()
     for name, split in source.splits.items():
-        builder = SplitBuilder(name, split, source.features, cache_dir)
-        data[name] = builder.as_streaming_dataset(name) if streaming else _prepared(builder, name)
+        key = xxhash.xxh3_128_hexdigest(f"{__version__} {name} {source.features.to_dict()} {split.key()}".encode())
+        with sealed(folder := cache_root(cache_dir) / "datasets" / key):
+            builder = SplitBuilder(name, split, source.features, folder)
+            data[name] = builder.as_streaming_dataset(name) if streaming else _prepared(builder, name)
         data[name].info.dataset_name, data[name].info.config_name = source.facts.name, source.facts.config
     attach_facts(data, source.facts)
     return data

@@ -1,6 +1,7 @@
 """A dataset's items as stored bytes, and digests of those bytes."""
 
 import logging
+import os
 import sqlite3
 import time
 from collections import Counter
@@ -122,7 +123,7 @@ class _FileDigests:
         if any("://" in backing_file(path) for path in paths):
             return list(self._pool.map(content_digest, paths))
         settled = time.time() - _SETTLED_SECONDS
-        keys = [_digest(path.encode() + file_stamp(backing_file(path))) for path in paths]
+        keys = [_digest(os.fsencode(path) + file_stamp(backing_file(path))) for path in paths]
         known = dict(self._run(f"SELECT * FROM digests WHERE stamp IN ({','.join('?' * len(keys))})", [keys]))
         unknown = {key: path for key, path in zip(keys, paths, strict=True) if key not in known}
         for (key, path), digest in zip(unknown.items(), self._pool.map(content_digest, unknown.values()), strict=True):

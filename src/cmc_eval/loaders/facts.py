@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import datasets
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import explained
 
 FACTS_MARK = "cmc-eval facts: "
 
@@ -73,20 +73,14 @@ def carried_facts(data: Mapping[str, datasets.Dataset]) -> DatasetFacts | None:
         # Concatenating datasets joins their descriptions, a line each.
         line = (split.info.description or "").partition("\n")[0]
         if line.startswith(FACTS_MARK):
-            try:
+            with explained("The facts in the dataset's description are damaged", "Export it again."):
                 return _from_json(json.loads(line.removeprefix(FACTS_MARK)))
-            except (ValueError, TypeError, AttributeError) as error:
-                raise InputError(
-                    f"The facts in the dataset's description are damaged ({error}). Export it again."
-                ) from None
     return None
 
 
 def _from_json(stored: dict[str, Any]) -> DatasetFacts:
     known = {field.name: stored[field.name] for field in dataclasses.fields(DatasetFacts) if field.name in stored}
-    known["class_names"] = tuple(stored.get("class_names", ()))
-    known["columns"] = tuple(stored.get("columns", ()))
-    known["notes"] = tuple(stored.get("notes", ()))
+    known |= {name: tuple(stored.get(name, ())) for name in ("class_names", "columns", "notes")}
     known["official_sizes"] = tuple(map(tuple, stored.get("official_sizes", ())))
     known["intrinsics"] = Intrinsics(*stored["intrinsics"]) if stored.get("intrinsics") else None
     return DatasetFacts(**known)

@@ -10,6 +10,7 @@ import datasets
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.listing import MEDIA_SUFFIXES, file_stamp, suffix, walk_files
+from cmc_eval.files.seals import sealed
 from cmc_eval.loaders.source import CacheDir, short_hash
 
 _TABLE_SUFFIXES = frozenset({".parquet", ".arrow", ".tar"})
@@ -35,10 +36,10 @@ def load_tables(path: Path, config: str | None, *, streaming: bool, cache_dir: C
         return {name: split.to_iterable_dataset() for name, split in saved.items()} if streaming else saved
     # `datasets` keys its cache on modification times alone, which a copy can preserve.
     stamps = b"".join(map(file_stamp, walk_files(path) if path.is_dir() else [path]))
-    options = {"streaming": streaming, "cache_dir": str(cache_root(cache_dir) / "tables" / short_hash(stamps))}
-    if path.is_dir():
-        return _named_errors(str(path), datasets.load_dataset, str(path), config, **options)
-    return _named_errors(str(path), datasets.load_dataset, "parquet", data_files=glob.escape(str(path)), **options)
+    one_file = {"path": "parquet", "data_files": glob.escape(str(path))}
+    source = {"path": str(path), "name": config} if path.is_dir() else one_file
+    with sealed(folder := cache_root(cache_dir) / "tables" / short_hash(stamps)):
+        return _named_errors(str(path), datasets.load_dataset, **source, streaming=streaming, cache_dir=str(folder))
 
 
 def load_from_hub(

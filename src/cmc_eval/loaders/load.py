@@ -22,6 +22,7 @@ from cmc_eval.loaders.hub import config_names, holds_tables, load_from_hub, load
 from cmc_eval.loaders.layouts.choice import folder_source
 from cmc_eval.loaders.layouts.tree import below_wrapping_folders
 from cmc_eval.loaders.official.catalog import OFFICIAL, official_configs, official_source, require_complete
+from cmc_eval.loaders.official.digits import digits_source
 from cmc_eval.loaders.source import CacheDir, Source, Split
 from cmc_eval.options.groups import Columns, DatasetOptions, PathLike
 from cmc_eval.options.option import declared, refuse
@@ -62,7 +63,7 @@ def load_dataset(
     """
     if depth_scale is not None and not 0 < depth_scale < float("inf"):
         raise InputError(f"Expected depth_scale to be a positive number of metres per unit, got {depth_scale}.")
-    found = _locate(path, config, data_dir, cache_dir, columns)
+    found = _locate(path, {"config": config, "data_dir": data_dir, "cache_dir": cache_dir, "columns": columns})
     if revision is not None and not isinstance(found, str):
         raise InputError(f"revision applies to Hub datasets only, and {path} is not one.")
     if isinstance(found, Source):
@@ -131,7 +132,7 @@ def load_folder(folder: Path, *, cache_dir: CacheDir = None) -> datasets.Dataset
 def load_source(path: str, options: DatasetOptions) -> Source:
     """Any dataset as rows that are read straight from its files, whatever its counts."""
     config, cache_dir, columns = options.get("config"), options.get("cache_dir"), options.get("columns")
-    found = _locate(path, config, options.get("data_dir"), cache_dir, columns)
+    found = _locate(path, options)
     if not isinstance(found, Source):
         data = _load_stock(found, config, columns, None, streaming=False, cache_dir=cache_dir)
         splits = {name: Split(len(split), split.__iter__, tuple) for name, split in undecoded(data).items()}
@@ -140,19 +141,9 @@ def load_source(path: str, options: DatasetOptions) -> Source:
     return dataclasses.replace(found, facts=dataclasses.replace(found.facts, depth_scale=scale))
 
 
-def _locate(
-    path: PathLike, config: str | int | None, data_dir: PathLike | None, cache_dir: CacheDir, columns: Columns | None
-) -> Source | Path | str:
+def _locate(path: PathLike, options: DatasetOptions) -> Source | Path | str:
     """A `Source` where we read the files ourselves; else the path or the Hub id that stock `datasets` reads."""
-    found = _find(path, config, data_dir, cache_dir)
-    if columns and isinstance(found, Source):
-        raise InputError(f"columns applies to Hub and Parquet datasets only, and {path} is not one.")
-    return found
-
-
-def _find(
-    path: PathLike, config: str | int | None, data_dir: PathLike | None, cache_dir: CacheDir
-) -> Source | Path | str:
+    config, data_dir, cache_dir = options.get("config"), options.get("data_dir"), options.get("cache_dir")
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"Expected a dataset's name, folder or Hub id, got {path!r:.80}.")
     if isinstance(path, str) and path in OFFICIAL:
@@ -161,20 +152,18 @@ def _find(
                 f"{path!r} is both an official dataset and a folder here. Pass data_dir={path!r} (--data-dir {path}) "
                 f"if the folder holds the official files, or write ./{path} if it is laid out in your own way."
             )
-        return official_source(path, config, data_dir, cache_dir)
-    local = Path(path).expanduser()
-    if path != "digits" and not local.exists():
-        return _hub_id(path, data_dir)
-    if data_dir is not None:
-        raise InputError(f"data_dir applies to {', '.join(OFFICIAL)} only. Leave it out for {path}.")
-    if path == "digits":
-        from cmc_eval.loaders.official.digits import digits_source  # scikit-learn takes a second to import
-
-        found: Source | Path = digits_source()
+        found: Source | Path | str = official_source(path, config, data_dir, cache_dir)
     else:
-        found = _local(local.resolve(), cache_dir)
-    if config is not None and isinstance(found, Source):
-        raise InputError(f"{path} has no configs, but {config!r} was asked for.")
+        is_local = path == "digits" or Path(path).expanduser().exists()
+        found = "" if is_local else _hub_id(path)
+        if data_dir is not None:
+            raise InputError(f"data_dir applies to {', '.join(OFFICIAL)} only. Leave it out for {path}.")
+        if is_local:
+            found = digits_source() if path == "digits" else _local(Path(path).expanduser().resolve(), cache_dir)
+        if config is not None and isinstance(found, Source):
+            raise InputError(f"{path} has no configs, but {config!r} was asked for.")
+    if options.get("columns") and isinstance(found, Source):
+        raise InputError(f"columns applies to Hub and Parquet datasets only, and {path} is not one.")
     return found
 
 
@@ -193,7 +182,7 @@ def _table_root(folder: Path) -> Path:
     return root.parent if root.name == "data" and root != folder else root
 
 
-def _hub_id(path: PathLike, data_dir: PathLike | None) -> str:
+def _hub_id(path: PathLike) -> str:
     name = os.fspath(path)
     if isinstance(path, str) and re.fullmatch(r"[\w-]+", name):
         error = unknown_name("dataset", name, NAMES)
@@ -201,8 +190,6 @@ def _hub_id(path: PathLike, data_dir: PathLike | None) -> str:
     is_id = isinstance(path, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not is_archive(name)
     if not is_id:
         raise InputError(f"The dataset folder {name} does not exist.")
-    if data_dir is not None:
-        raise InputError(f"data_dir applies to {', '.join(OFFICIAL)} only. Leave it out for {name}.")
     return name
 
 

@@ -66,11 +66,5 @@ def listed_split(column: str, paths: Sequence[str], **values: Sequence[Any]) -> 
     return Split(len(paths), rows, lambda: paths, values)
 
 
-def some(names: Iterable[Any], most: int = 3) -> str:
-    """The first few of a list, for a message."""
-    listed = [str(name) for name in names]
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
-
-
 def short_hash(content: bytes) -> str:
     return xxhash.xxh3_64_hexdigest(content)

@@ -65,7 +65,7 @@ def number_units(keys: np.ndarray, groups: np.ndarray | None = None) -> np.ndarr
     return csgraph.connected_components(links, directed=False)[1].astype(np.int64)[own]
 
 
-def seeded_split(groups: Sequence[str], keys: np.ndarray, labels: Sequence[int] | None = None) -> dict[str, list[int]]:
+def seeded_split(groups: Sequence[str], *, keys: np.ndarray, labels: Sequence[int] = ()) -> dict[str, list[int]]:
     """Row numbers for train and test: a fifth of each class's units is held out, and at least one of two.
 
     Units are ranked by a hash of their first group's name, so the split is the same on every machine and NumPy version.

@@ -119,9 +119,8 @@ class Method(ABC, Generic[TargetType]):
 
     @cached_property
     def extractor(self) -> Extractor:
-        options, job, sampling = self.options, self.job, None
-        if "video" in job.facts.columns:
-            sampling = FrameSampling(options.get("frames") or FrameSampling.frames, options.get("clips") or 1)
+        options, job = self.options, self.job
+        sampling = FrameSampling(options.get("frames") or FrameSampling.frames, options.get("clips") or 1)
         readout = Readout(self.layers, options.get("pooling", self.default_pooling), options.get("last_blocks") or 1)
         reader = reader_for(self.encoder, job.facts, sampling, job.runtime.cache_dir)
         return Extractor(self.encoder, readout, reader, job.runtime)

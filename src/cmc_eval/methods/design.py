@@ -14,10 +14,6 @@ _SKETCH_RANK = 256
 _SPECTRUM_ROWS = 50_000
 
 
-def memory_budget(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _HELD_BYTES
-
-
 class Design:
     """Each feature has mean 0 and variance 1; a constant one is 0 throughout."""
 
@@ -26,7 +22,9 @@ class Design:
         self.rows, self.width = features.shape
         self.mean, self.scale = self._moments()
         self._held: list[tuple[slice, torch.Tensor]] = []
-        if 4 * self.rows * self.width <= (memory_budget(device) if max_memory is None else max_memory):
+        if max_memory is None:
+            max_memory = torch.cuda.mem_get_info(device)[0] // 2 if device.type == "cuda" else _HELD_BYTES
+        if 4 * self.rows * self.width <= max_memory:
             self._held = list(self.blocks())
 
     def blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:

@@ -1,7 +1,7 @@
 """What the methods that train with a Trainer share: heads for all layers and rates, offered after every epoch."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Self
 
 from transformers import TrainerCallback, TrainerState, TrainingArguments
@@ -18,17 +18,12 @@ class Schedule:
 
     def given(self, options: Options) -> Self:
         """These defaults, where the options do not say otherwise."""
-        rates = options.get("learning_rates")
-        return type(self)(
-            options.get("epochs") or self.epochs,
-            list(rates) if isinstance(rates, Sequence) else self.learning_rates,
-            options.get("train_batch_size") or self.train_batch_size,
-        )
+        stated = {name: value for name, value in options.items() if name in vars(self)}
+        return replace(self, **stated)  # type: ignore[arg-type]
 
     def of(self, plan: Plan) -> Self:
         """With no validation, only the middle rate is trained."""
-        rates = self.learning_rates if plan.validation is not None else [self.middle_rate]
-        return type(self)(self.epochs, rates, self.train_batch_size)
+        return self if plan.validation is not None else replace(self, learning_rates=[self.middle_rate])
 
     @property
     def middle_rate(self) -> float:

@@ -36,7 +36,8 @@ class Solver:
 
     def solve(self, l2: float, tolerance: float) -> bool:
         """Go on until the loss is estimated to be within a share `tolerance` of its least; False if it never is."""
-        point = self._start(l2)
+        # Solutions lie along a smooth path, so the next is usually one more stride ahead.
+        point = self._evaluate(self.parameters if self.earlier is None else 2 * self.parameters - self.earlier, l2)
         history: deque[tuple[torch.Tensor, torch.Tensor, float]] = deque(maxlen=_HISTORY)
         converged = False
         for _ in range(_MAX_STEPS):
@@ -58,12 +59,6 @@ class Solver:
                 break
         self.earlier, self.parameters = self.parameters, point.parameters
         return converged
-
-    def _start(self, l2: float) -> _Point:
-        """Solutions lie along a smooth path, so the next is usually one more stride ahead."""
-        if self.earlier is None:
-            return self._evaluate(self.parameters, l2)
-        return self._evaluate(2 * self.parameters - self.earlier, l2)
 
     def _search(self, point: _Point, direction: torch.Tensor, slope: float, l2: float) -> _Point | None:
         size = 1.0

@@ -1,9 +1,8 @@
 """The `clip_diagonal_accuracy` module for evaluate."""
 
 # `evaluate.load` copies only the files that this script imports itself, so it names every one that it depends on.
-# ruff: noqa: F401
-import datasets
-import evaluate
+# ruff: noqa: F401, RUF012
+from datasets import Sequence, Value
 
 from .contrastive import ContrastiveScorer
 from .exchange import Exchange
@@ -11,13 +10,11 @@ from .inputs import as_array
 from .ranking import Rivals
 from .retrieval import embedding_rivals
 from .scorer import Scorer
-from .streaming import CITATION, StreamingMetric
+from .streaming import StreamingMetric
 
 _DESCRIPTION = """\
 How often an image's best-scoring text is its own, and the reverse, with recall at k. Ties go to the smallest index.
-"""
 
-_INPUTS = """
 Inputs:
     logits (or predictions): shape (images, texts). Each batch is ranked on its own, and the rows are pooled.
     image_embeddings, text_embeddings: in place of logits; compared by cosine. All batches form one gallery.
@@ -34,13 +31,8 @@ Returns:
 
 
 class ClipDiagonalAccuracy(StreamingMetric):
-    __doc__ = _DESCRIPTION + _INPUTS
+    __doc__ = _DESCRIPTION
+    _columns = {"predictions": Sequence(Value("float64"))}
 
     def _default_scorer(self) -> Scorer:
         return ContrastiveScorer()
-
-    def _info(self) -> evaluate.MetricInfo:
-        features = datasets.Features({"predictions": datasets.Sequence(datasets.Value("float64"))})
-        return evaluate.MetricInfo(
-            description=_DESCRIPTION, citation=CITATION, inputs_description=_INPUTS, features=features
-        )

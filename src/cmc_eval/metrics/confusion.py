@@ -100,8 +100,6 @@ class ConfusionMatrix:
 def iou_scores(counts: np.ndarray, *, ignore_index: int | None = None, absent: str = "zero") -> dict[str, Any]:
     """The result keys of `mean_iou` from (intersection, predicted, reference) counts, shape (..., 3, classes).
 
-    Leading axes are kept, so that all the draws of a bootstrap are scored in one call.
-
     >>> float(iou_scores(np.array([[1, 1, 0, 0]] * 3))["mean_iou"])
     0.5
     """

@@ -3,7 +3,7 @@
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from numbers import Real
@@ -50,10 +50,8 @@ class IouScorer(Scorer):
         predictions = as_sequence(batch.get("predictions"), "predictions")
         references = as_sequence(batch.get("references"), "references")
         check_same_length(predictions=predictions, references=references)
-        if (
-            len(references) and _as_mask(next(iter(references)), "references[0]").ndim == 0
-        ):  # a flat list of labels is one mask
-            return [count_pixel_pairs(predictions, references)._asdict()]
+        if len(references) and _as_mask(next(iter(references)), "references[0]").ndim == 0:
+            return [count_pixel_pairs(predictions, references)._asdict()]  # a flat list of labels is one mask
         arguments = (range(len(references)), predictions, references)
         threads = _threads_for(predictions, references)
         if threads == 1:
@@ -65,7 +63,8 @@ class IouScorer(Scorer):
         rules = self.label_rules()
         total = np.zeros((3, rules.num_labels), np.int64)
         image_means = []
-        for counts in _counts_by_mask(rules, parts):
+        for index, part in enumerate(parts):
+            counts = rules.class_counts(rules.scored(PixelPairs(**part), where=f"[{index}]"))
             total += counts
             if self.per_image and counts.any():
                 scores = self._scores(counts)
@@ -106,11 +105,6 @@ def _threads_for(predictions: Any, references: Any) -> int:
             return 1
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(_MOST_THREADS, int(allowed) if allowed.isdecimal() else os.cpu_count() or 1))
-
-
-def _counts_by_mask(rules: LabelRules, parts: Sequence[Reduced]) -> Iterator[np.ndarray]:
-    for index, part in enumerate(parts):
-        yield rules.class_counts(rules.scored(PixelPairs(**part), where=f"[{index}]"))
 
 
 def _as_mask(value: Any, name: str) -> np.ndarray:

@@ -2,8 +2,7 @@
 
 # `evaluate.load` copies only the files that this script imports itself, so it names every one that it depends on.
 # ruff: noqa: F401
-import datasets
-import evaluate
+from datasets import Sequence, Value
 
 from .confusion import LabelRules
 from .exchange import Exchange
@@ -11,13 +10,11 @@ from .inputs import as_array
 from .iou_scorer import IouScorer
 from .pixel_pairs import PixelPairs
 from .scorer import Scorer
-from .streaming import CITATION, StreamingMetric
+from .streaming import StreamingMetric
 
 _DESCRIPTION = """\
 Each class's intersection over union, from the pixels of all masks together, averaged over the classes.
-"""
 
-_INPUTS = """
 Inputs:
     predictions, references: masks of class ids, each of shape (height, width). Sizes may differ between pairs.
 Options, for `load` or `compute`:
@@ -36,14 +33,8 @@ Returns:
 
 
 class MeanIou(StreamingMetric):
-    __doc__ = _DESCRIPTION + _INPUTS
+    __doc__ = _DESCRIPTION
+    _columns = dict.fromkeys(("predictions", "references"), Sequence(Sequence(Value("int64"))))
 
     def _default_scorer(self) -> Scorer:
         return IouScorer()
-
-    def _info(self) -> evaluate.MetricInfo:
-        mask = datasets.Sequence(datasets.Sequence(datasets.Value("int64")))
-        features = datasets.Features({"predictions": mask, "references": mask})
-        return evaluate.MetricInfo(
-            description=_DESCRIPTION, citation=CITATION, inputs_description=_INPUTS, features=features
-        )

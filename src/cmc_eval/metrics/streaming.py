@@ -4,14 +4,15 @@ import functools
 import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
+import datasets
 import evaluate
 
 from .exchange import Exchange
 from .scorer import Reduced, Scorer, check_one_form
 
-CITATION = """\
+_CITATION = """\
 @software{cmc_eval,
   title = {cmc-eval: probes, metrics and loaders for frozen vision encoders},
   license = {Apache-2.0}
@@ -22,6 +23,8 @@ _EVALUATE_ARGUMENTS = frozenset(inspect.signature(evaluate.Metric.__init__).para
 
 class StreamingMetric(evaluate.Metric, ABC):
     """Abstract, because `evaluate.load` takes the first concrete metric class that a script holds."""
+
+    _columns: ClassVar[Mapping[str, object]]
 
     def __init__(self, config_name: str | None = None, **kwargs: Any) -> None:
         options = {name: kwargs.pop(name) for name in list(kwargs) if name not in _EVALUATE_ARGUMENTS}
@@ -34,6 +37,10 @@ class StreamingMetric(evaluate.Metric, ABC):
 
     @abstractmethod
     def _default_scorer(self) -> Scorer: ...
+
+    def _info(self) -> evaluate.MetricInfo:
+        description, heading, inputs = str(type(self).__doc__).partition("\nInputs:")
+        return evaluate.MetricInfo(description, _CITATION, datasets.Features(self._columns), heading + inputs)
 
     def add(self, *, prediction: Any = None, reference: Any = None, **inputs: Any) -> None:
         """Add one item."""

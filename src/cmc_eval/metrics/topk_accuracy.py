@@ -1,22 +1,19 @@
 """The `topk_accuracy` module for evaluate."""
 
 # `evaluate.load` copies only the files that this script imports itself, so it names every one that it depends on.
-# ruff: noqa: F401
-import datasets
-import evaluate
+# ruff: noqa: F401, RUF012
+from datasets import Sequence, Value
 
 from .exchange import Exchange
 from .inputs import as_array
 from .ranking import Rivals
 from .scorer import Scorer
-from .streaming import CITATION, StreamingMetric
+from .streaming import StreamingMetric
 from .topk_scorer import TopkScorer
 
 _DESCRIPTION = """\
 The share of rows whose true class is among the k highest scores. Ties go to the smallest class index.
-"""
 
-_INPUTS = """
 Inputs:
     predictions: scores, shape (rows, classes); or class ids, shape (rows,), for top-1 alone.
     references: true class ids, shape (rows,).
@@ -30,14 +27,8 @@ Returns:
 
 
 class TopkAccuracy(StreamingMetric):
-    __doc__ = _DESCRIPTION + _INPUTS
+    __doc__ = _DESCRIPTION
+    _columns = {"predictions": Sequence(Value("float64")), "references": Value("int64")}
 
     def _default_scorer(self) -> Scorer:
         return TopkScorer()
-
-    def _info(self) -> evaluate.MetricInfo:
-        scores = datasets.Sequence(datasets.Value("float64"))
-        features = datasets.Features({"predictions": scores, "references": datasets.Value("int64")})
-        return evaluate.MetricInfo(
-            description=_DESCRIPTION, citation=CITATION, inputs_description=_INPUTS, features=features
-        )

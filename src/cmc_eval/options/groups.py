@@ -26,10 +26,7 @@ class Device(Protocol):
 class EncoderOptions(TypedDict, total=False):
     """encoder"""
 
-    image_size: Annotated[
-        int | None,
-        Option("resize the short side to N (default: as the encoder does)", "N", int, most=LARGEST_IMAGE_SIZE),
-    ]
+    image_size: Annotated[int | None, Option("the short side (default: its own)", "N", int, most=LARGEST_IMAGE_SIZE)]
     revision: Annotated[str | None, Option("the encoder's branch, tag or commit on the Hub")]
     views: Annotated[Sequence[str] | None, Option("some of a CMC encoder's views (default: all)", "A,B", many=True)]
     weights: Annotated[PathLike | None, Option("your own checkpoint for the encoder's architecture", "FILE", Path)]

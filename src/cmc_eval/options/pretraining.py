@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
-from cmc_eval.options.groups import CopyOptions
+from cmc_eval.options.groups import LARGEST_IMAGE_SIZE, CopyOptions
 from cmc_eval.options.option import Option
 
 
@@ -12,8 +12,10 @@ class NetworkOptions(TypedDict, total=False):
 
     arch: Annotated[str, Option("alexnet (default), small_alexnet, resnet18, resnet50, resnet101 or unet")]
     width: Annotated[float, Option("multiplies the channels (default: 1)", "X", float)]
-    embedding_size: Annotated[int, Option("default: 128", "N", int)]
-    image_size: Annotated[int, Option("of a crop (default: 224; 64 for small_alexnet; 128 for unet and NYU)", "N", int)]
+    embedding_size: Annotated[int, Option("default: 128", "N", int, least=0)]
+    image_size: Annotated[
+        int, Option("of a crop (default: by network; 128 for NYU)", "N", int, most=LARGEST_IMAGE_SIZE)
+    ]
     flow_frames: Annotated[int, Option("flow fields in the flow view (default: 10)", "N", int)]
     flow_method: Annotated[str, Option("dis (default) or tvl1")]
     frame_gap: Annotated[int, Option("frames from the other views to later_frame (default: 10)", "N", int)]

@@ -20,7 +20,7 @@ from cmc_eval.encoders.cmc.model import CMCModel
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.features.reading import FrameSampling
 from cmc_eval.features.view_reader import ViewReader, refuse_missing_columns
-from cmc_eval.loaders.content import item_digests, media_column
+from cmc_eval.loaders.content import item_digests
 from cmc_eval.loaders.facts import DatasetFacts, describe
 from cmc_eval.loaders.labels import is_unlabeled
 from cmc_eval.loaders.load import DatasetSource, as_dataset
@@ -69,11 +69,9 @@ def pretrain(
         settings: The other flags of `cmc-eval pretrain`, with underscores: `epochs=10`, `negatives="bank"`,
             `data_dir=...` and so on. The dataset's `--config` is `dataset_config`.
     """
-    values: dict[str, object] = {**settings, "config": settings.get("dataset_config"), "cache_dir": cache_dir}
-    reading = checked_options(
-        {name: values.pop(name, None) for name in declared(DatasetOptions)}, declared(DatasetOptions)
-    )
-    values.pop("dataset_config", None)
+    values: dict[str, object] = {**settings, "cache_dir": cache_dir}
+    values["config"], known = values.pop("dataset_config", None), declared(DatasetOptions)
+    reading = checked_options({name: values.pop(name, None) for name in known}, known)
     chosen, folder = PretrainSettings.of(values), Path(out)
     checked_options({"workers": workers}, declared(MachineOptions))
     runtime = Runtime.choose(device, chosen.precision, cache_dir, workers=workers)
@@ -180,15 +178,13 @@ def _initial_model(
     """Seeded weights, with the record of the run: its settings, its data's fingerprint and every item's digest."""
 
     def record() -> tuple[np.ndarray, str]:
-        splits, reader, cache_dir = crops.splits.values(), crops.reader, runtime.cache_dir
-        seen = np.concatenate(
-            [item_digests(split, media_column(facts.columns), cache_dir=cache_dir) for split in splits]
+        splits, reader = crops.splits.values(), crops.reader
+        seen, *others = (
+            np.concatenate([item_digests(split, column, cache_dir=runtime.cache_dir) for split in splits])
+            for column in reader.columns
         )
-        fingerprint = xxhash.xxh3_128(seen.tobytes() + repr((facts.depth_scale, reader.camera)).encode())
-        for column in reader.columns[1:]:
-            for split in splits:
-                fingerprint.update(item_digests(split, column, cache_dir=cache_dir).tobytes())
-        return seen, fingerprint.hexdigest()
+        parts = [seen.tobytes(), repr((facts.depth_scale, reader.camera)).encode(), *map(np.ndarray.tobytes, others)]
+        return seen, xxhash.xxh3_128_hexdigest(b"".join(parts))
 
     seen, fingerprint = runtime.processes.on_main(record)
     config = copy.deepcopy(config)

@@ -12,7 +12,6 @@ from cmc_eval.encoders.frozen import FrozenEncoder, Layers
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reader_choice import reader_for
-from cmc_eval.features.reading import FrameSampling
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.labels import column_values, is_unlabeled
 from cmc_eval.loaders.load import DatasetSource, as_dataset
@@ -71,10 +70,8 @@ class ProbeCallback(TrainerCallback):
         with random_state_kept(self._runtime.device):
             data = as_dataset(dataset, {"cache_dir": cache_dir})
             self._facts, sample = describe(data), _labelled_sample(data, max_items, seed)
-            self._split, self._labels = (
-                Split("train", sample, self._runtime.cache_dir),
-                column_values(sample, "label").to_numpy(),
-            )
+            self._split = Split("train", sample, self._runtime.cache_dir)
+            self._labels = column_values(sample, "label").to_numpy()
             units = Examples(self._split, np.arange(len(sample)), self._labels).units
             self._fitting, self._held = split_for_validation(self._labels, units, seed, "Train without the probe")
 
@@ -106,9 +103,7 @@ class ProbeCallback(TrainerCallback):
     def _features(self) -> dict[str, np.ndarray]:
         """Kept in memory: weights that change at every step would only fill the cache."""
         encoder, runtime = self._encoder(), self._runtime
-        reader = reader_for(
-            encoder, self._facts, FrameSampling() if "video" in self._facts.columns else None, runtime.cache_dir
-        )
+        reader = reader_for(encoder, self._facts, cache_dir=runtime.cache_dir)
         readout = Readout(tuple(encoder.resolve_layers(self._layers)))
         return Extractor(encoder, readout, reader, runtime).extract_unstored(self._split.dataset, "train")
 

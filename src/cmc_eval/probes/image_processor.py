@@ -2,11 +2,9 @@
 
 from typing import Any
 
-import torch
 from transformers import BaseImageProcessor, BatchFeature
 
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.files.images import read_image
 
 
 class ProbeImageProcessor(BaseImageProcessor):
@@ -17,7 +15,5 @@ class ProbeImageProcessor(BaseImageProcessor):
         self.preprocessing = preprocessing or Preprocessing().to_dict()
 
     def preprocess(self, images: Any, return_tensors: str | None = "pt", **kwargs: Any) -> BatchFeature:
-        steps = Preprocessing.from_dict(self.preprocessing)
-        images = images if isinstance(images, list | tuple) else [images]
-        crops = torch.stack([steps.to_stack(read_image(image)) for image in images])
-        return BatchFeature({"pixel_values": crops}, tensor_type=return_tensors)
+        stacks = Preprocessing.from_dict(self.preprocessing).to_batch(images)
+        return BatchFeature({"pixel_values": stacks}, tensor_type=return_tensors)

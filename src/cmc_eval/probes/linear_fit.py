@@ -44,9 +44,7 @@ class LinearFit:
         return torch.from_numpy(self.decision_function(features)).softmax(1).numpy()
 
     def cpu(self) -> "LinearFit":
-        return replace(
-            self, weight=self.weight.cpu(), bias=self.bias.cpu(), mean=self.mean.cpu(), scale=self.scale.cpu()
-        )
+        return replace(self, **{name: getattr(self, name).cpu() for name in ("weight", "bias", "mean", "scale")})
 
 
 def over_all_classes(fit: LinearFit, count: int) -> LinearFit:

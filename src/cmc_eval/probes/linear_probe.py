@@ -18,33 +18,23 @@ from cmc_eval.loaders.facts import DatasetFacts, describe
 from cmc_eval.metrics.trainer_hooks import trainer_metrics
 from cmc_eval.probes.collator import ProbeCollator
 from cmc_eval.probes.linear_fit import LinearFit
-from cmc_eval.probes.probe_model import ProbeConfig, ProbeModel
+from cmc_eval.probes.probe_model import ProbeConfig, ProbeModel, label_maps
 
 
 class LinearProbeConfig(ProbeConfig):
-    """Describes a `LinearProbe`.
+    """Describes a `LinearProbe`. Each of its `heads` has a `layer` and an input `width`.
 
     Args:
-        heads: For each head its `layer`, its input `width`, and its own `learning_rate` or None for the Trainer's.
-        selected_head: The head whose logits the model returns.
         pooling, last_blocks: As `FrozenEncoder` takes them.
         frames, clips: For video, how many frames are averaged into a clip, and how many clips vote.
-        seed: Draws the heads' first weights.
     """
 
     model_type = "cmc_linear_probe"
 
-    heads: list[dict[str, Any]] | None = None
-    selected_head: int = -1
     pooling: str = "default"
     last_blocks: int = 1
     frames: int | None = None
     clips: int = 1
-
-    def __post_init__(self, **kwargs: Any) -> None:
-        if self.heads and not -len(self.heads) <= self.selected_head < len(self.heads):
-            raise InputError(f"selected_head: expected one of {len(self.heads)} heads, got {self.selected_head}.")
-        super().__post_init__(**kwargs)
 
 
 class LinearHead(nn.Module):
@@ -78,13 +68,9 @@ class LinearProbe(ProbeModel):
     def __init__(self, config: LinearProbeConfig, encoder: FrozenEncoder | None = None) -> None:
         super().__init__(config)
         if not config.heads:
-            raise InputError(
-                "The config lists no heads. Build the probe with LinearProbe.from_encoder(encoder, labels)."
-            )
+            raise InputError("The config lists no heads. Use LinearProbe.from_encoder(encoder, labels).")
         generator = torch.Generator().manual_seed(config.seed)
-        self.heads: Any = nn.ModuleList(
-            LinearHead(head["width"], config.num_labels, generator) for head in config.heads
-        )
+        self.heads = nn.ModuleList(LinearHead(head["width"], config.num_labels, generator) for head in config.heads)
         self.post_init()
         if encoder is not None:
             self.attach(encoder)
@@ -102,9 +88,9 @@ class LinearProbe(ProbeModel):
         seed: int = 0,
     ) -> Self:
         """One head per layer, or per layer and learning rate. `labels` is the class names, or their number."""
-        names = [str(name) for name in (range(labels) if isinstance(labels, int) else labels)]
-        if len(names) < 2:
-            raise InputError(f"labels: expected at least two classes, got {len(names)}.")
+        classes = label_maps(labels)
+        if (count := len(classes["id2label"])) < 2:
+            raise InputError(f"labels: expected at least two classes, got {count}.")
         features = encoder(encoder.example_input(1), layers, pooling=pooling, last_blocks=last_blocks)
         rates: Sequence[float | None] = learning_rates or [None]
         config = LinearProbeConfig(
@@ -116,22 +102,13 @@ class LinearProbe(ProbeModel):
             pooling=pooling,
             last_blocks=last_blocks,
             seed=seed,
-            id2label=dict(enumerate(names)),
-            label2id={name: index for index, name in enumerate(names)},
+            **classes,
         )
         return cls(config, encoder)
 
-    def _init_weights(self, module: nn.Module) -> None:
-        """The heads draw their own weights, from the config's seed."""
-
-    def parameter_groups(self) -> list[tuple[nn.Module, float | None]]:
-        return [(head, spec["learning_rate"]) for head, spec in zip(self.heads, self.config.heads, strict=True)]
-
     def trainer_defaults(self, dataset: Any) -> tuple[ProbeCollator, Any]:
         facts = describe({"train": dataset}) if isinstance(dataset, datasets.Dataset) else DatasetFacts("dataset")
-        sampling = None
-        if "video" in facts.columns:
-            sampling = FrameSampling(self.config.frames or FrameSampling.frames, self.config.clips)
+        sampling = FrameSampling(self.config.frames or FrameSampling.frames, self.config.clips)
         return ProbeCollator(reader_for(self.encoder, facts, sampling)), trainer_metrics("topk_accuracy")
 
     def forward(
@@ -145,8 +122,7 @@ class LinearProbe(ProbeModel):
         count = 1 if given is None or given.ndim < 5 else given.shape[1]
         flat = [each.flatten(0, 1) if each is not None and each.ndim == 5 else each for each in (pixel_values, stacks)]
         clips = self.config.clips if count % self.config.clips == 0 else 1
-        selected = range(len(self.heads))[self.config.selected_head]
-        active = range(len(self.heads)) if self.training else [selected]
+        active, selected = self.active_heads()
         layers = [self.config.heads[index]["layer"] for index in active]
         features = self.encoder(
             self.encoder_input(*flat), layers, pooling=self.config.pooling, last_blocks=self.config.last_blocks

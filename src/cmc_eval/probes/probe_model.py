@@ -1,7 +1,7 @@
 """What every probe shares: a frozen encoder that is saved beside the heads, in its own library's format."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -23,10 +23,18 @@ _HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 
 
 class ProbeConfig(PreTrainedConfig):
-    """`frozen_encoder` describes the encoder that the heads belong to; it is filled in when the probe is saved."""
+    """`frozen_encoder` describes the encoder that the heads belong to; it is filled in when the probe is saved.
+
+    Args:
+        heads: For each head what it reads, and its own `learning_rate` or None for the Trainer's.
+        selected_head: The head whose logits the model returns.
+        seed: Draws the heads' first weights.
+    """
 
     format_version: int = PROBE_FORMAT_VERSION
     frozen_encoder: dict[str, Any] | None = None
+    heads: list[dict[str, Any]] | None = None
+    selected_head: int = -1
     seed: int = 0
 
     def __post_init__(self, **kwargs: Any) -> None:
@@ -35,6 +43,8 @@ class ProbeConfig(PreTrainedConfig):
                 f"This probe has format version {self.format_version}, and this cmc-eval reads up to "
                 f"{PROBE_FORMAT_VERSION}. Upgrade cmc-eval."
             )
+        if self.heads and not -len(self.heads) <= self.selected_head < len(self.heads):
+            raise InputError(f"selected_head: expected one of {len(self.heads)} heads, got {self.selected_head}.")
         super().__post_init__(**kwargs)
 
 
@@ -43,6 +53,10 @@ class ProbeModel(PreTrainedModel):
 
     main_input_name = "pixel_values"
     encoder: FrozenEncoder
+    heads: Any
+
+    def _init_weights(self, module: torch.nn.Module) -> None:
+        """The heads draw their own weights, from the config's seed."""
 
     def attach(self, encoder: FrozenEncoder) -> None:
         self.to(encoder.device)
@@ -51,7 +65,12 @@ class ProbeModel(PreTrainedModel):
 
     def parameter_groups(self) -> list[tuple[torch.nn.Module, float | None]]:
         """Each head with its own learning rate, if it has one."""
-        return []
+        return [(head, spec["learning_rate"]) for head, spec in zip(self.heads, self.config.heads, strict=True)]
+
+    def active_heads(self) -> tuple[list[int], int]:
+        """Those that run, which in training is all, and the one whose logits are returned."""
+        selected = range(len(self.heads))[self.config.selected_head]
+        return list(range(len(self.heads))) if self.training else [selected], selected
 
     def trainer_defaults(self, dataset: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
         """The collator for the rows of `dataset`, and the `compute_metrics`, where the Trainer is given none."""
@@ -106,11 +125,8 @@ class ProbeModel(PreTrainedModel):
                 "Pass the module: from_pretrained(folder, encoder=module)."
             )
         if encoder is None:
-            folder = Path(name_or_path)
-            if not folder.is_dir():
-                folder = Path(
-                    snapshot_download(str(name_or_path), **{k: kwargs[k] for k in _HUB_OPTIONS if k in kwargs})
-                )
+            folder, hub = Path(name_or_path), {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
+            folder = folder if folder.is_dir() else Path(snapshot_download(str(name_or_path), **hub))
             kind = ImageTextEncoder if saved.get("has_text_tower") else FrozenEncoder
             frozen = kind.from_pretrained(folder / kwargs.get("subfolder", "") / _ENCODER_FOLDER)
             frozen.origin = saved["origin"]
@@ -118,6 +134,12 @@ class ProbeModel(PreTrainedModel):
             frozen = _refrozen(encoder, saved, name_or_path)
         model.attach(frozen.to(model.device))
         return (model, report) if kwargs.get("output_loading_info") else model  # type: ignore[return-value]
+
+
+def label_maps(labels: int | Sequence[str]) -> dict[str, Any]:
+    """A config's class names, from the names or their number."""
+    names = dict(enumerate(map(str, range(labels) if isinstance(labels, int) else labels)))
+    return {"id2label": names, "label2id": {name: index for index, name in names.items()}}
 
 
 def _refrozen(encoder: torch.nn.Module, saved: dict[str, Any], source: object) -> FrozenEncoder:

@@ -79,6 +79,5 @@ class LinearProbeTrainer(Trainer):
 
 def _as_stored(dataset: Any) -> Any:
     """Leaves decoding to our readers, unless a transform expects `datasets` to do it."""
-    return (
-        undecoded(dataset) if isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom" else dataset
-    )
+    is_plain = isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom"
+    return undecoded(dataset) if is_plain else dataset

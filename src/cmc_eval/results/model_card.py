@@ -4,10 +4,9 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
 from huggingface_hub import EvalResult, ModelCardData, metadata_load, metadata_save
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.text import read_text
 from cmc_eval.results.compare.runs import RunSource, as_results, read_run
@@ -49,14 +48,11 @@ def add_to_card(card: Path, data: ModelCardData) -> None:
     [ours] = data.to_dict()["model-index"]
     with staged(card) as draft:
         draft.write_text(read_text(card) if card.exists() else "", encoding="utf-8", newline="")
-        try:
+        with explained(f"Cannot read the metadata at the top of {card}", "Mend it."):
             metadata = metadata_load(draft) or {}
             model = metadata.setdefault("model-index", [{"name": ours["name"]}])[0]
             for result in ours["results"]:
                 _merge(model.setdefault("results", []), result)
-        except (yaml.YAMLError, ValueError, TypeError, LookupError, AttributeError) as error:
-            cause = str(error).partition("\n")[0]
-            raise InputError(f"Cannot read the metadata at the top of {card} ({cause}). Mend it.") from error
         metadata_save(draft, metadata)
 
 
@@ -74,14 +70,14 @@ def _eval_results(result: Result, dataset_id: str | None) -> list[EvalResult]:
     run = read_run(result)
     views = "+".join(result.encoder.get("views", ["RGB"]))
     recipe = ", ".join(filter(None, [run.protocol, run.layer, run.settings["image size"], views * (views != "RGB")]))
+    # A partial copy must not pass for the official set on a leaderboard.
+    config = " ".join(filter(None, [result.dataset.get("config"), "partial" * result.dataset["partial"]]))
     return [
         EvalResult(
             task_type=_HUB_TASKS.get(run.task, run.task),
             dataset_type=dataset_id or str(result.dataset["name"]),
             dataset_name=run.dataset,
-            # A partial copy must not pass for the official set on a leaderboard.
-            dataset_config=" ".join(filter(None, [result.dataset.get("config"), "partial" * result.dataset["partial"]]))
-            or None,
+            dataset_config=config or None,
             metric_type=_HUB_METRICS.get(key, key),
             metric_name=f"{score.kind.label} (frozen encoder; {recipe})",
             metric_config=recipe,

@@ -2,21 +2,17 @@
 
 import json
 import os
-import zipfile
-import zlib
 from dataclasses import fields
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
 from cmc_eval.results.record import Record, read_record
 from cmc_eval.results.report.summary import summary_text
 from cmc_eval.results.run_folder import OUTCOMES, PROBE, RECORD, REPORT, replacing_run
 from cmc_eval.results.tally import Tally
-
-_DAMAGE = (OSError, ValueError, TypeError, LookupError, ArithmeticError, EOFError, zipfile.BadZipFile, zlib.error)
 
 
 class Result(Record):
@@ -49,10 +45,8 @@ class Result(Record):
             raise InputError(f"{path} holds no {RECORD}. Give a folder that --out wrote.")
         result = cls(**read_record(file), folder=file.parent)
         if (outcomes := file.parent / OUTCOMES).is_file():
-            try:
+            with explained(f"{outcomes} is damaged or of another run", "Copy the run again."):
                 result._read_arrays(outcomes)
-            except _DAMAGE as error:
-                raise InputError(f"{outcomes} is damaged or of another run ({error}). Copy the run again.") from error
         return result
 
     def _is_repeat_of(self, folder: Path) -> bool:

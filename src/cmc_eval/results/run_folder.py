@@ -6,7 +6,7 @@ import os
 import shutil
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from cmc_eval.errors import InputError
@@ -59,7 +59,8 @@ def _swap_in(draft: Path, folder: Path, is_repeat: bool) -> None:
             shutil.rmtree(aside)
     finally:
         for each in (*sorted(aside.rglob("*"), reverse=True), aside, aside.parent, folder / _ENCODER, folder / PROBE):
-            _remove_if_empty(each)
+            with suppress(OSError):  # only empty folders go
+                each.rmdir()
 
 
 def _files_in(folder: Path) -> list[Path]:
@@ -83,8 +84,3 @@ def _move_all(moves: list[tuple[Path, Path]]) -> None:
             if not os.path.lexists(source):
                 target.rename(source)
         raise
-
-
-def _remove_if_empty(folder: Path) -> None:
-    if folder.is_dir() and not any(folder.iterdir()):
-        folder.rmdir()

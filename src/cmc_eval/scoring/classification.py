@@ -88,15 +88,10 @@ def _reference_rows(predicted: Picked, true: Picked, predicted_file: ArrayFile, 
     if maybe_header and predicted.column_names and predicted.column_names[0] == "0":
         return np.arange(1, true_count)
     if count != true_count:
-        hint = (
-            " If a first line is a header, call the column of classes 'label'." if abs(count - true_count) == 1 else ""
-        )
+        hint = " If a first line is a header, call the column of classes 'label'." * (abs(count - true_count) == 1)
         raise InputError(f"{predicted_file.path} has {count} rows and {true_file.path} has {true_count}.{hint}")
-    if (
-        predicted_file.index is not None
-        and true_file.index is not None
-        and not (predicted.row_names and true.row_names)
-    ):
+    has_ids = predicted.row_names and true.row_names
+    if predicted_file.index is not None and true_file.index is not None and not has_ids:
         own_index, other_index = (list(map(str, index)) for index in (predicted_file.index, true_file.index))
         if own_index != other_index and set(own_index) == set(other_index):
             raise InputError(

@@ -94,11 +94,13 @@ def _mask_in_file(path: Path, name: str, origin: str, limits: Limits) -> Mask:
     return _mask(name, origin, source)
 
 
-def _mask(name: str | None, origin: str, source: Callable[[], Any]) -> Mask:
+def _mask(name: str | None, origin: str, source: Any) -> Mask:
+    """`source` is the mask as it is stored, or what reads that."""
+
     def named(action: Callable[[Any], Any]) -> Any:
         value = None
         try:
-            value = source()
+            value = source() if callable(source) else source
             return action(value)
         except InputError as error:
             # An archive's member is named by its place in the archive, not by its scratch copy.
@@ -140,18 +142,14 @@ def _masks_in_arrays(file: ArrayFile, names: Sequence[str], key: str | None) -> 
         columns = [checked_values(file, entry) for entry in file.entries]
         return [_mask(None, str(file.path), partial(np.stack, columns, axis=1))]
     if chosen is None:  # each array is a mask
-        return [_mask(entry.name, f"{file.path}[{entry.name!r}]", _constant(entry.values)) for entry in file.entries]
+        return [_mask(entry.name, f"{file.path}[{entry.name!r}]", entry.values) for entry in file.entries]
     stack = chosen.values
     if stack.ndim == 0 or (stack.dtype != object and stack.ndim <= 2 and not (file.is_table and stack.ndim == 2)):
-        return [_mask(None, str(file.path), _constant(stack))]
+        return [_mask(None, str(file.path), stack)]
     ids = file.named(ROW_NAMES)
     named = ids is not None and ids.values.shape == (len(stack),) and not isinstance(ids.values[0], bytes)
     mask_names = [str(name) for name in ids.values] if ids and named else [None] * len(stack)
-    return [_mask(name, file.place(row), _constant(stack[row])) for row, name in enumerate(mask_names)]
-
-
-def _constant(value: Any) -> Callable[[], Any]:
-    return lambda: value
+    return [_mask(name, file.place(row), stack[row]) for row, name in enumerate(mask_names)]
 
 
 def _check_limits(masks: list[Mask], path: Path, limits: Limits) -> None:

@@ -37,9 +37,7 @@ def read_retrieval(
     """
     if (predictions is None) == (image_embeddings is None and text_embeddings is None):
         raise InputError("Give either the predictions (logits), or the image embeddings and the text embeddings.")
-    inputs: dict[str, Any] = (
-        {} if predictions is None else _read_joint(read_arrays(predictions, limits=limits), predictions_key)
-    )
+    inputs = {} if predictions is None else _read_joint(read_arrays(predictions, limits=limits), predictions_key)
     row_names = []
     for name, ids_name, path in zip(_EMBEDDINGS, _IDS, (image_embeddings, text_embeddings), strict=True):
         if path is not None:

@@ -73,10 +73,8 @@ def split_to_score(data: Mapping[str, datasets.Dataset], name: str, asked: str |
 
 
 def _note_shared_groups(first: Examples, second: Examples, note: Note) -> None:
-    if (
-        first.groups is not None
-        and second.groups is not None
-        and len(both := np.intersect1d(first.groups, second.groups))
-    ):
+    if first.groups is None or second.groups is None:
+        return
+    if len(both := np.intersect1d(first.groups, second.groups)):
         names = f"{first.split.name} and {second.split.name}"
         note(f"{len(both)} groups, such as {str(both[0])!r}, have items in both {names}.")

@@ -21,9 +21,8 @@ def split_for_validation(
     """Row numbers to fit on and to validate on: a fifth of each class, in whole units, never all of a class."""
     rng = np.random.default_rng(seed)
     classes, targets = np.unique(labels, return_inverse=True)
-    _, first, unit_of = np.unique(
-        np.arange(len(labels)) if units is None else units, return_index=True, return_inverse=True
-    )
+    units = np.arange(len(labels)) if units is None else units
+    _, first, unit_of = np.unique(units, return_index=True, return_inverse=True)
     sizes = np.bincount(unit_of)
     share = min(VALIDATION_SHARE, MOST_VALIDATION_ITEMS / len(labels))
     is_capped = share < VALIDATION_SHARE

@@ -22,9 +22,8 @@ class Split:
         self.name, self.dataset = name, undecoded(dataset)
         self.digests = item_digests(self.dataset, media_column(dataset.features), cache_dir=cache_dir)
         self.inputs = self.digests  # of all that the encoder reads, which may be more than the image
-        self.groups = (
-            np.array(column_values(dataset, "group").to_pylist(), str) if "group" in dataset.features else None
-        )
+        has_groups = "group" in dataset.features
+        self.groups = np.array(column_values(dataset, "group").to_pylist(), str) if has_groups else None
         self.features: dict[str, Rows] = {}
         self.extracted = np.empty(0, np.int64)  # the rows that have features, in order
 

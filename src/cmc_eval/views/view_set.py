@@ -16,9 +16,8 @@ from torch.nn import functional
 from cmc_eval.views.color import convert_color
 from cmc_eval.views.depth import log_depth
 
-_COLOR_CHANNELS = {"RGB": slice(0, 3), "L": slice(0, 1), "Y": slice(0, 1)} | dict.fromkeys(
-    ("ab", "CbCr", "DbDr"), slice(1, 3)
-)
+_LUMA, _CHROMA = slice(0, 1), slice(1, 3)
+_COLOR_CHANNELS = {"RGB": slice(0, 3), "L": _LUMA, "Y": _LUMA, "ab": _CHROMA, "CbCr": _CHROMA, "DbDr": _CHROMA}
 VIEW_NAMES = (*_COLOR_CHANNELS, "depth", "normals", "labels", "later_frame", "flow")
 
 _FLOW_BOUND = 20.0  # pixels; the two-stream networks' convention

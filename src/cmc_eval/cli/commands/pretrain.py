@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cmc_eval.cli.arguments import DATASET_HELP, add_group, dataset_options, given
 from cmc_eval.options.groups import DatasetOptions
+from cmc_eval.options.option import checked_options, declared
 from cmc_eval.options.pretraining import NetworkOptions, ProgressOptions, TrainingOptions
 
 _NYU_PATCH = 128
@@ -38,7 +39,7 @@ def run(args: argparse.Namespace) -> None:
     from cmc_eval.runtime.processes import Processes
 
     views, networks = parse_views(args.views), given(args, NetworkOptions)
-    CMCConfig(**networks)  # a bad value is reported before a long download
+    CMCConfig(**checked_options(networks, declared(NetworkOptions)))  # a bad value shows before a long download
     data = as_dataset(args.dataset, dataset_options(args))
     facts = describe(data)
     if facts.name == "nyu_depth_v2" and args.crop != "resized":

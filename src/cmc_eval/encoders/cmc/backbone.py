@@ -11,7 +11,7 @@ from cmc_eval.encoders.backbone import Backbone, LayerOutput
 from cmc_eval.encoders.cmc.config import CMCConfig
 from cmc_eval.encoders.cmc.model import CMCModel
 from cmc_eval.encoders.cmc.networks import ARCHITECTURES
-from cmc_eval.encoders.pooling import grid_side
+from cmc_eval.encoders.pooling import grid_pooled
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
 
@@ -30,6 +30,7 @@ class CMCBackbone(Backbone):
     """Features are the chosen views' maps joined along channels, in the order of the model's configuration."""
 
     default_pooling = "grid"
+    reorders_kernels = False
 
     def __init__(self, model: CMCModel, views: Sequence[str] | None = None) -> None:
         super().__init__(model, cmc_preprocessing(model.config))
@@ -64,15 +65,9 @@ class CMCBackbone(Backbone):
         return {layer: LayerOutput(torch.cat([maps[self._depths[layer]] for maps in per_view], 1)) for layer in layers}
 
     def pool_grid(self, layer: str, grid: torch.Tensor) -> torch.Tensor:
-        if layer == _GLOBAL:
-            side = 1
-        elif self._family.authors_grids and self.preprocessing.crop == _AUTHORS_CROP:
-            side = self._family.authors_grids[self._depths[layer]]
-        else:
-            side = grid_side(grid.shape[1])
-        pool = functional.adaptive_max_pool2d if self._family.pools_by_max else functional.adaptive_avg_pool2d
-        on_host = grid.cpu() if grid.device.type == "mps" else grid  # MPS pools only sizes that divide evenly
-        return pool(on_host, min(side, *grid.shape[2:])).flatten(1).to(grid.device)
+        as_authors = self._family.authors_grids if self.preprocessing.crop == _AUTHORS_CROP else None
+        side = 1 if layer == _GLOBAL else as_authors[self._depths[layer]] if as_authors else None
+        return grid_pooled(grid, side, by_max=self._family.pools_by_max)
 
     def architecture(self) -> dict[str, Any]:
         return self.network.config.choices()

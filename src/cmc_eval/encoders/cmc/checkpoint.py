@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor
 
+from cmc_eval.errors import some
 from cmc_eval.encoders.checkpoints import read_checkpoint
 from cmc_eval.encoders.cmc.config import CMCConfig
 from cmc_eval.encoders.cmc.model import CMCModel
@@ -77,9 +78,9 @@ def _split_by_view(path: Path, weights: dict[str, Tensor]) -> tuple[dict[str, Te
             "For a single network, use `cmc-eval probe --encoder ARCHITECTURE --weights FILE`."
         )
     if unexpected:
-        raise InputError(f"{path} has unexpected keys: {_some(unexpected)}. Only the authors' networks convert.")
+        raise InputError(f"{path} has unexpected keys: {some(unexpected, 4)}. Only the authors' networks convert.")
     if heads:
-        logger.info("Leaving out PyContrast's projection heads, which no probe reads: %s.", _some(heads))
+        logger.info("Leaving out PyContrast's projection heads, which no probe reads: %s.", some(heads, 4))
     return first, second
 
 
@@ -134,14 +135,9 @@ def _load_exactly(path: Path, model: CMCModel, weights: dict[str, Tensor]) -> No
         "wrong shapes": [key for key in weights if key in expected and weights[key].shape != expected[key].shape],
         "values that are not finite": [key for key, value in weights.items() if not value.isfinite().all()],
     }
-    found = [f"{fault}: {_some(keys)}" for fault, keys in faults.items() if keys]
+    found = [f"{fault}: {some(keys, 4)}".replace("networks.", "") for fault, keys in faults.items() if keys]
     if found:
         raise InputError(
             f"{path} is not a whole {model.config.arch} of width {model.config.width:g}. It has {'; '.join(found)}."
         )
     model.load_state_dict(weights)
-
-
-def _some(keys: list[str]) -> str:
-    shown = ", ".join(key.removeprefix("networks.") for key in keys[:4])
-    return shown + (f" and {len(keys) - 4} more" if len(keys) > 4 else "")

@@ -30,7 +30,7 @@ class ViewNetwork(nn.Module):
 
     def project(self, last_map: Tensor) -> Tensor:
         """The embedding, before it is scaled to unit length."""
-        raise NotImplementedError
+        return self.get_submodule("fc")(last_map.mean(dim=(2, 3)))
 
 
 def _conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int = 1) -> list[nn.Module]:
@@ -93,9 +93,6 @@ class ResNet(ViewNetwork):
             view = self.get_submodule(f"layer{stage}")(view)
             yield view
 
-    def project(self, last_map: Tensor) -> Tensor:
-        return self.fc(last_map.mean(dim=(2, 3)))
-
 
 class UNetEncoder(ViewNetwork):
     """A U-Net's contracting half: five pairs of convolutions, with the map halved between them."""
@@ -116,9 +113,6 @@ class UNetEncoder(ViewNetwork):
         for level in self.levels:
             view = level(view)
             yield view
-
-    def project(self, last_map: Tensor) -> Tensor:
-        return self.fc(last_map.mean(dim=(2, 3)))
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ OUTPUT = "output"
 
 class ModuleBackbone(Backbone):
     memory_format = torch.contiguous_format  # users' modules may call .view() on their maps
+    reorders_kernels = False
 
     def __init__(
         self,

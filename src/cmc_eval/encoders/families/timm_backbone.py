@@ -11,15 +11,7 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from cmc_eval.encoders.backbone import (
-    WRAP_IT,
-    Backbone,
-    LayerOutput,
-    numbered,
-    tapped,
-    tokens_to_grid,
-    with_fast_convolutions,
-)
+from cmc_eval.encoders.backbone import WRAP_IT, Backbone, LayerOutput, numbered, tapped, tokens_to_grid
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
 
@@ -53,7 +45,7 @@ def _own_preprocessing(network: nn.Module, image_size: int | None) -> Preprocess
 
 class TimmBackbone(Backbone):
     def __init__(self, network: Any, preprocessing: Preprocessing, model_args: dict[str, Any]) -> None:
-        super().__init__(with_fast_convolutions(network), preprocessing)
+        super().__init__(network, preprocessing)
         self.model_args = model_args
         info = getattr(network, "feature_info", None)
         self.taps = list(getattr(info, "info", info) or [])

@@ -11,15 +11,7 @@ import transformers
 from torch import nn
 from transformers.core_model_loading import revert_weight_conversion
 
-from cmc_eval.encoders.backbone import (
-    WRAP_IT,
-    Backbone,
-    LayerOutput,
-    numbered,
-    tapped,
-    tokens_to_grid,
-    with_fast_convolutions,
-)
+from cmc_eval.encoders.backbone import WRAP_IT, Backbone, LayerOutput, numbered, tapped, tokens_to_grid
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
 
@@ -46,9 +38,6 @@ def _blocks(network: Any) -> list[nn.Module]:
 
 
 class TransformersBackbone(Backbone):
-    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
-        super().__init__(with_fast_convolutions(network), preprocessing)
-
     def _forward(self, pixel_values: torch.Tensor, **options: Any) -> Any:
         if "interpolate_pos_encoding" in inspect.signature(self.network.forward).parameters:
             options["interpolate_pos_encoding"] = True

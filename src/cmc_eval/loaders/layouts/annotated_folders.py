@@ -8,14 +8,14 @@ from pathlib import Path
 
 import datasets
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, some
 from cmc_eval.files.listing import MEDIA_SUFFIXES, VIDEO_SUFFIXES, composed, suffix
 from cmc_eval.files.text import read_lines
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.layouts.annotations import TABLE_SUFFIXES, Annotation, read_annotations, without_caption_number
 from cmc_eval.loaders.layouts.class_folders import Item, labeled_source
 from cmc_eval.loaders.layouts.tree import Tree, is_paperwork
-from cmc_eval.loaders.source import CAPTIONS, UNLABELED, Source, listed_split, some
+from cmc_eval.loaders.source import CAPTIONS, UNLABELED, Source, listed_split
 from cmc_eval.loaders.splits import name_splits, split_in, standard_split
 
 _MEDIA_FOLDER = re.compile(r"images?|imgs?|videos?|data", re.IGNORECASE)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
 from cmc_eval.files.listing import MEDIA_SUFFIXES, suffix
 from cmc_eval.files.tables import column_key, read_table
 from cmc_eval.files.text import read_text
@@ -139,10 +139,8 @@ def _json_records(path: Path) -> Iterator[Record]:
 
 
 def _parse(text: str, where: str) -> Any:
-    try:
+    with explained(f"{where} is not valid JSON"):
         return json.loads(text, parse_constant=lambda name: None)  # pandas writes an empty cell as NaN
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{where} is not valid JSON: {error}.") from None
 
 
 def _entries(document: Any, path: Path) -> list[Any]:

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, some
 from cmc_eval.files.listing import MEDIA_SUFFIXES, VIDEO_SUFFIXES, composed, list_files, list_folders, suffix
 from cmc_eval.loaders.content import file_keys
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.groups import source_video
 from cmc_eval.loaders.layouts.tree import Tree
-from cmc_eval.loaders.source import UNLABELED, Source, labeled_features, listed_split, some
+from cmc_eval.loaders.source import UNLABELED, Source, labeled_features, listed_split
 from cmc_eval.loaders.splits import SEEDED_NOTE, seeded_split, split_folders, split_in, standard_split
 
 
@@ -29,9 +29,8 @@ def class_folder_source(tree: Tree) -> Source:
             "name, and this folder as data_dir (--data-dir)."
         )
     root = _below_wrappers(tree, tree.root)
-    folders = (
-        {"unlabeled": tree.root} if standard_split(tree.name) == "unlabeled" else split_folders(root) or {"": root}
-    )
+    is_unlabeled = standard_split(tree.name) == "unlabeled"
+    folders = {"unlabeled": tree.root} if is_unlabeled else split_folders(root) or {"": root}
     items = {split: _items(tree, split, folder) for split, folder in folders.items()}
     return labeled_source(tree, items)
 
@@ -54,7 +53,7 @@ def labeled_source(tree: Tree, items: dict[str, list[Item]], *, also_used: Seque
     if "" in items:
         whole = items[""]
         keys = file_keys([item.path for item in whole], tree.cache_dir)
-        parts = seeded_split([group(item) for item in whole], keys, [ids[item.class_name] for item in whole])
+        parts = seeded_split([*map(group, whole)], keys=keys, labels=[ids[item.class_name] for item in whole])
         items = {split: [whole[row] for row in rows] for split, rows in parts.items()}
         notes += [SEEDED_NOTE] if "test" in items else []
     grouped = column == "video" or any(item.group for split in items.values() for item in split)

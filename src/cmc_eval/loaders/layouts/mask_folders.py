@@ -9,7 +9,7 @@ from pathlib import Path
 import datasets
 import numpy as np
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, some
 from cmc_eval.files.cells import file_cell
 from cmc_eval.files.images import encode_map, read_depth, read_header, read_mask, turned
 from cmc_eval.files.listing import IMAGE_SUFFIXES, composed, list_folders, suffix
@@ -17,7 +17,7 @@ from cmc_eval.files.text import read_text
 from cmc_eval.loaders.content import file_keys
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.layouts.tree import Tree
-from cmc_eval.loaders.source import Row, Source, Split, some
+from cmc_eval.loaders.source import Row, Source, Split
 from cmc_eval.loaders.splits import SEEDED_NOTE, seeded_split, split_folders
 
 _FOLDER_NAMES = {
@@ -47,7 +47,7 @@ def mask_folder_source(tree: Tree) -> Source | None:
     notes = tree.notes_on_unused([*used, str(class_list)])
     if "" in frames:
         images = [frame["image"] for frame in frames[""]]
-        parts = seeded_split([*map(tree.relative, images)], file_keys(images, tree.cache_dir))
+        parts = seeded_split([*map(tree.relative, images)], keys=file_keys(images, tree.cache_dir))
         frames = {split: [frames[""][row] for row in rows] for split, rows in parts.items()}
         notes += [SEEDED_NOTE] if "test" in frames else []
     splits = {
@@ -86,17 +86,11 @@ def _frames(tree: Tree, split: str, folders: Folders, columns: list[str]) -> lis
     files = {column: _by_stem(tree, folders[column]) for column in columns}
     if any(found.keys() != files["image"].keys() for found in files.values()):
         files = {column: _without_endings(found) for column, found in files.items()}
-    images = files["image"]
-    for column in columns[1:]:
-        if alone := [path for stem, path in images.items() if stem not in files[column]]:
-            raise InputError(
-                f"{some(alone)}: no {column} of the same name in {folders[column]}. Add it, or remove the image."
-            )
-        if alone := [path for stem, path in files[column].items() if stem not in images]:
-            raise InputError(
-                f"{some(alone)}: no image of the same name in {folders['image']}. Add it, or remove the {column}."
-            )
-    return [{column: files[column][stem] for column in columns} for stem in images]
+    for own, other in (pair for column in columns[1:] for pair in (("image", column), (column, "image"))):
+        if alone := [path for stem, path in files[own].items() if stem not in files[other]]:
+            fix = f"Add it, or remove the {own}."
+            raise InputError(f"{some(alone)}: no {other} of the same name in {folders[other]}. {fix}")
+    return [{column: files[column][stem] for column in columns} for stem in files["image"]]
 
 
 def _by_stem(tree: Tree, folder: Path) -> dict[str, str]:

@@ -5,16 +5,9 @@ from bisect import bisect_left
 from collections.abc import Iterable
 from pathlib import Path
 
-from cmc_eval.errors import InputError
-from cmc_eval.files.listing import (
-    MEDIA_SUFFIXES,
-    composed,
-    list_files,
-    list_folders,
-    suffix,
-    walk_files,
-)
-from cmc_eval.loaders.source import CacheDir, some
+from cmc_eval.errors import InputError, some
+from cmc_eval.files.listing import MEDIA_SUFFIXES, composed, list_files, list_folders, suffix, walk_files
+from cmc_eval.loaders.source import CacheDir
 from cmc_eval.loaders.splits import standard_split
 
 _UNREADABLE_PICTURES = frozenset({".heic", ".heif", ".jxl", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".exr", ".psd"})

@@ -5,9 +5,9 @@ import importlib
 import os
 from pathlib import Path
 
-from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.errors import InputError, some, unknown_name
 from cmc_eval.loaders.official.raw_files import RawFiles
-from cmc_eval.loaders.source import CacheDir, Source, some
+from cmc_eval.loaders.source import CacheDir, Source
 
 OFFICIAL = ("stl10", "ucf101", "hmdb51", "nyu_depth_v2", "imagenet")
 

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 from PIL import Image
-from sklearn.datasets import load_digits
 
 from cmc_eval.files.images import encode_image
 from cmc_eval.loaders.facts import DatasetFacts
@@ -16,6 +15,8 @@ _FULL_INK = 16
 
 
 def digits_source() -> Source:
+    from sklearn.datasets import load_digits  # takes a second to import
+
     digits = load_digits()
     pixels = np.rint(digits.images * (255 / _FULL_INK)).astype(np.uint8)
     labels = digits.target.tolist()
@@ -25,8 +26,6 @@ def digits_source() -> Source:
             cell = {"bytes": encode_image(Image.fromarray(pixels[number])), "path": f"{number:04d}.png"}
             yield {"image": cell, "label": labels[number]}
 
-    splits = {
-        name: Split(len(numbers), partial(rows, numbers), tuple, ("digits", numbers))
-        for name, numbers in seeded_split([str(number) for number in range(len(labels))], labels).items()
-    }
+    parts = seeded_split([*map(str, range(len(labels)))], keys=np.arange(len(labels)), labels=labels)
+    splits = {name: Split(len(own), partial(rows, own), tuple, ("digits", own)) for name, own in parts.items()}
     return Source(DatasetFacts("digits", notes=(SEEDED_NOTE,)), labeled_features(list("0123456789")), splits)

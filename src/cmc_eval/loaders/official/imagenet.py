@@ -70,11 +70,8 @@ def _find_split(data_dir: Path, split: str) -> Path | None:
         named = [Path(entry.path) for entry in entries(folder) if _SPLIT_NAME[split].fullmatch(entry.name)]
         return sorted(filter(_has_imagenet, named), key=Path.is_file)  # an unpacked folder before its tar
 
-    parent = (
-        shallowest(data_dir, lambda folder: bool(places(folder)), f"ImageNet's {split} split")
-        if data_dir.is_dir()
-        else None
-    )
+    what = f"ImageNet's {split} split"
+    parent = data_dir.is_dir() and shallowest(data_dir, lambda folder: bool(places(folder)), what)
     return places(parent)[0] if parent else None
 
 
@@ -106,9 +103,8 @@ def _split(place: Path, raw: RawFiles, flat_wnids: Callable[[], dict[str, str]])
 
 def _validation_wnids(raw: RawFiles) -> dict[str, str]:
     """The class of each image of a flat val/, by the image's name without its suffix."""
-    above = (
-        [raw.data_dir, *raw.data_dir.parents[:4]] if raw.data_dir else []
-    )  # Kaggle's is above ILSVRC/Data/CLS-LOC/val
+    # Kaggle's table is above ILSVRC/Data/CLS-LOC/val.
+    above = [raw.data_dir, *raw.data_dir.parents[:4]] if raw.data_dir else []
     kaggle = next(filter(holds(_KAGGLE_SOLUTION), above), None)
     if not kaggle and raw.data_dir and raw.data_dir.is_dir():
         kaggle = shallowest(raw.data_dir, holds(_KAGGLE_SOLUTION), _KAGGLE_SOLUTION)

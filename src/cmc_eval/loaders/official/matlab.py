@@ -7,13 +7,11 @@ from typing import Any
 
 from scipy.io import loadmat
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import explained
 
 
 @contextmanager
 def matlab_variables(path: Path) -> Iterator[dict[str, Any]]:
     """The file's variables. A fault in reading them, or in the block that takes them apart, names the file."""
-    try:
+    with explained(f"{path} is not the official file", "Get it again."):
         yield loadmat(path, simplify_cells=True)
-    except Exception as error:  # SciPy raises many types on damaged files
-        raise InputError(f"{path} is not the official file ({error!r:.100}). Get it again.") from error

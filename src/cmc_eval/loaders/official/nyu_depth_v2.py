@@ -10,7 +10,7 @@ import h5py
 import numpy as np
 from PIL import Image
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import explained
 from cmc_eval.files.download import Remote
 from cmc_eval.files.images import encode_image, encode_map
 from cmc_eval.loaders.facts import DatasetFacts, Intrinsics
@@ -88,14 +88,12 @@ def _classes(raw: RawFiles, config: str) -> tuple[list[str], np.ndarray]:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[h5py.File]:
-    try:
-        with h5py.File(path, "r", locking=False) as file:  # locks fail on many network file systems
-            count, channels, *size = file["images"].shape
-            if channels != 3 or not file["depths"].shape == file["labels"].shape == (count, *size):
-                raise ValueError("its arrays do not have the official shapes")
-            yield file
-    except (OSError, LookupError, ValueError, RuntimeError) as error:
-        raise InputError(f"{path} is truncated or is not the official file: {error}. Get it again.") from error
+    fault = explained(f"{path} is truncated or is not the official file", "Get it again.")
+    with fault, h5py.File(path, "r", locking=False) as file:  # locks fail on many network file systems
+        count, channels, *size = file["images"].shape
+        if channels != 3 or not file["depths"].shape == file["labels"].shape == (count, *size):
+            raise ValueError("its arrays do not have the official shapes")
+        yield file
 
 
 def _rows(path: Path, numbers: list[int], lookup: np.ndarray) -> Iterator[Row]:

@@ -13,6 +13,7 @@ from cmc_eval.files.atomic import write_text
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.cells import SLICE_PROTOCOL, open_source, slice_path
 from cmc_eval.files.listing import IMAGE_SUFFIXES, file_stamp, suffix
+from cmc_eval.files.seals import sealed
 from cmc_eval.loaders.source import CacheDir, short_hash
 
 
@@ -34,12 +35,12 @@ fsspec.register_implementation(SLICE_PROTOCOL, SliceFileSystem, clobber=True)
 
 def images_in_tar(tar: Path, cache_dir: CacheDir) -> list[tuple[str, str]]:
     """Each image's name in the tar, and a path that reads it."""
-    index = cache_root(cache_dir) / "tar_indexes" / f"{short_hash(file_stamp(tar))}.json"
-    if not index.exists():
-        with tar.open("rb") as stream:
+    index = cache_root(cache_dir) / "tar_indexes" / short_hash(file_stamp(tar)) / "members.json"
+    with sealed(index.parent), tar.open("rb") as stream:
+        if not index.exists():
             found = tqdm(_members(stream, str(tar)), desc=f"Indexing {tar.name}", unit="image", delay=2, leave=False)
             write_text(index, json.dumps(list(found)))
-    members = json.loads(index.read_bytes())
+        members = json.loads(index.read_bytes())
     return [(name, slice_path(tar, offset, size, name.rpartition("/")[2])) for name, offset, size in members]
 
 

@@ -56,12 +56,8 @@ class SegmentationImageProcessor(BaseImageProcessor):
         self.whole_image = whole_image or WholeImage().to_dict()
 
     def preprocess(self, images: Any, return_tensors: str | None = "pt", **kwargs: Any) -> BatchFeature:
-        steps = WholeImage.from_dict(self.whole_image)
-        images = images if isinstance(images, list | tuple) else [images]
-        stacks = [steps.to_stack(read_image(image)) for image in images]
-        if len({stack.shape for stack in stacks}) > 1:
-            raise InputError("Images of different shapes cannot share a batch. Give them one at a time.")
-        return BatchFeature({"pixel_values": torch.stack(stacks)}, tensor_type=return_tensors)
+        stacks = WholeImage.from_dict(self.whole_image).to_batch(images)
+        return BatchFeature({"pixel_values": stacks}, tensor_type=return_tensors)
 
     def post_process_semantic_segmentation(self, outputs: Any, target_sizes: Any = None) -> list[torch.Tensor]:
         """Each image's class ids, at its (height, width) in `target_sizes` or else at the logits' size."""

@@ -17,13 +17,14 @@ from transformers.utils import ModelOutput
 from cmc_eval.encoders.frozen import FrozenEncoder, Layers
 from cmc_eval.errors import InputError
 from cmc_eval.features.masks import check_classes, logits_at, predicted_mask, sample_pixels
+from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.features.reading import StackReader
-from cmc_eval.features.whole_image import WholeImage, map_channels, whole_image_for, whole_image_reader
+from cmc_eval.features.whole_image import WholeImage, map_channels, whole_image_for
 from cmc_eval.files.images import read_image
 from cmc_eval.loaders.facts import DatasetFacts, Intrinsics, describe
 from cmc_eval.metrics.confusion import LabelRules
 from cmc_eval.metrics.trainer_hooks import MetricHook, trainer_metrics
-from cmc_eval.probes.probe_model import ProbeModel
+from cmc_eval.probes.probe_model import ProbeModel, label_maps
 from cmc_eval.probes.segmentation.config import SegmentationProbeConfig, check_head
 from cmc_eval.probes.segmentation.heads import HEADS, Standardiser
 from cmc_eval.probes.segmentation.inputs import PADDING, SegmentationCollator, SegmentationImageProcessor
@@ -87,9 +88,9 @@ class SegmentationProbe(ProbeModel):
         Each head reads its layer and the `last_blocks` - 1 before it: 2 in all for `linear`, 4 for `decoder`.
         `image_size` is the short side that images are resized to.
         """
-        names = [str(name) for name in (range(labels) if isinstance(labels, int) else labels)]
+        classes = label_maps(labels)
         check_head(head)
-        check_classes(len(names), ignore_index)
+        check_classes(len(classes["id2label"]), ignore_index)
         whole = whole_image_for(encoder, image_size)
         channels = map_channels(encoder, whole)
         if last_blocks is not None and not 1 <= last_blocks <= len(channels):
@@ -104,20 +105,13 @@ class SegmentationProbe(ProbeModel):
             ignore_index=None if ignore_index is None else int(ignore_index),
             whole_image=whole.to_dict(),
             seed=seed,
-            id2label=dict(enumerate(names)),
-            label2id={name: index for index, name in enumerate(names)},
+            **classes,
         )
         return cls(config, encoder)
-
-    def _init_weights(self, module: nn.Module) -> None:
-        """The heads draw their own weights, from the config's seed."""
 
     @property
     def label_rules(self) -> LabelRules:
         return LabelRules(self.config.num_labels, self.config.ignore_index)
-
-    def parameter_groups(self) -> list[tuple[nn.Module, float | None]]:
-        return [(head, spec["learning_rate"]) for head, spec in zip(self.heads, self.config.heads, strict=True)]
 
     def image_processor(self) -> Any:
         return SegmentationImageProcessor(self.config.whole_image)
@@ -126,7 +120,9 @@ class SegmentationProbe(ProbeModel):
         """Reads this dataset's rows. Its depth scale and camera are kept for `segment`."""
         self.config.depth_scale = facts.depth_scale
         self.config.intrinsics = list(facts.intrinsics) if facts.intrinsics else None
-        return whole_image_reader(self.encoder, facts, WholeImage.from_dict(self.config.whole_image))
+        reader = reader_for(self.encoder, facts)
+        reader.preprocessing = WholeImage.from_dict(self.config.whole_image)
+        return reader
 
     def trainer_defaults(self, dataset: Any) -> tuple[SegmentationCollator, MetricHook]:
         """The collator and `compute_metrics` that `LinearProbeTrainer` uses unless it is given others."""
@@ -193,8 +189,7 @@ class SegmentationProbe(ProbeModel):
         groups = self._maps_by_shape(pixel_values, stacks, maps)
         if self.training and not self.is_calibrated:
             self.calibrate({k: v[at] for k, v in each.items()} for rows, each in groups for at in range(len(rows)))
-        selected = range(len(self.heads))[self.config.selected_head]
-        active = list(range(len(self.heads))) if self.training else [selected]
+        active, selected = self.active_heads()
         logits = [(rows, self.head_logits(each, active)) for rows, each in groups]
         sizes = None if mask_sizes is None else [tuple(size) for size in mask_sizes.tolist()]
         loss = None

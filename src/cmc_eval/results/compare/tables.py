@@ -27,15 +27,9 @@ class Compared:
         """Plain values, with percentages as fractions."""
 
         def described(run: Run) -> dict[str, object]:
-            parts = ("value", "interval", "mean", "std")
-            scores = {
-                key: {part: getattr(run.scores[key], part) for part in parts}
-                for key in self._kinds
-                if key in run.scores
-            }
-            return {name: getattr(run, name) for name in ("name", "task", "dataset", "protocol", "layer")} | {
-                "scores": scores
-            }
+            parts, shown = ("value", "interval", "mean", "std"), [key for key in self._kinds if key in run.scores]
+            facts = {name: getattr(run, name) for name in ("name", "task", "dataset", "protocol", "layer")}
+            return facts | {"scores": {key: {part: getattr(run.scores[key], part) for part in parts} for key in shown}}
 
         return {"runs": [*map(described, self._runs)], "pairs": [*map(asdict, self.pairs)], "notes": self.notes}
 

@@ -66,15 +66,8 @@ def confusion_figure(matrix: np.ndarray, class_names: Sequence[str]) -> Figure:
     figure.colorbar(image, label="% of the true class", shrink=0.8)
     if count <= _MOST_TICK_LABELS:
         labels, size = [plain_label(name) for name in class_names], 9 if count <= 20 else 7
-        axes.set_xticks(
-            range(count),
-            labels,
-            rotation=90 if count > 20 else 45,
-            ha="right",
-            va="center",
-            rotation_mode="anchor",
-            size=size,
-        )
+        slant: dict[str, Any] = {"rotation": 90 if count > 20 else 45, "rotation_mode": "anchor"}
+        axes.set_xticks(range(count), labels, ha="right", va="center", size=size, **slant)
         axes.set_yticks(range(count), labels, size=size)
     if count <= 20 and matrix.max() < 100_000:
         for row, column in np.argwhere(matrix):

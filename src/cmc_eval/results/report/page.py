@@ -69,7 +69,5 @@ def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple
         if isinstance(value, Mapping) and not prefix:
             yield from _flattened(value, f"{key}: ")
         elif value is not None:
-            yield (
-                prefix + key.replace("_", " "),
-                value if isinstance(value, str) else json.dumps(value, ensure_ascii=False),
-            )
+            shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield prefix + key.replace("_", " "), shown

@@ -20,10 +20,8 @@ def headline(result: Record) -> str:
 
 
 def subtitle(result: Record) -> str:
-    dataset = result.dataset
-    sizes = (
-        f"{dataset['train_size']:,} train and " * bool(dataset["train_size"]) + f"{dataset['test_size']:,} test items"
-    )
+    train, test = result.dataset["train_size"], result.dataset["test_size"]
+    sizes = f"{train:,} train and " * bool(train) + f"{test:,} test items"
     return f"{result.task}, {result.protocol['name']} protocol, {sizes}"
 
 
@@ -84,9 +82,8 @@ def table_text(table: Table) -> str:
 
 def summary_text(result: Record) -> str:
     table = scores_table(result)
-    selected = (
-        [] if table.marked_row is None else [f"* selected: {result.protocol.get('layer_choice', 'on validation')}."]
-    )
+    choice = result.protocol.get("layer_choice", "on validation")
+    selected = [f"* selected: {choice}."] * (table.marked_row is not None)
     closing = [*selected, *remarks(result), *(f"Note: {note}" for note in result.notes)]
     return "\n".join(
         [printable(headline(result)), subtitle(result), "", table_text(table), "", *map(printable, closing)]
