@@ -52,7 +52,8 @@ class Job:
         if isinstance(source, str | os.PathLike):
             with self.timed("loading"):
                 given = {name: value for name, value in self.options.items() if name in names}
-                return kind.from_pretrained(source, image_size=image_size, seed=self.seed, **given)  # type: ignore[arg-type]
+                encoder = kind.from_pretrained(source, image_size=image_size, seed=self.seed, **given)  # type: ignore[arg-type]
+            return self._with_its_notes(encoder)
         if not isinstance(source, FrozenEncoder):
             raise InputError(
                 f"encoder: expected a name, a folder or a FrozenEncoder, got a {type(source).__name__}. "
@@ -65,7 +66,12 @@ class Job:
             )
         refuse(self.options, names, "to a FrozenEncoder; give it to FrozenEncoder.from_pretrained")
         sized = source.preprocessing.with_image_size(image_size)
-        return source if image_size is None else source.with_preprocessing(sized)
+        return self._with_its_notes(source if image_size is None else source.with_preprocessing(sized))
+
+    def _with_its_notes(self, encoder: Encoder) -> Encoder:
+        for text in encoder.backbone.notes:
+            self.note(text)
+        return encoder
 
     def note(self, text: str) -> None:
         """Say it now, and again in the record and the report."""

@@ -8,7 +8,8 @@ from sklearn.metrics import top_k_accuracy_score
 import cmc_eval
 from cmc_eval import InputError, Result, retrieve
 from cmc_eval.cli.main import main
-from cmc_eval.encoders.image_text import ImageTextBackbone, ImageTextEncoder
+from cmc_eval.encoders.families.transformers_towers import TransformersTowers
+from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.methods.prompts import prompts_for, read_class_names, read_templates
 from tests.image_text_models import (
@@ -66,8 +67,8 @@ def test_a_repeat_runs_neither_tower_and_a_new_caption_is_encoded(encoder, pairs
     images, by_image, *_ = pairs
     first = retrieve(encoder, captioned(images, by_image), cache_dir=tmp_path)
     passes = []
-    unit_vectors = ImageTextBackbone.unit_vectors
-    monkeypatch.setattr(ImageTextBackbone, "unit_vectors", lambda *args: passes.append(1) or unit_vectors(*args))
+    unit_vectors = TransformersTowers.unit_vectors
+    monkeypatch.setattr(TransformersTowers, "unit_vectors", lambda *args: passes.append(1) or unit_vectors(*args))
     assert retrieve(encoder, captioned(images, by_image), cache_dir=tmp_path).scores == first.scores
     assert not passes
     changed = retrieve(encoder, captioned(images, [["wall wall wall"], *by_image[1:]]), cache_dir=tmp_path)

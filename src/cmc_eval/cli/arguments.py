@@ -12,12 +12,12 @@ from cmc_eval.options.option import Option, checked_options, declared, flag
 if TYPE_CHECKING:
     from cmc_eval.results.result import Result
 
+ENCODER_HELP = "a Hub id, a timm name, open_clip:NAME/TAG or a folder; random:NAME for random weights"
 DATASET_HELP = "stl10, ucf101, hmdb51, nyu_depth_v2, imagenet, digits, a folder or a Hub id"
 
 
 def add_run_arguments(parser: argparse.ArgumentParser, command: str) -> None:
-    encoder_help = "a Hub id, a timm name or a folder; random:NAME for random weights"
-    parser.add_argument("--encoder", required=True, help=encoder_help)
+    parser.add_argument("--encoder", required=True, help=ENCODER_HELP)
     parser.add_argument("--dataset", required=True, help=DATASET_HELP)
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="where the record and the report go")
     for group, options in option_groups(command).items():

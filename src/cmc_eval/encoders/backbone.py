@@ -1,5 +1,7 @@
 """What an adapter tells FrozenEncoder about one family of networks."""
 
+import importlib
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,10 +12,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
+from torch.nn import functional
 
 from cmc_eval.encoders.pooling import grid_pooled
 from cmc_eval.encoders.preprocessing import Preprocessing
+from cmc_eval.errors import InputError
 
+EMBEDDING = "embedding"
+_NOT_CONVOLUTIONAL = re.compile("Attention|Attn|LayerNorm|GroupNorm|RmsNorm", re.IGNORECASE)
+SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, TypeError)  # how networks refuse a size
 WRAP_IT = "Name its layers yourself with FrozenEncoder.from_module(model, layers=[...])."
 
 
@@ -23,14 +30,22 @@ class LayerOutput:
 
     grid: torch.Tensor  # (B, C, H, W): a feature map, or patch tokens in their places
     cls: torch.Tensor | None = None  # (B, C): the class token
-    pooled: torch.Tensor | None = None  # (B, C): the model's own attention pooling
+    own: Callable[[], torch.Tensor] | None = None  # (B, D): what the model's classifier or projection reads
 
 
 class Backbone(nn.Module, ABC):
     """An adapter. Subclasses set `layer_names`, shallow to deep, and implement `run`, `architecture` and `save`."""
 
     layer_names: list[str]
+    library = ""
+    revision: str | None = None  # the Hub commit
+    adapter: dict[str, Any] | None = None
+    patch_size: int | None = None
+    frames = 1  # of one input; more for a model that takes a whole clip
     default_pooling = "default"
+    has_trained_class_token = True
+    keeps_plain_pooling = False  # its class token or its patch mean is the default, though its head reads more
+    pools_by_attention = False
     min_crop_area = 0.08
     views: tuple[str, ...] = ("RGB",)
     # Digests, (N, 16) uint8, of the items that pre-training saw, where that is known.
@@ -41,19 +56,35 @@ class Backbone(nn.Module, ABC):
     def __init__(self, network: nn.Module, preprocessing: Preprocessing) -> None:
         super().__init__()
         self.network: Any = network.eval()
-        self.preprocessing = preprocessing
+        self.model_args: dict[str, Any] = {}
+        self.notes: list[str] = []
+        self.ignored_weights: list[str] = []
+        self.use_preprocessing(preprocessing)
         for part in network.modules() if self.reorders_kernels else ():
             if isinstance(part, nn.Conv2d):  # as the input is laid out; otherwise every batch reorders them again
                 part.weight.data = part.weight.data.contiguous(memory_format=self.memory_format)
+
+    def use_preprocessing(self, preprocessing: Preprocessing) -> None:
+        self.preprocessing = preprocessing
         # On the device, so that no batch waits for a copy; (x - 255 mean) / (255 std) on uint8 values.
         self.pixel_mean: torch.Tensor
         self.pixel_std: torch.Tensor
         self.register_buffer("pixel_mean", 255.0 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("pixel_std", 255.0 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
 
+    @property
+    def is_convolutional(self) -> bool:
+        """Whether its default is the mean of its last map, before any layers that follow its pooling."""
+        kinds = [type(part).__name__ for part in self.network.modules()]
+        return any("convnext" in kind.lower() for kind in kinds) or not any(map(_NOT_CONVOLUTIONAL.search, kinds))
+
+    def describe(self) -> dict[str, Any]:
+        """For the record: choices of its library that a reader could not tell from its name."""
+        return {}
+
     @abstractmethod
     def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
-        """One forward pass; the result holds at least `layers`."""
+        """One forward pass; the result holds at least `layers`. A clip's frames are rows of the input."""
 
     @abstractmethod
     def architecture(self) -> dict[str, Any]:
@@ -65,7 +96,7 @@ class Backbone(nn.Module, ABC):
 
     def example_stacks(self, count: int) -> torch.Tensor:
         """Fixed noise, shaped like a batch of stacks."""
-        shape = (count, 3, *self.preprocessing.crop)
+        shape = (count * self.frames, 3, *self.preprocessing.crop)
         return torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8))
 
     def to_pixel_values(self, stacks: torch.Tensor) -> torch.Tensor:
@@ -84,6 +115,48 @@ class Backbone(nn.Module, ABC):
     def load_weights(self, weights: Mapping[str, torch.Tensor]) -> None:
         """Take the tensors of one of `key_layouts`."""
         self.network.load_state_dict(weights, strict=False)
+
+
+class TwoTowers(Backbone):
+    """An image-text model. Its one layer is the image's embedding, as no other can be compared with a text."""
+
+    layer_names = [EMBEDDING]  # noqa: RUF012
+
+    @abstractmethod
+    def embed_pixels(self, pixel_values: torch.Tensor) -> torch.Tensor: ...
+
+    @abstractmethod
+    def embed_tokens(self, tokens: Sequence[Sequence[int]]) -> torch.Tensor: ...
+
+    @abstractmethod
+    def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
+        """Each text's token ids, and how many texts were cut."""
+
+    @abstractmethod
+    def describe_text(self) -> dict[str, Any]:
+        """Its `padding` and its `max_length`."""
+
+    def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
+        vectors = functional.normalize(self.embed_pixels(pixel_values).float(), dim=1)
+        return {EMBEDDING: LayerOutput(vectors[:, :, None, None], own=lambda: vectors)}
+
+
+def no_text_tower(name: str) -> InputError:
+    return InputError(
+        f"{name} has no text tower, so it cannot compare images with texts. Name a CLIP or SigLIP model of "
+        "transformers or open_clip, such as google/siglip-base-patch16-224, or score this one with `cmc-eval probe`."
+    )
+
+
+def optional_library(module: str, extra: str, user: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise InputError(f'{user} needs {module}, which is not installed. Run: pip install ".[{extra}]"') from error
+
+
+def is_close(first: torch.Tensor, second: torch.Tensor) -> bool:
+    return first.shape == second.shape and bool((first - second).norm() <= 1e-5 * second.norm())
 
 
 @contextmanager

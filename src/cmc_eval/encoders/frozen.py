@@ -3,8 +3,9 @@
 import copy
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, cast
 
@@ -12,13 +13,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from cmc_eval.encoders.backbone import Backbone, LayerOutput
-from cmc_eval.encoders.checkpoints import load_checkpoint
+from cmc_eval.encoders.assembly import assemble
+from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput, is_close
 from cmc_eval.encoders.families.module_backbone import OUTPUT, ModuleBackbone
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.sources import load_backbone
-from cmc_eval.errors import InputError, first_line, unknown_name
+from cmc_eval.encoders.request import Request, read_model_args
+from cmc_eval.errors import InputError, explained, first_line, unknown_name
 from cmc_eval.options.groups import POOLINGS, EncoderOptions
 from cmc_eval.options.option import declared
 
@@ -35,7 +36,7 @@ class FrozenEncoder(nn.Module):
     normalised.
     """
 
-    _load_backbone = staticmethod(load_backbone)
+    _with_text = False
 
     def __init__(self, backbone: Backbone, origin: dict[str, Any], image_size: int | None = None) -> None:
         super().__init__()
@@ -56,12 +57,17 @@ class FrozenEncoder(nn.Module):
         weights: str | os.PathLike[str] | None = None,
         weights_key: str | None = None,
         strip_prefix: str | None = None,
+        model_args: str | Mapping[str, Any] | None = None,
+        mean: Sequence[float] | float | None = None,
+        std: Sequence[float] | float | None = None,
+        ignore_weights: str | Sequence[str] | None = None,
         seed: int = 0,
     ) -> Self:
-        """Load a transformers, timm or CMC model from the Hub or a folder.
+        """Load a transformers, timm, open_clip or CMC model, or a PEFT adapter, from the Hub or a folder.
 
         `random:NAME` gives its architecture with weights drawn from `seed`. `weights` is a checkpoint of your own for
-        that architecture; `weights_key` and `strip_prefix` say where in it the encoder is.
+        that architecture; `weights_key` and `strip_prefix` say where in it the encoder is, and `ignore_weights` which
+        of its tensors may go unused. `model_args`, `mean` and `std` are settings that no shape shows.
         """
         identifier = os.fspath(name_or_path)
         image_size = image_size and cast(int, declared(EncoderOptions)["image_size"].checked("image_size", image_size))
@@ -70,28 +76,29 @@ class FrozenEncoder(nn.Module):
             raise InputError("--weights-key and --strip-prefix describe a checkpoint. Give it with --weights.")
         if weights is not None and is_random:
             raise InputError(f"--weights would replace the random weights of {identifier}. Use --encoder {name}.")
-        if isinstance(views, str):
-            views = views.split(",")
         saved = _read_settings(Path(name))
         preprocessing = Preprocessing.from_dict(saved["preprocessing"]) if saved else None
+        colours = {key: _colours(key, value) for key, value in (("mean", mean), ("std", std)) if value is not None}
+        request = Request(
+            name,
+            pretrained=not is_random,
+            revision=revision,
+            image_size=image_size,
+            views=_listed(views) or saved.get("views"),
+            model_args=read_model_args(model_args),
+            ignore_weights=_listed(ignore_weights),
+            preprocessing=preprocessing,
+            states_colours=bool(colours),
+            with_text=cls._with_text,
+        )
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(int(seed) if is_random else 0)
-            backbone, commit = cls._load_backbone(
-                name,
-                pretrained=weights is None and not is_random,
-                revision=revision,
-                image_size=image_size,
-                views=views or saved.get("views"),
-                preprocessing=preprocessing,
-            )
-            origin: dict[str, Any] = {"id": identifier, "revision": commit}
-            if weights is not None:
-                origin["checkpoint"] = load_checkpoint(backbone, Path(weights), weights_key, strip_prefix)
+            backbone, facts = assemble(request, None if weights is None else Path(weights), weights_key, strip_prefix)
+        steps = preprocessing.with_image_size(image_size) if preprocessing else backbone.preprocessing
+        backbone.use_preprocessing(replace(steps, **colours))  # type: ignore[arg-type]
+        origin = {"id": identifier, **facts, **backbone.describe()}
         if is_random:
-            origin["seed"] = int(seed)
-            backbone.seen_items = None
-        if preprocessing:
-            backbone.preprocessing = preprocessing.with_image_size(image_size)
+            origin["seed"], backbone.seen_items = int(seed), None
         return cls(backbone, origin, image_size or saved.get("image_size"))
 
     @classmethod
@@ -201,15 +208,23 @@ class FrozenEncoder(nn.Module):
         return self.backbone.default_pooling if pooling == "default" else pooling
 
     def pooling_used(self, layer: str, pooling: str) -> str:
-        """What `pooling` comes to at one layer: cls, mean, cls+mean, grid or attention."""
+        """What `pooling` comes to at one layer: cls, mean, cls+mean, grid, attention or own."""
         pooling = self.resolve_pooling(pooling)
-        return self._default_poolings[layer] if pooling == "default" else pooling
+        if pooling == "own" and not self._own_poolings:
+            raise InputError(f"{self.origin['id']} has no head to tell its own feature. Use --pooling mean or grid.")
+        return {"default": self.default_poolings, "own": self._own_poolings}.get(pooling, {}).get(layer, pooling)
+
+    def pool_as_in_format_1(self) -> None:
+        """The defaults of probes that do not record theirs: any class token, whether it was trained or not."""
+        self.default_poolings = self._first_poolings
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
         """The same weights behind another resize and crop."""
         backbone = copy.copy(self.backbone)
         backbone.preprocessing = preprocessing
-        return type(self)(backbone, self.origin, preprocessing.crop[0])
+        resized = type(self)(backbone, self.origin, preprocessing.crop[0])
+        resized.default_poolings = self.default_poolings
+        return resized
 
     def weights_fingerprint(self) -> str:
         """A hash of every weight and saved buffer."""
@@ -234,6 +249,11 @@ class FrozenEncoder(nn.Module):
         return self.backbone.to_pixel_values(self.backbone.example_stacks(count).to(self.device))
 
     def _run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
+        if (frames := self.backbone.frames) > 1:
+            if pixel_values.ndim == 5 and pixel_values.shape[1] == frames:
+                pixel_values = pixel_values.flatten(0, 1)
+            if pixel_values.ndim != 4 or len(pixel_values) % frames:
+                raise InputError(f"pixel_values: expected clips of {frames} frames, got {tuple(pixel_values.shape)}.")
         if pixel_values.ndim != 4:
             raise InputError(
                 f"pixel_values: expected (batch, channels, height, width), got {tuple(pixel_values.shape)}."
@@ -246,10 +266,10 @@ class FrozenEncoder(nn.Module):
     def _pool(self, layer: str, output: LayerOutput, pooling: str) -> torch.Tensor:
         if pooling == "grid":
             return self.backbone.pool_grid(layer, output.grid.float())
-        pooling = _default_pooling(output) if pooling == "default" else pooling
+        pooling = self.pooling_used(layer, pooling)
         if pooling == "mean":
             return output.grid.float().mean(dim=(2, 3))
-        vector = output.pooled if pooling == "attention" else output.cls
+        vector = output.own() if output.own and pooling != "cls" else output.cls
         if vector is None:
             raise InputError(f"Layer {layer} of {self.origin['id']} has no class token. Use --pooling mean or grid.")
         return vector
@@ -257,22 +277,42 @@ class FrozenEncoder(nn.Module):
     @torch.no_grad()
     def _try_image_size(self) -> None:
         try:
-            outputs = self._run(self.example_input(1), self.layer_names)
+            self._choose_poolings(self._run(self.example_input(1), self.layer_names))
         except InputError:
             raise
-        except (RuntimeError, ValueError, AssertionError, TypeError, AttributeError) as error:
+        except (*SIZE_ERRORS, AttributeError) as error:
             height, width = self.preprocessing.crop
             raise InputError(
                 f"{self.origin['id']} cannot take {height} x {width} images ({first_line(error)}). "
                 "Choose another --image-size, or wrap it with FrozenEncoder.from_module."
             ) from error
-        self._default_poolings = {name: _default_pooling(output) for name, output in outputs.items()}
+
+    def _choose_poolings(self, outputs: dict[str, LayerOutput]) -> None:
+        """The model's own feature goes by a plainer name where it equals one."""
+        backbone, (last, top) = self.backbone, (self.layer_names[-1], outputs[self.layer_names[-1]])
+        tokens = {name: "mean" if output.cls is None else "cls" for name, output in outputs.items()}
+        plain = tokens if backbone.has_trained_class_token else dict.fromkeys(outputs, "mean")
+        self._first_poolings = tokens | ({last: "attention"} if backbone.pools_by_attention else {})
+        self.default_poolings, self._own_poolings = plain, {}
+        if top.own:
+            own, known = top.own().float(), {"cls": top.cls, "mean": top.grid.float().mean(dim=(2, 3))}
+            equal = [name for name, vector in known.items() if vector is not None and is_close(vector.float(), own)]
+            self._own_poolings = plain | {last: "attention" if backbone.pools_by_attention else [*equal, "own"][0]}
+            if not (backbone.is_convolutional or backbone.keeps_plain_pooling):
+                self.default_poolings = self._own_poolings
 
 
-def _default_pooling(output: LayerOutput) -> str:
-    if output.pooled is not None:
-        return "attention"
-    return "mean" if output.cls is None else "cls"
+def _listed(names: str | Sequence[str] | None) -> list[str]:
+    return [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names or ())
+
+
+def _colours(name: str, values: Sequence[float] | float) -> tuple[float, ...]:
+    """For red, green and blue in [0, 1]; one value stands for all three."""
+    with explained(f"--{name} must be one number or three", "Give them for pixels from 0 to 1."):
+        colours = np.broadcast_to(np.asarray(values, float), 3)
+        if not (np.abs(colours) <= 2).all():
+            raise ValueError(f"got {colours.tolist()}")
+    return tuple(colours.tolist())
 
 
 def _read_settings(folder: Path) -> dict[str, Any]:

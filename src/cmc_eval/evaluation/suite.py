@@ -81,7 +81,7 @@ class Suite:
             command,
             options,
             {
-                "encoder": [method.extractor.weights, method.describe_encoder()],
+                "encoder": [method.extractor.weights, method.describe_encoder(), method.encoder.default_poolings],
                 "data": [{str(name): rows._fingerprint for name, rows in data.items()} for data in method.job.data],
                 "options": {key: value for key, value in options.items() if key not in _UNSTAMPED},
             },

@@ -159,11 +159,14 @@ def _value(key: str, option: Option, node: Node) -> object:
     if option.choices or key == "device":
         return node.text().lower().replace("_", "-")
     if option.many:
-        return node.numbers() if option.kind is float else [item.text() for item in node.items()]
+        return (
+            node.numbers() if option.kind is float or key in ("mean", "std") else [item.text() for item in node.items()]
+        )
     by_name = {
         "templates": _lines,
         "class_names": _lines,
         "layers": _layers,
+        "model_args": _model_args,
         "cache_dir": lambda it: _beside(it, it.text()),
     }
     by_kind = {int: Node.whole_number, float: Node.number, bool: Node.truth, Path: _existing_path, dict: _columns}
@@ -189,6 +192,17 @@ def _lines(node: Node) -> list[str]:
 def _layers(node: Node) -> str:
     names = [item.text() for item in node.items()]
     return ",".join(name.lower() if name.lower() in ("all", "last") else name for name in names)
+
+
+def _model_args(node: Node) -> str:
+    """As on the command line, from that or from a mapping."""
+    if not node.is_mapping:
+        return node.text()
+    values = {
+        key: f"[{','.join(map(Node.text, each.items()))}]" if each.is_list else each.text()
+        for key, each in node.mapping().items()
+    }
+    return ",".join(f"{key}={value}" for key, value in values.items())
 
 
 def _columns(node: Node) -> dict[str, str | list[str]]:

@@ -14,6 +14,7 @@ import torch
 import xxhash
 from tqdm.auto import tqdm
 
+from cmc_eval.encoders.backbone import SIZE_ERRORS
 from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import InputError, first_line
@@ -21,7 +22,6 @@ from cmc_eval.features.batches import stream_stacks
 from cmc_eval.features.reading import FrameSampling, StackReader
 from cmc_eval.features.rows import Rows
 from cmc_eval.features.store import Entry, FeatureArray, Shard, plan_shards
-from cmc_eval.features.whole_image import SIZE_ERRORS
 from cmc_eval.files.images import upright_size
 from cmc_eval.loaders.content import as_keys, item_digests, undecoded
 from cmc_eval.runtime.machine import Runtime
@@ -58,12 +58,15 @@ class Extractor:
         self.encoder, self.readout, self.reader, self.runtime = encoder, readout, reader, runtime
         self.sampling = reader.sampling or FrameSampling(frames=1)
         self.weights, self.items_encoded = encoder.weights_fingerprint(), 0
-        self._pass_limit = runtime.images_per_batch(reader.preprocessing.crop)
-        self._step = max(self._pass_limit // self.sampling.count, 1)  # items in a batch
+        self._frames = encoder.backbone.frames
+        self._pass_limit = max(
+            runtime.images_per_batch(reader.preprocessing.crop) // self._frames, 1
+        )  # images or clips
+        self._step = max(self._pass_limit * self._frames // self.sampling.count, 1)  # items in a batch
         self._shards: list[Shard] = []
         self._keys = as_keys(np.empty((0, 16 * len(reader.columns)), np.uint8))  # of the items in those shards
         self._architecture = encoder.backbone.architecture()
-        pooling = readout.pooling and encoder.resolve_pooling(readout.pooling)
+        pooling = readout.pooling and [encoder.pooling_used(layer, readout.pooling) for layer in encoder.layer_names]
         recipe = [encoder.views, reader.describe(), pooling, readout.last_blocks]
         label = {"pooling": readout.pooling or "none", "size": "{}x{}".format(*reader.preprocessing.crop)}
         self._entries = {layer: self._entry(layer, recipe, label) for layer in readout.layers}
@@ -101,7 +104,7 @@ class Extractor:
         distinct = sorted(set(map(tuple, tokens)), key=lambda ids: (len(ids), ids))  # like lengths pad least
         digests = b"".join(xxhash.xxh3_128_digest(np.array(ids, np.int64).tobytes()) for ids in distinct)
         shards = plan_shards(np.arange(len(distinct)), np.frombuffer(digests, np.uint8).reshape(-1, 16))
-        entry = self._entry("text", [tower.describe_text(), tower.backbone.tokenizer.pad_token_id], {})
+        entry = self._entry("text", [tower.describe_text()], {})
 
         def encoding(batches: Sequence[np.ndarray], _: object) -> Iterator[_Batch]:
             for rows in batches:
@@ -215,15 +218,16 @@ class Extractor:
         """In passes as large as the device allows, with each clip's frames averaged."""
         while True:
             try:
-                passes = [self._pass(part, layers) for part in stacks.split(self._pass_limit)]
+                passes = [self._pass(part, layers) for part in stacks.split(self._pass_limit * self._frames)]
                 break
             except torch.OutOfMemoryError as error:
-                self._pass_limit = min(self._pass_limit, len(stacks)) // 2
+                self._pass_limit = min(self._pass_limit, len(stacks) // self._frames) // 2
                 if not self._pass_limit:
                     raise InputError("The device runs out of memory on one image. Lower --image-size.") from error
                 logger.warning("Out of memory; going on with %d images at a time.", self._pass_limit)
+        averaged = self.sampling.frames // self._frames
         frames = {layer: torch.cat([found[layer] for found in passes]) for layer in layers}
-        return {layer: values.unflatten(0, (-1, self.sampling.frames)).mean(1) for layer, values in frames.items()}
+        return {layer: values.unflatten(0, (-1, averaged)).mean(1) for layer, values in frames.items()}
 
     def _pass(self, stacks: torch.Tensor, layers: Sequence[str]) -> _Batch:
         pixel_values = self.encoder.backbone.to_pixel_values(stacks)
@@ -242,7 +246,8 @@ def _array(entry: Entry, shards: Sequence[Shard], clips: int = 1) -> FeatureArra
 def require_repeatable(encoder: FrozenEncoder) -> None:
     """An image's features must depend on nothing else: not on chance, earlier calls or the rest of its batch."""
     first = encoder.example_input(2)
-    second = torch.cat([first[:1], first[1:] * 0.5 + 1])
+    kept, other = first.chunk(2)
+    second = torch.cat([kept, other * 0.5 + 1])
     once, again = encoder(first, "all", pooling="mean"), encoder(second, "all", pooling="mean")
     for layer, values in once.items():
         if (values[0] - again[layer][0]).norm() > 1e-3 * values[0].norm():

@@ -7,11 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from cmc_eval.encoders.backbone import SIZE_ERRORS
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.preprocessing import Preprocessing, Window
 from cmc_eval.errors import InputError, first_line
-
-SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, TypeError)  # how networks refuse a size
 
 
 @dataclass(frozen=True)

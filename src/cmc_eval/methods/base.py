@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reader_choice import reader_for
-from cmc_eval.features.reading import FrameSampling
 from cmc_eval.job import Job
 from cmc_eval.runtime.processes import Processes
 from cmc_eval.splits.examples import Examples
@@ -120,9 +119,10 @@ class Method(ABC, Generic[TargetType]):
     @cached_property
     def extractor(self) -> Extractor:
         options, job = self.options, self.job
-        sampling = FrameSampling(options.get("frames") or FrameSampling.frames, options.get("clips") or 1)
         readout = Readout(self.layers, options.get("pooling", self.default_pooling), options.get("last_blocks") or 1)
-        reader = reader_for(self.encoder, job.facts, sampling, job.runtime.cache_dir)
+        reader = reader_for(
+            self.encoder, job.facts, options.get("frames"), options.get("clips") or 1, job.runtime.cache_dir
+        )
         return Extractor(self.encoder, readout, reader, job.runtime)
 
     @cached_property

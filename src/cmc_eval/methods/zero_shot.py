@@ -5,7 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from cmc_eval.encoders.image_text import EMBEDDING, ImageTextEncoder
+from cmc_eval.encoders.backbone import EMBEDDING
+from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.errors import InputError
 from cmc_eval.job import Job
 from cmc_eval.methods.base import Ballot, Candidate, Method, Plan, TargetType

@@ -10,7 +10,7 @@ from cmc_eval.options.option import Option
 PathLike = str | os.PathLike[str]
 Columns = Mapping[str, str | Sequence[str]]
 Lines = Sequence[str] | PathLike  # a list, or a text file with an entry per line
-POOLINGS = ("default", "cls", "mean", "cls+mean", "grid")
+POOLINGS = ("default", "own", "cls", "mean", "cls+mean", "grid")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 HEADS = ("linear", "decoder")
 LARGEST_IMAGE_SIZE = 8192
@@ -32,6 +32,10 @@ class EncoderOptions(TypedDict, total=False):
     weights: Annotated[PathLike | None, Option("your own checkpoint for the encoder's architecture", "FILE", Path)]
     weights_key: Annotated[str | None, Option("the entry of the checkpoint that holds the weights", "K")]
     strip_prefix: Annotated[str | None, Option("what stands before the encoder's keys", "P")]
+    ignore_weights: Annotated[str | Sequence[str] | None, Option("its tensors that may go unused", "GLOB", many=True)]
+    model_args: Annotated[str | Mapping[str, object] | None, Option("such as num_heads=12,qk_norm=true", "K=V,...")]
+    mean: Annotated[Sequence[float] | float | None, Option("the normalisation in training", "R,G,B", many=True)]
+    std: Annotated[Sequence[float] | float | None, Option("likewise, for pixels from 0 to 1", "R,G,B", many=True)]
 
 
 class CopyOptions(TypedDict, total=False):

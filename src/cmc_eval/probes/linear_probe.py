@@ -13,7 +13,6 @@ from transformers.modeling_outputs import ImageClassifierOutput
 from cmc_eval.encoders.frozen import FrozenEncoder, Layers
 from cmc_eval.errors import InputError
 from cmc_eval.features.reader_choice import reader_for
-from cmc_eval.features.reading import FrameSampling
 from cmc_eval.loaders.facts import DatasetFacts, describe
 from cmc_eval.metrics.trainer_hooks import trainer_metrics
 from cmc_eval.probes.collator import ProbeCollator
@@ -108,8 +107,8 @@ class LinearProbe(ProbeModel):
 
     def trainer_defaults(self, dataset: Any) -> tuple[ProbeCollator, Any]:
         facts = describe({"train": dataset}) if isinstance(dataset, datasets.Dataset) else DatasetFacts("dataset")
-        sampling = FrameSampling(self.config.frames or FrameSampling.frames, self.config.clips)
-        return ProbeCollator(reader_for(self.encoder, facts, sampling)), trainer_metrics("topk_accuracy")
+        reader = reader_for(self.encoder, facts, self.config.frames, self.config.clips)
+        return ProbeCollator(reader), trainer_metrics("topk_accuracy")
 
     def forward(
         self,
@@ -119,7 +118,7 @@ class LinearProbe(ProbeModel):
     ) -> ImageClassifierOutput:
         """Takes images (B, C, H, W) or videos (B, T, C, H, W). In training, `loss` is the sum over the heads."""
         given = pixel_values if stacks is None else stacks
-        count = 1 if given is None or given.ndim < 5 else given.shape[1]
+        count = 1 if given is None or given.ndim < 5 else max(given.shape[1] // self.encoder.backbone.frames, 1)
         flat = [each.flatten(0, 1) if each is not None and each.ndim == 5 else each for each in (pixel_values, stacks)]
         clips = self.config.clips if count % self.config.clips == 0 else 1
         active, selected = self.active_heads()

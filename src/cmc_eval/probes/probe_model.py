@@ -93,6 +93,7 @@ class ProbeModel(PreTrainedModel):
             "origin": encoder.origin,
             "weights_fingerprint": encoder.weights_fingerprint(),
             "preprocessing": encoder.preprocessing.to_dict(),
+            "default_poolings": encoder.default_poolings,
             "has_text_tower": isinstance(encoder, ImageTextEncoder),
             "module": backbone.options() if isinstance(backbone, ModuleBackbone) else None,
         }
@@ -132,6 +133,10 @@ class ProbeModel(PreTrainedModel):
             frozen.origin = saved["origin"]
         else:
             frozen = _refrozen(encoder, saved, name_or_path)
+        if "default_poolings" in saved:
+            frozen.default_poolings = saved["default_poolings"]
+        else:
+            frozen.pool_as_in_format_1()
         model.attach(frozen.to(model.device))
         return (model, report) if kwargs.get("output_loading_info") else model  # type: ignore[return-value]
 

@@ -9,7 +9,7 @@ from typing import Any
 from torch import Tensor
 
 from cmc_eval.errors import some
-from cmc_eval.encoders.checkpoints import read_checkpoint
+from cmc_eval.encoders.checkpoints.reading import read_checkpoint
 from cmc_eval.encoders.cmc.config import CMCConfig
 from cmc_eval.encoders.cmc.model import CMCModel
 from cmc_eval.encoders.families.transformers_loading import quiet_transformers

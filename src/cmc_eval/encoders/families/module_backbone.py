@@ -8,7 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from cmc_eval.encoders.backbone import Backbone, LayerOutput, tapped, tokens_to_grid
+from cmc_eval.encoders.backbone import Backbone, LayerOutput, tapped
+from cmc_eval.encoders.families.arranging import from_tokens
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, unknown_name
@@ -85,13 +86,9 @@ class ModuleBackbone(Backbone):
         prefix = self.prefix_tokens
         if prefix is None:
             prefix = getattr(self.network, "num_prefix_tokens", None)
-        for leading in (0, 1) if prefix is None else (prefix,):
-            for patch in range(1, min(height, width) + 1):
-                rows, columns = height // patch, width // patch
-                if leading + rows * columns == count:
-                    has_class_token = leading > 0 and getattr(self.network, "has_class_token", True)
-                    grid = tokens_to_grid(tokens[:, leading:], rows, columns)
-                    return LayerOutput(grid, cls=tokens[:, 0] if has_class_token else None)
+        if found := from_tokens(tokens, (height, width), (0, 1) if prefix is None else (prefix,)):
+            has_class_token = found[1] > 0 and getattr(self.network, "has_class_token", True)
+            return LayerOutput(found[0].grid, cls=tokens[:, 0] if has_class_token else None)
         raise InputError(
             f"The {count} tokens of layer {name!r} make no patch grid for a {height} x {width} image. "
             "Pass prefix_tokens=, the number of class and register tokens before the patches."

@@ -1,5 +1,7 @@
 """Reads a model's own preprocessing from its transformers image processor."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,9 +13,10 @@ from cmc_eval.errors import InputError
 _MAX_MEAN_ERROR = 1.5 / 255
 
 
-def read_processor(processor: Any, name: str, image_size: int | None) -> Preprocessing:
+def read_processor(processor: Any, name: str, image_size: int | None, *, is_video: bool = False) -> Preprocessing:
     """Processors state their steps in many ways, so colours are measured and the geometry is checked against it."""
-    black, white, red = (_process(processor, Image.new("RGB", (64, 64), c)) for c in ("black", "white", "red"))
+    process = partial(_process, processor, is_video=is_video)
+    black, white, red = (process(Image.new("RGB", (64, 64), c)) for c in ("black", "white", "red"))
     if black.ndim != 3 or len(black) != 3:
         raise InputError(
             f"The image processor of {name} gives shape {black.shape}, not one RGB image. "
@@ -34,12 +37,14 @@ def read_processor(processor: Any, name: str, image_size: int | None) -> Preproc
     crop = (black.shape[1], black.shape[2])
     for resize in _possible_resizes(processor, crop):
         candidate = Preprocessing(resize=resize, crop=crop, **common)
-        if _agrees(candidate, processor):
+        if _agrees(candidate, process):
             return candidate
     raise InputError(f"The image processor of {name} is not one resize and one centre crop. Pass --image-size.")
 
 
-def _process(processor: Any, picture: Image.Image) -> np.ndarray:
+def _process(processor: Any, picture: Image.Image, *, is_video: bool) -> np.ndarray:
+    if is_video:
+        return next(iter(processor([[picture] * 2], return_tensors="pt").values()))[0, 0].double().numpy()
     return processor(images=picture, return_tensors="pt")["pixel_values"][0].double().numpy()
 
 
@@ -53,11 +58,11 @@ def _possible_resizes(processor: Any, crop: tuple[int, int]) -> list[int | tuple
     return [resize for resize in found if np.all(np.asarray(resize) >= crop)]
 
 
-def _agrees(candidate: Preprocessing, processor: Any) -> bool:
+def _agrees(candidate: Preprocessing, process: Callable[[Image.Image], np.ndarray]) -> bool:
     rows, columns = np.mgrid[:300, :420]
     waves = np.stack([np.sin(rows / 20), np.sin(columns / 20), np.sin((rows + columns) / 30)], axis=-1)
     picture = Image.fromarray((127 + 100 * waves).astype(np.uint8))
-    theirs = _process(processor, picture)[:: -1 if candidate.bgr else 1].transpose(1, 2, 0)
+    theirs = process(picture)[:: -1 if candidate.bgr else 1].transpose(1, 2, 0)
     ours = candidate.to_stack(picture).permute(1, 2, 0).numpy() / 255
     if theirs.shape != ours.shape:
         return False

@@ -3,6 +3,7 @@
 import inspect
 import json
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,24 +12,56 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
-from cmc_eval.encoders.backbone import WRAP_IT, Backbone, LayerOutput, numbered, tapped, tokens_to_grid
+from cmc_eval.encoders.backbone import (
+    SIZE_ERRORS,
+    WRAP_IT,
+    Backbone,
+    LayerOutput,
+    is_close,
+    numbered,
+    tapped,
+    tokens_to_grid,
+)
+from cmc_eval.encoders.families.arranging import as_map, from_tokens
 from cmc_eval.encoders.preprocessing import Preprocessing
+from cmc_eval.encoders.request import Request
 from cmc_eval.errors import InputError
 
 
-def load_timm(
-    source: str, *, pretrained: bool, image_size: int | None, model_args: dict[str, Any] | None = None
-) -> "TimmBackbone":
-    """`source` is what `timm.create_model` takes; `model_args` are those of its config.json, kept for saving."""
-    options = {"pretrained": pretrained, "num_classes": 0}
+def load_timm(source: str, request: Request, config: dict[str, Any]) -> "TimmBackbone":
+    """`source` is what `timm.create_model` takes, and `config` its config.json."""
+    if unset := [key for key, value in request.model_args.items() if value is None]:
+        raise InputError(f"--model-args: timm takes {unset[0]}=None for its default. Give 0 or false to turn it off.")
+    arguments, notes = {**config.get("model_args", {}), **request.model_args}, []
+    if request.preprocessing is None and "act_layer" not in arguments and _is_natively_quick_gelu(config):
+        arguments["act_layer"] = "quick_gelu"
+        notes.append("These weights were trained with QuickGELU, so it is used in place of this architecture's GELU.")
+    options = {"pretrained": request.pretrained, "num_classes": 0}
     try:
-        network = timm.create_model(source, dynamic_img_size=True, **options)
-    except TypeError:  # only plain vision transformers take that argument
-        network = timm.create_model(source, **options)
-    if image_size and hasattr(network, "set_input_size") and not getattr(network, "dynamic_img_size", False):
-        network.set_input_size(img_size=(image_size, image_size))
-        model_args = {**(model_args or {}), "img_size": image_size}
-    return TimmBackbone(network, _own_preprocessing(network, image_size), model_args or {})
+        network = timm.create_model(source, **options, **{"dynamic_img_size": True} | arguments)
+    except (TypeError, AssertionError):  # only plain vision transformers take that argument
+        network = timm.create_model(source, **options, **arguments)
+    size, trained_size = request.image_size, request.model_args.get("img_size")
+    if size and hasattr(network, "set_input_size") and not getattr(network, "dynamic_img_size", False):
+        network.set_input_size(img_size=(size, size))
+        arguments["img_size"] = size
+    if trained_size:
+        network.pretrained_cfg = network.pretrained_cfg | {"input_size": (3, *timm.layers.to_2tuple(trained_size))}
+    backbone = TimmBackbone(network, _own_preprocessing(network, size))
+    backbone.arguments, backbone.notes = arguments, notes + backbone.notes
+    backbone.model_args = {**({"act_layer": "quick_gelu"} if notes else {}), **request.model_args}
+    return backbone
+
+
+def _is_natively_quick_gelu(config: dict[str, Any]) -> bool:
+    name, tag = config["architecture"], config.get("pretrained_cfg", {}).get("tag")
+    known = timm.models.get_pretrained_cfg(f"{name}.{tag}" if tag in _tags(name) else name)
+    is_stated = "pretrained_cfg" not in config or tag in _tags(name)
+    return is_stated and "QuickGELU" in str(known and known.notes) and "quickgelu" not in name
+
+
+def _tags(name: str) -> list[str]:
+    return [each.partition(".")[2] for each in timm.list_pretrained(f"{name}.*")]
 
 
 def _own_preprocessing(network: nn.Module, image_size: int | None) -> Preprocessing:
@@ -44,13 +77,54 @@ def _own_preprocessing(network: nn.Module, image_size: int | None) -> Preprocess
 
 
 class TimmBackbone(Backbone):
-    def __init__(self, network: Any, preprocessing: Preprocessing, model_args: dict[str, Any]) -> None:
+    library = "timm"
+
+    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)
-        self.model_args = model_args
-        info = getattr(network, "feature_info", None)
-        self.taps = list(getattr(info, "info", info) or [])
-        if not self.taps:
-            raise InputError(f"timm lists no layers for {type(network).__name__}. {WRAP_IT}")
+        self.arguments: dict[str, Any] = {}  # all that its constructor was given
+        patch = getattr(getattr(network, "patch_embed", None), "patch_size", None)
+        self.patch_size = patch[0] if isinstance(patch, Sequence) else None
+        # DINOv3 trains its class token, though timm's head reads the patches.
+        is_dinov3 = "dinov3" in getattr(network, "pretrained_cfg", {}).get("architecture", "")
+        self.has_trained_class_token = is_dinov3 or getattr(network, "global_pool", "token") in ("token", "")
+        self.taps: list[dict[str, Any]] = []
+        self.heads_the_final_map = False
+        self.layer_names = ["final"]
+        self._find_layers()
+
+    @torch.no_grad()
+    def _find_layers(self) -> None:
+        """timm's way to the layers is not its forward pass, so each is tried against that."""
+        example = self.to_pixel_values(self.example_stacks(1))
+        try:
+            expected = self._stock_feature(example)
+        except SIZE_ERRORS:
+            return  # FrozenEncoder names the size
+        try:
+            self._name_layers()
+            self.heads_the_final_map = True
+            last = self.run(example, self.layer_names)[self.layer_names[-1]]
+        except (*SIZE_ERRORS, LookupError, AttributeError):
+            self.taps, self.layer_names = [], ["final"]
+            self.notes.append("timm gives no inner layers of this model, so it has only its last.")
+            return
+        try:
+            self.heads_the_final_map = last.own is not None and is_close(last.own(), expected)
+        except (*SIZE_ERRORS, LookupError):
+            self.heads_the_final_map = False
+        self.pools_by_attention = self.is_flat and self._pools_by_attention(last)
+        is_plain = last.cls is None or self.has_trained_class_token
+        self.keeps_plain_pooling = self.is_flat and is_plain and not self.pools_by_attention
+
+    def _stock_feature(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        return self._head(self.network.forward_features(pixel_values))
+
+    def _head(self, final: Any) -> torch.Tensor:
+        return self.network.forward_head(final, pre_logits=True).flatten(1)
+
+    def _name_layers(self) -> None:
+        network = self.network
+        self.taps = list(getattr(network.feature_info, "info", network.feature_info))
         self.is_flat = len({tap["reduction"] for tap in self.taps}) == 1
         starts_at_stem = self.taps[0]["reduction"] <= 2 or self.taps[0]["module"].startswith("stem")
         if self.is_flat:
@@ -65,6 +139,8 @@ class TimmBackbone(Backbone):
         self.layer_names = ["stem"] * self.has_unlisted_stem + self.tap_names + ["final"] * self.widens
 
     def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
+        if not self.taps:
+            return {"final": self._last_alone(pixel_values)}
         wanted = [index for index, name in enumerate(self.tap_names) if name in layers] or [len(self.taps) - 1]
         with tapped({"stem": self.network.stem} if self.has_unlisted_stem else {}) as calls:
             run = self._intermediates if hasattr(self.network, "forward_intermediates") else self._hooked
@@ -72,11 +148,24 @@ class TimmBackbone(Backbone):
         outputs = {self.tap_names[index]: output for index, output in zip(wanted, found, strict=True)}
         outputs.update({name: LayerOutput(maps[0]) for name, maps in calls.items()})
         last = self.layer_names[-1]
-        if last in layers and self.is_flat and self._pools_by_attention(outputs[last]):
-            outputs[last].pooled = self.network.forward_head(final, pre_logits=True)
-        elif last in layers and not self.is_flat:
-            outputs[last] = LayerOutput(self._final_map(final, found[-1].grid))
+        if last in layers:
+            outputs[last] = outputs[last] if self.is_flat else LayerOutput(self._final_map(final, found[-1].grid))
+            is_ready = self.heads_the_final_map
+            outputs[last].own = partial(self._head, final) if is_ready else partial(self._stock_feature, pixel_values)
         return outputs
+
+    def _last_alone(self, pixel_values: torch.Tensor) -> LayerOutput:
+        final = self.network.forward_features(pixel_values)
+        own = self._head(final)
+        output = as_map(own)
+        if torch.is_tensor(final) and final.ndim == 4:
+            output = LayerOutput(self._channels_first(final))
+        elif torch.is_tensor(final) and final.ndim == 3:
+            leading = getattr(
+                self.network, "num_prefix_tokens", int(getattr(self.network, "cls_token", None) is not None)
+            )
+            output = (from_tokens(final, pixel_values.shape[2:], [leading]) or [output])[0]
+        return LayerOutput(output.grid, own=lambda: own)
 
     def _final_map(self, final: Any, last_stage: torch.Tensor) -> torch.Tensor:
         """What the model would pool: the last stage, after any closing norm or widening."""
@@ -111,9 +200,16 @@ class TimmBackbone(Backbone):
     def _channels_first(self, grid: torch.Tensor) -> torch.Tensor:
         return grid.permute(0, 3, 1, 2) if getattr(self.network, "output_fmt", None) == "NHWC" else grid
 
+    def describe(self) -> dict[str, Any]:
+        grid = getattr(getattr(self.network, "patch_embed", None), "grid_size", None)
+        if getattr(self.network, "pos_embed", None) is None or not (grid and self.patch_size):
+            return {}
+        is_resized = tuple(side // self.patch_size for side in self.preprocessing.crop) != tuple(grid)
+        return {"position_embedding": "resized by timm: bicubic, antialiased"} if is_resized else {}
+
     def architecture(self) -> dict[str, Any]:
         name = self.network.pretrained_cfg["architecture"]
-        return {"timm": timm.__version__, "name": name, "args": self.model_args, "modules": repr(self.network)}
+        return {"timm": timm.__version__, "name": name, "args": self.arguments, "modules": repr(self.network)}
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -121,7 +217,7 @@ class TimmBackbone(Backbone):
         config = {
             "architecture": described.pop("architecture"),
             "num_classes": 0,
-            "model_args": self.model_args,
+            "model_args": self.arguments,
             "pretrained_cfg": {key: value for key, value in described.items() if key not in ("file", "source")},
         }
         (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")

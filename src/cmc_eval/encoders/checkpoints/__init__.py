@@ -1,0 +1,1 @@
+"""Users' own training checkpoints: reading one, finding the encoder in it, and the settings that it shows."""

@@ -1,0 +1,45 @@
+"""From the names that training leaves in a checkpoint to the encoder's own, and which tensors no encoder needs."""
+
+import re
+from collections.abc import Container, Iterable, Sequence
+from fnmatch import fnmatchcase
+
+# What DataParallel, torch.compile, FSDP, activation checkpointing and PEFT put around a module.
+_WRAPPERS = re.compile(r"(?<=\.)((module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module|base_layer)\.)+")
+_RESPELLINGS = (
+    (r"^blocks\.\d+\.(?=\d+\.)", "blocks."),  # DINOv2 trains in chunks; the second number counts through all of them
+    (r"\.gamma_([12])$", r".ls\1.gamma"),
+    (r"\.mlp\.w12\.", ".mlp.fc1."),
+    (r"\.mlp\.w3\.", ".mlp.fc2."),
+    (r"^register_tokens$", "reg_token"),
+)
+_HEADS = re.compile(
+    r"(\w+_)?(heads?|fc\d*|linear|classif|classifier|cls|logits|proj|projection|projector|predictor|prediction|decoder|neck"
+    r"|prototypes|loss|criterion|queue|optimizer|pre_logits|aux|AuxLogits|text|logit_(scale|bias))(?!_norm)(_\w+)?\d*(\.|$)"
+)
+# Used in training alone, or computed from the settings.
+_NO_WEIGHTS = re.compile(
+    r"(^|\.)(mask_token|num_batches_tracked|position_ids|relative_position_index|attn_mask|relative_coords_table"
+    r"|attention_bias_idxs|total_ops|total_params|input_resolution|context_length|vocab_size|pooler\.dense\.\w+)$"
+)
+
+
+def own_name(name: str, known: Container[str], children: Sequence[str]) -> str:
+    """The first respelling of `name` that is `known`. `children` name the network's modules, as a Sequential counts."""
+    first, dot, rest = name.partition(".")
+    if name not in known and first.isdecimal() and int(first) < len(children):
+        name = children[int(first)] + dot + rest
+    for pattern, replacement in ((_WRAPPERS, ""), *_RESPELLINGS):
+        if name in known:
+            break
+        name = re.sub(pattern, replacement, name)
+    return name
+
+
+def is_spare(name: str) -> bool:
+    """Whether a tensor of this name, counted from the encoder, may go unused: a head's, or no weight at all."""
+    return bool(_HEADS.match(name) or _NO_WEIGHTS.search(name))
+
+
+def is_ignored(globs: Iterable[str], *spellings: str) -> bool:
+    return any(fnmatchcase(name, glob) for glob in globs for name in spellings)
