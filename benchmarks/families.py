@@ -119,7 +119,12 @@ def own_feature(model: Any, images: torch.Tensor, frames: int) -> torch.Tensor:
     tower = getattr(model, "vision_model", getattr(model, "vision_tower", model))
     if hasattr(tower.config, "mask_ratio"):
         tower.config.mask_ratio = 0.0
-    output = tower(images)
+    if model.config.model_type == "siglip2":
+        processor, unchanged = transformers.Siglip2ImageProcessor(), {"do_rescale": False, "do_normalize": False}
+        count = (images.shape[-1] // processor.patch_size) ** 2
+        output = tower(*processor([*images], max_num_patches=count, return_tensors="pt", **unchanged).values())
+    else:
+        output = tower(images)
     pooled, last = output.get("pooler_output"), output.last_hidden_state
     if pooled is not None and not hasattr(getattr(tower, "pooler", None), "dense"):
         return pooled

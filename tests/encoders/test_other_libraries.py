@@ -144,3 +144,11 @@ def test_open_clip_by_name_takes_its_tags_activation_and_a_training_checkpoint(t
     assert distance("open_clip:ViT-B-32", model_args="quick_gelu=true") < 1e-5
     with pytest.raises(InputError, match="Did you mean 'openai'"):
         FrozenEncoder.from_pretrained("open_clip:ViT-B-32/open_ai")
+
+
+def test_an_open_clip_config_cannot_ask_for_remote_code(tmp_path):
+    text = TEXT | {"tokenizer_kwargs": {"trust_remote_code": True}}
+    config = {"model_cfg": {"embed_dim": 8, "vision_cfg": TOWERS["vit"], "text_cfg": text}}
+    (tmp_path / "open_clip_config.json").write_text(json.dumps(config))
+    with pytest.raises(InputError, match="asks to run code"):
+        ImageTextEncoder.from_pretrained(tmp_path)

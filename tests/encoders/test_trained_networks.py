@@ -76,6 +76,8 @@ def test_a_vit_trained_at_96_pixels_gives_its_features_there_and_runs_at_other_s
     [
         ({"blocks.0.attn.qkv.lora_A.weight": torch.ones(2, 192)}, "lora_A.*Merge the adapter"),
         ({"blocks.1.adapter.down.weight": torch.ones(2)}, r"adapter.down.*--ignore-weights 'blocks\.\*\.adapter"),
+        ({"input_projection.weight": torch.ones(2)}, "no place for, such as input_projection"),
+        ({"cls_prompt": torch.ones(2)}, "no place for, such as cls_prompt"),
         ({"prompt_tokens": torch.ones(2)}, "no place for, such as prompt_tokens"),
         ({"norm.weight": torch.full((192,), torch.nan)}, "NaN in norm.weight"),
     ],
@@ -278,6 +280,8 @@ def test_inspect(tmp_path, capsys):
         "mean [0.4, 0.4, 0.4]",
     ):
         assert part in shown
-    assert main([*command, "--json"]) == 0 and json.loads(capsys.readouterr().out)["model_args"]["img_size"] == 96
+    assert main([*command, "--model-args", "num_heads=6", "--json"]) == 0
+    expected = {"depth": 2, "num_heads": 6, "init_values": 1e-5, "img_size": 96}
+    assert json.loads(capsys.readouterr().out)["model_args"] == expected
     assert main(["inspect", "vit_small_patch16_224", *command[2:]]) == 2
     assert "At its nearest, --weights-key teacher --strip-prefix '': cls_token has shape" in capsys.readouterr().err

@@ -87,6 +87,19 @@ def test_siglip_pools_by_attention_at_the_top_and_by_the_mean_below(tmp_path):
         encoder(IMAGES, pooling="cls")
 
 
+def test_siglip_2_for_any_shape_agrees_with_its_processor_on_a_square(tmp_path):
+    model, _ = saved(
+        tmp_path, hf.Siglip2Config(vision_config=VIT | {"patch_size": 8, "num_patches": 9}, text_config=TEXT)
+    )
+    (processor := hf.Siglip2ImageProcessor(patch_size=8, max_num_patches=16)).save_pretrained(tmp_path)
+    with pytest.raises(InputError, match="Pass --image-size"):
+        FrozenEncoder.from_pretrained(tmp_path)
+    encoder = FrozenEncoder.from_pretrained(tmp_path, image_size=32)
+    picture = Image.fromarray(np.random.default_rng(0).integers(0, 256, (32, 32, 3), np.uint8))
+    expected = model.get_image_features(**processor([picture], return_tensors="pt")).pooler_output
+    torch.testing.assert_close(encoder(encoder.preprocess(picture))["block3"], expected)
+
+
 @pytest.mark.parametrize("config", [hf.SwinConfig(**SWIN), hf.Swinv2Config(**SWIN)], ids=["swin", "swinv2"])
 def test_swin_maps_are_channels_first(tmp_path, config):
     model, encoder = saved(tmp_path, config)

@@ -90,6 +90,13 @@ def test_a_segmentation_probe_on_a_timm_encoder():
     assert probe.segment(IMAGE).shape == Image.open(IMAGE).size[::-1]
 
 
+@pytest.mark.parametrize("name", ["beit_probe", "cvt_probe"])
+def test_a_probe_keeps_the_feature_that_it_was_trained_on_where_the_default_is_another(name):
+    probe = cmc_eval.LinearProbe.from_pretrained(STORED / name)
+    expected = json.loads((STORED / f"{name}.json").read_text())
+    assert probe(probe.encoder.preprocess(IMAGE)).logits[0].tolist() == pytest.approx(expected, rel=1e-3)
+
+
 def test_a_cmc_encoder():
     encoder = cmc_eval.FrozenEncoder.from_pretrained(STORED / "cmc_encoder")
     features = encoder(encoder.preprocess(IMAGE), "conv5", pooling="mean")["conv5"][0]

@@ -33,7 +33,10 @@ def add_group(parser: argparse.ArgumentParser, group: type, options: Mapping[str
         readers: dict[type, Callable[[str], object]] = {int: int, float: float, dict: _columns}
         reader = _comma_list if option.many else readers.get(option.kind, str)
         choices = option.choices or None
-        flags.add_argument(flag(name), type=reader, choices=choices, metavar=option.metavar, help=option.help)
+        action = ("extend" if option.many else "append") if option.repeated else "store"
+        flags.add_argument(
+            flag(name), action=action, type=reader, choices=choices, metavar=option.metavar, help=option.help
+        )
 
 
 def given(args: argparse.Namespace, group: type | None = None) -> dict[str, Any]:

@@ -46,6 +46,7 @@ class Backbone(nn.Module, ABC):
     has_trained_class_token = True
     keeps_plain_pooling = False  # its class token or its patch mean is the default, though its head reads more
     pools_by_attention = False
+    had_class_token_in_format_1 = True
     min_crop_area = 0.08
     views: tuple[str, ...] = ("RGB",)
     # Digests, (N, 16) uint8, of the items that pre-training saw, where that is known.

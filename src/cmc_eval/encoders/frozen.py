@@ -88,7 +88,7 @@ class FrozenEncoder(nn.Module):
             model_args=read_model_args(model_args),
             ignore_weights=_listed(ignore_weights),
             preprocessing=preprocessing,
-            states_colours=bool(colours),
+            colours=colours,
             with_text=cls._with_text,
         )
         with torch.random.fork_rng(devices=[]):
@@ -292,7 +292,8 @@ class FrozenEncoder(nn.Module):
         backbone, (last, top) = self.backbone, (self.layer_names[-1], outputs[self.layer_names[-1]])
         tokens = {name: "mean" if output.cls is None else "cls" for name, output in outputs.items()}
         plain = tokens if backbone.has_trained_class_token else dict.fromkeys(outputs, "mean")
-        self._first_poolings = tokens | ({last: "attention"} if backbone.pools_by_attention else {})
+        first = tokens if backbone.had_class_token_in_format_1 else dict.fromkeys(outputs, "mean")
+        self._first_poolings = first | ({last: "attention"} if backbone.pools_by_attention else {})
         self.default_poolings, self._own_poolings = plain, {}
         if top.own:
             own, known = top.own().float(), {"cls": top.cls, "mean": top.grid.float().mean(dim=(2, 3))}

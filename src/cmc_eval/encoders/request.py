@@ -23,16 +23,17 @@ class Request:
     model_args: Mapping[str, Any] = field(default_factory=dict)
     ignore_weights: Sequence[str] = ()
     preprocessing: Preprocessing | None = None  # that of a folder which we saved
-    states_colours: bool = False  # so a model needs no image processor to tell them
+    colours: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # the `mean` and `std` that were stated
     with_text: bool = False
 
 
-def read_model_args(given: str | Mapping[str, Any] | None) -> dict[str, Any]:
+def read_model_args(given: str | Sequence[str] | Mapping[str, Any] | None) -> dict[str, Any]:
     """As JSON values, from a dict or from text such as `num_heads=12,depths=[2,2]`."""
-    if isinstance(given, str):
-        pairs = [part.partition("=") for part in re.split(r",(?![^\[(]*[\])])", given)]
+    if isinstance(given, Sequence):
+        text = given if isinstance(given, str) else ",".join(map(str, given))
+        pairs = [part.partition("=") for part in re.split(r",(?![^\[(]*[\])])", text)]
         if not all(key.strip().isidentifier() and value.strip() for key, _, value in pairs):
-            raise InputError(f"--model-args: expected K=V,..., such as num_heads=12,qk_norm=true, got {given!r:.80}.")
+            raise InputError(f"--model-args: expected K=V,..., such as num_heads=12,qk_norm=true, got {text!r:.80}.")
         given = {key.strip(): _value(value.strip()) for key, _, value in pairs}
         if len(given) < len(pairs):
             raise InputError("--model-args gives a setting twice. Keep one.")

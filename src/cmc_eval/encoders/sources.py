@@ -82,7 +82,7 @@ def _load_cmc(request: Request) -> Backbone:
     from cmc_eval.encoders.cmc.model import CMCModel
     from cmc_eval.encoders.families.transformers_loading import load_whole_model
 
-    if request.model_args or request.states_colours:
+    if request.model_args or request.colours:
         raise InputError(f"--model-args, --mean and --std do not apply to {request.name}, whose config holds its own.")
     config = CMCConfig.from_pretrained(request.name, revision=request.revision)
     model, ignored = load_whole_model(CMCModel, request, config) if request.pretrained else (CMCModel(config), [])

@@ -32,8 +32,12 @@ class EncoderOptions(TypedDict, total=False):
     weights: Annotated[PathLike | None, Option("your own checkpoint for the encoder's architecture", "FILE", Path)]
     weights_key: Annotated[str | None, Option("the entry of the checkpoint that holds the weights", "K")]
     strip_prefix: Annotated[str | None, Option("what stands before the encoder's keys", "P")]
-    ignore_weights: Annotated[str | Sequence[str] | None, Option("its tensors that may go unused", "GLOB", many=True)]
-    model_args: Annotated[str | Mapping[str, object] | None, Option("such as num_heads=12,qk_norm=true", "K=V,...")]
+    ignore_weights: Annotated[
+        str | Sequence[str] | None, Option("its tensors that may go unused", "GLOB", many=True, repeated=True)
+    ]
+    model_args: Annotated[
+        str | Mapping[str, object] | None, Option("such as num_heads=12,qk_norm=true", "K=V,...", repeated=True)
+    ]
     mean: Annotated[Sequence[float] | float | None, Option("the normalisation in training", "R,G,B", many=True)]
     std: Annotated[Sequence[float] | float | None, Option("likewise, for pixels from 0 to 1", "R,G,B", many=True)]
 

@@ -18,6 +18,7 @@ class Option:
     metavar: str | None = None
     kind: type = str
     many: bool = False
+    repeated: bool = False  # its flag may be given several times
     least: int = 1
     most: int = 2**31 - 1
     choices: Sequence[str] = ()

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from cmc_eval.encoders.backbone import Backbone
@@ -35,8 +35,8 @@ class Evidence(NamedTuple):
     reason: str
 
 
-def evidence_in(checkpoint: Checkpoint, match: Match, backbone: Backbone) -> Iterator[Evidence]:
-    library, dropped = backbone.library, match.dropped()
+def evidence_in(checkpoint: Checkpoint, match: Match, backbone: Backbone, ignore: Sequence[str]) -> Iterator[Evidence]:
+    library, dropped = backbone.library, match.dropped(ignore)
     for rules, names, verb in ((_SURPLUS, dropped, "has"), (_LACKING, match.missing, "lacks")):
         for pattern, settings in rules.get(library, {}).items():
             if name := next((name for name in names if re.search(pattern, name)), None):
@@ -52,7 +52,7 @@ def doubts_about(match: Match, backbone: Backbone, settings: Mapping[str, Any]) 
     """Where no shape can tell whether a setting is the one that was trained with."""
     if _may_be_moco_v3s(match, backbone) and "num_heads" not in settings:
         yield "The keys are MoCo v3's, whose ViT-S has 12 heads, and 6 are used. If so, give --model-args num_heads=12."
-    is_clip = backbone.library == "open_clip" or "_clip_" in _timm_name(backbone)
+    is_clip = backbone.library == "open_clip" or _is_timms_clip(backbone)
     is_quick = any("QuickGELU" in type(part).__name__ for part in backbone.network.modules())
     if is_clip and not is_quick and not settings.keys() & {"act_layer", "quick_gelu"}:
         fix = "quick_gelu=true" if backbone.library == "open_clip" else "act_layer=quick_gelu"
@@ -76,7 +76,7 @@ def _of_a_timm_transformer(checkpoint: Checkpoint, match: Match, backbone: Backb
         yield Evidence({"patch_size": weights[name].shape[-1]}, f"of the shape of {name}")
     if _may_be_moco_v3s(match, backbone) and checkpoint.content.get("arch") in ("vit_small", "vit_conv_small"):
         yield Evidence({"num_heads": 12}, "it is a ViT-S of MoCo v3's code")
-    if "_clip_" in _timm_name(backbone) and "openai" in checkpoint.path.name.lower():
+    if _is_timms_clip(backbone) and "openai" in checkpoint.path.name.lower():
         yield Evidence({"act_layer": "quick_gelu"}, "its name says that it is OpenAI's")
 
 
@@ -99,5 +99,5 @@ def _may_be_moco_v3s(match: Match, backbone: Backbone) -> bool:
     return is_small and "base_encoder" in match.flags
 
 
-def _timm_name(backbone: Backbone) -> str:
-    return str(getattr(backbone.network, "pretrained_cfg", {}).get("architecture"))
+def _is_timms_clip(backbone: Backbone) -> bool:
+    return bool(re.match("vit_.*_clip_", getattr(backbone.network, "pretrained_cfg", {}).get("architecture", "")))

@@ -21,17 +21,19 @@ def load_checkpoint(
     """The backbone with the checkpoint's weights, and for the record, what was read and what was left."""
     backbone, settings, inferred = build(request), dict(request.model_args), list[Evidence]()
     match = checkpoint.nearest_match(backbone)
-    # One setting at a time, as each changes what the next is read from.
-    while found := next(
-        (each for each in evidence_in(checkpoint, match, backbone) if _is_new(each, settings, match, request)), None
-    ):
-        settings = found.settings | settings
+    # One setting at a time, as each changes what the next is read from. What the user stated stands.
+    while new := [
+        each
+        for each in evidence_in(checkpoint, match, backbone, request.ignore_weights)
+        if each.settings.keys() - settings.keys()
+    ]:
+        settings = new[0].settings | settings
         try:
             backbone = build(replace(request, model_args=settings))
         except InputError:  # this family has no such setting, so the difference is reported below
             break
         match = checkpoint.nearest_match(backbone)
-        inferred.append(found)
+        inferred.append(new[0])
     _refuse_differences(checkpoint, match, request.ignore_weights)
     weights = {name: tensor for name, tensor in match.weights.items() if name in match.layout}
     if broken := [match.names[name] for name, tensor in weights.items() if tensor.isnan().any()]:
@@ -49,14 +51,6 @@ def load_checkpoint(
     backbone.notes += doubts_about(match, backbone, settings)
     backbone.ignored_weights += ignored
     return backbone, {"file": name, "key": match.key, "prefix": match.prefix, "unused_keys": unused}
-
-
-def _is_new(found: Evidence, settings: dict[str, Any], match: Match, request: Request) -> bool:
-    """What the user stated, or told us to ignore, stands."""
-    is_ignored = found.reason.removeprefix("it has ") in set(match.dropped()) - set(
-        match.dropped(request.ignore_weights)
-    )
-    return not is_ignored and not found.settings.keys() <= settings.keys()
 
 
 def _refuse_differences(checkpoint: Checkpoint, match: Match, ignore: Sequence[str]) -> None:

@@ -13,9 +13,13 @@ _RESPELLINGS = (
     (r"\.mlp\.w3\.", ".mlp.fc2."),
     (r"^register_tokens$", "reg_token"),
 )
+_ANY_HEAD = (
+    "heads?|classif|classifier|projection|projector|predictor|prediction|decoder|prototypes|loss|criterion|queue"
+)
 _HEADS = re.compile(
-    r"(\w+_)?(heads?|fc\d*|linear|classif|classifier|cls|logits|proj|projection|projector|predictor|prediction|decoder|neck"
-    r"|prototypes|loss|criterion|queue|optimizer|pre_logits|aux|AuxLogits|text|logit_(scale|bias))(?!_norm)(_\w+)?\d*(\.|$)"
+    r"(?!input|patch|stem|pos_)"  # a projection on the way in is part of the encoder
+    rf"((\w+_)?({_ANY_HEAD})(_\w+)?|(last_|aux_)?(fc|linear|logits)|cls|proj|neck|optimizer|pre_logits|aux\w*|AuxLogits"
+    r"|text(_\w+)?|logit_(scale|bias))\d*(\.|$)"
 )
 # Used in training alone, or computed from the settings.
 _NO_WEIGHTS = re.compile(

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -27,6 +28,8 @@ def load_open_clip(request: Request, config: dict[str, Any] | None) -> Backbone:
     open_clip = optional_library("open_clip", "open-clip", request.name)
     config, source = (config, request.name) if config else _built_in(open_clip, request)
     config = {**config, "model_cfg": _with_settings(open_clip, config["model_cfg"], request)}
+    if re.search(r'trust_remote_code": (?!false|null)', json.dumps(config)):
+        raise InputError(f"{request.name} asks to run code from the Hub, which is never done here.")
     logging.getLogger("open_clip").setLevel(logging.ERROR)  # it warns of random weights, which are replaced below
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, OPEN_CLIP_CONFIG).write_text(json.dumps(config), encoding="utf-8")

@@ -33,14 +33,18 @@ def load_timm(source: str, request: Request, config: dict[str, Any]) -> "TimmBac
     if unset := [key for key, value in request.model_args.items() if value is None]:
         raise InputError(f"--model-args: timm takes {unset[0]}=None for its default. Give 0 or false to turn it off.")
     arguments, notes = {**config.get("model_args", {}), **request.model_args}, []
-    if request.preprocessing is None and "act_layer" not in arguments and _is_natively_quick_gelu(config):
+    if (
+        request.preprocessing is None
+        and "act_layer" not in arguments
+        and _is_natively_quick_gelu(config, request.pretrained)
+    ):
         arguments["act_layer"] = "quick_gelu"
         notes.append("These weights were trained with QuickGELU, so it is used in place of this architecture's GELU.")
     options = {"pretrained": request.pretrained, "num_classes": 0}
     try:
-        network = timm.create_model(source, **options, **{"dynamic_img_size": True} | arguments)
+        network = timm.create_model(source, **{"dynamic_img_size": True} | arguments | options)
     except (TypeError, AssertionError):  # only plain vision transformers take that argument
-        network = timm.create_model(source, **options, **arguments)
+        network = timm.create_model(source, **arguments | options)
     size, trained_size = request.image_size, request.model_args.get("img_size")
     if size and hasattr(network, "set_input_size") and not getattr(network, "dynamic_img_size", False):
         network.set_input_size(img_size=(size, size))
@@ -53,15 +57,14 @@ def load_timm(source: str, request: Request, config: dict[str, Any]) -> "TimmBac
     return backbone
 
 
-def _is_natively_quick_gelu(config: dict[str, Any]) -> bool:
-    name, tag = config["architecture"], config.get("pretrained_cfg", {}).get("tag")
-    known = timm.models.get_pretrained_cfg(f"{name}.{tag}" if tag in _tags(name) else name)
-    is_stated = "pretrained_cfg" not in config or tag in _tags(name)
-    return is_stated and "QuickGELU" in str(known and known.notes) and "quickgelu" not in name
-
-
-def _tags(name: str) -> list[str]:
-    return [each.partition(".")[2] for each in timm.list_pretrained(f"{name}.*")]
+def _is_natively_quick_gelu(config: dict[str, Any], pretrained: bool) -> bool:
+    """timm notes it of a tag's weights, and builds them with GELU all the same."""
+    name, _, tag = config["architecture"].partition(".")
+    tag = tag or config.get("pretrained_cfg", {}).get("tag")
+    is_default = pretrained and not tag and "pretrained_cfg" not in config
+    if "quickgelu" in name or not (is_default or f"{name}.{tag}" in timm.list_pretrained(f"{name}.*")):
+        return False
+    return "QuickGELU" in str(timm.models.get_pretrained_cfg(name if is_default else f"{name}.{tag}").notes)
 
 
 def _own_preprocessing(network: nn.Module, image_size: int | None) -> Preprocessing:

@@ -162,6 +162,19 @@ class TokenBackbone(TransformersBackbone):
         return LayerOutput(grid, cls=tokens[:, 0] if self.has_class_token else None)
 
 
+class NaFlexBackbone(TokenBackbone):
+    """SigLIP 2 for any shape, which takes its images already cut into patches."""
+
+    def _forward(self, pixel_values: torch.Tensor, **options: Any) -> tuple[Any, torch.Tensor | None]:
+        side = self.patch_shape[0]
+        patches = pixel_values.unfold(2, side, side).unfold(3, side, side)
+        options["spatial_shapes"] = torch.tensor([patches.shape[2:4]] * len(patches))
+        patches = patches.permute(0, 2, 3, 4, 5, 1).flatten(3).flatten(1, 2)
+        return super()._forward(
+            patches, pixel_attention_mask=torch.ones_like(patches[..., 0], dtype=torch.int32), **options
+        )
+
+
 class SwinBackbone(TransformersBackbone):
     """Each stage before its patches are merged; the last one through the final LayerNorm."""
 
@@ -185,6 +198,8 @@ class SwinBackbone(TransformersBackbone):
 
 class StageBackbone(TransformersBackbone):
     """ResNet, PVT, Hiera and any other model whose hidden states are maps, or tokens that make one."""
+
+    had_class_token_in_format_1 = False
 
     def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)

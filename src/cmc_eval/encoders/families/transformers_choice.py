@@ -6,6 +6,7 @@ import torch
 
 from cmc_eval.encoders.backbone import SIZE_ERRORS, WRAP_IT, Backbone
 from cmc_eval.encoders.families.transformers_backbones import (
+    NaFlexBackbone,
     PooledBackbone,
     StageBackbone,
     SwinBackbone,
@@ -24,8 +25,12 @@ def adapt(model: Any, preprocessing: Preprocessing) -> Backbone:
     bare, errors = bare_model(network), []
     if clip_frames(bare.config) > 1:
         if not blocks_of(bare):
-            raise InputError(f"{type(bare).__name__} is a video model whose blocks are not one stack, so it is not read.")
+            raise InputError(
+                f"{type(bare).__name__} is a video model whose blocks are not one stack, so it is not read."
+            )
         return ClipBackbone(network, preprocessing)
+    if bare.config.model_type == "siglip2_vision_model":
+        return NaFlexBackbone(network, preprocessing)
     stages = getattr(getattr(bare, "encoder", None), "layers", None)
     is_swin = hasattr(bare.config, "window_size") and stages is not None and hasattr(stages[0], "blocks")
     is_flat = hasattr(bare.config, "patch_size") and not hasattr(bare.config, "hidden_sizes") and bool(blocks_of(bare))

@@ -89,9 +89,13 @@ def _refuse_other_kinds(name: str, config: Any, vision: Any) -> None:
         type(config) in transformers.MODEL_FOR_IMAGE_MAPPING
         or type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
     )
+    if kind == "vision-encoder-decoder":
+        raise InputError(f"{name} is an encoder with a decoder. Save `model.encoder` alone, and give that folder.")
     if not is_listed and not any(hasattr(vision, key) for key in ("num_channels", "image_size", "patch_size")):
         raise InputError(f"{name} is a {kind} model, which takes no images. Name a vision encoder.")
-    if hasattr(config, "num_queries"):
+    if kind == "perceiver":
+        raise InputError(f"{name} is a Perceiver, whose latents are no features of places in an image. {WRAP_IT}")
+    if hasattr(config, "num_queries") or hasattr(config, "num_detection_tokens"):
         raise InputError(f"{name} is a detector, with no one feature for an image. {WRAP_IT}")
 
 
@@ -102,12 +106,18 @@ def _own_preprocessing(request: Request, vision: Any) -> Preprocessing:
             processor = kind.from_pretrained(request.name, revision=request.revision, trust_remote_code=False)
             break
     else:
-        if not request.states_colours or size is None:
+        if len(request.colours) < 2 or size is None:
             raise InputError(
                 f"{request.name} has no readable preprocessor_config.json, so its normalisation is unknown. Save its "
                 "image processor beside it with save_pretrained, or give --mean, --std and --image-size."
             )
         return Preprocessing()
+    if hasattr(processor, "max_num_patches"):
+        if size is None:
+            raise InputError(
+                f"{request.name} resizes each image to a shape of its own. Pass --image-size, such as 256."
+            )
+        return Preprocessing(interpolation="bilinear", mean=processor.image_mean, std=processor.image_std)
     return read_processor(processor, request.name, size or request.model_args.get("image_size"), is_video=frames > 1)
 
 
@@ -118,7 +128,9 @@ def _model_class(config: Any, request: Request) -> Any:
     saved = next((name for name in config.architectures or () if "Classification" in name), "")
     if (classifier := getattr(transformers, saved, None)) and not request.with_text:
         with torch.device("meta"):
-            if bare is None or has_weights_before_classifier(classifier._from_config(config), bare._from_config(config)):
+            if bare is None or has_weights_before_classifier(
+                classifier._from_config(config), bare._from_config(config)
+            ):
                 return classifier
     if bare := bare or transformers.MODEL_FOR_BACKBONE_MAPPING.get(type(config), None):
         return bare
