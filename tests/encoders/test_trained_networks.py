@@ -50,6 +50,8 @@ def distance(encoder, model, pooling="default"):
         ({"global_pool": "map"}, {"global_pool": "map"}),
         ({"reg_tokens": 4, "img_size": 96}, {"reg_tokens": 4, "img_size": 96}),
         ({"patch_size": 8, "img_size": 32}, {"patch_size": 8, "img_size": 32}),
+        ({"pre_norm": True}, {"pre_norm": True}),
+        ({"no_embed_class": True}, {"no_embed_class": True}),
         ({"qkv_bias": False}, {"qkv_bias": False}),
         ({"class_token": False, "global_pool": "avg"}, {"class_token": False, "global_pool": "avg"}),
     ],
@@ -69,6 +71,12 @@ def test_a_vit_trained_at_96_pixels_gives_its_features_there_and_runs_at_other_s
     larger = load(model, image_size=128)
     model.set_input_size((128, 128))
     assert distance(larger, model) < 1e-3 and "antialiased" in larger.origin["position_embedding"]
+
+
+def test_a_swin_trained_at_96_pixels_has_smaller_windows(load):
+    name, shallow = "swin_tiny_patch4_window7_224", {"depths": [1, 1, 2, 1], "embed_dim": 24}
+    model = trained(name, img_size=96, **shallow)
+    assert distance(load(model, name, model_args=shallow, image_size=96), model) < 1e-3
 
 
 @pytest.mark.parametrize(

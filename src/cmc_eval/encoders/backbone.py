@@ -168,7 +168,7 @@ def tapped(
     calls: dict[str, list[Any]] = {}
 
     def recorder(name: str) -> Callable[..., None]:
-        def record(_module: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+        def record(_module: nn.Module, inputs: tuple[Any, ...], output: object) -> None:
             output = output[0] if isinstance(output, tuple | list) else output
             calls.setdefault(name, []).append(keep(inputs, output) if keep else output)
 

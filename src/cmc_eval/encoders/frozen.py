@@ -163,7 +163,7 @@ class FrozenEncoder(nn.Module):
     def train(self, mode: bool = True) -> Self:
         return super().train(False)
 
-    def preprocess(self, images: Any) -> torch.Tensor:
+    def preprocess(self, images: object) -> torch.Tensor:
         """One image or a list of them (PIL images, arrays or paths) as a uint8 batch of test crops."""
         return self.preprocessing.to_batch(images)
 

@@ -82,7 +82,7 @@ class ViewReader(StackReader):
         window = self._patch(height, width, rng) if min_area is None else self.window(height, width, rng, min_area)
         return self._cut(row, runs, window)[0]
 
-    def _random_run(self, video: Any, moment: float) -> np.ndarray:
+    def _random_run(self, video: object, moment: float) -> np.ndarray:
         # Runs of flow do not overlap, so that each pair of frames is computed and stored once.
         step = self.config.flow_frames if "flow" in self.views.spans else 1
 
@@ -129,13 +129,13 @@ class ViewReader(StackReader):
                 parts.append(self._normals(depth, window) if source == "normals" else self._flow(run, window))
         return np.concatenate(parts, axis=2)
 
-    def _metres(self, cell: Any, shape: tuple[int, ...]) -> np.ndarray:
+    def _metres(self, cell: object, shape: tuple[int, ...]) -> np.ndarray:
         depth = _aligned(read_depth(cell), shape, source_name(cell, "depth map"))
         if (depth[np.isfinite(depth)] < 0).any():
             raise InputError(f"{source_name(cell, 'depth map')} has negative depths. Mark holes with 0 or NaN.")
         return np.nan_to_num(depth, posinf=0, neginf=0) * np.float32(self.facts.depth_scale)
 
-    def _labels(self, cell: Any, shape: tuple[int, ...]) -> np.ndarray:
+    def _labels(self, cell: object, shape: tuple[int, ...]) -> np.ndarray:
         rules = LabelRules(self.views.mask_classes, self.facts.ignore_index)
         mask = _aligned(checked_mask(cell, rules), shape, source_name(cell, "mask"))
         return np.where(mask == self.facts.ignore_index, np.float32(-1), mask.astype(np.float32))

@@ -28,13 +28,13 @@ def backing_file(path: str) -> str:
     return found["file"] if found else path.rpartition("::")[2]
 
 
-def source_name(source: Any, kind: str) -> str:
+def source_name(source: object, kind: str) -> str:
     """What a message calls `source`."""
     path = source.get("path") if isinstance(source, Mapping) else getattr(source, "filename", source)
     return os.fspath(path) if isinstance(path, str | os.PathLike) and path else f"the given {kind}"
 
 
-def open_source(source: Any) -> BinaryIO:
+def open_source(source: object) -> BinaryIO:
     """Open a path, bytes or cell for reading."""
     if isinstance(source, Mapping):
         source = source["bytes"] if source.get("bytes") is not None else source.get("path")
@@ -51,7 +51,7 @@ def open_source(source: Any) -> BinaryIO:
         raise InputError(f"Cannot read {path}: {error.strerror or error}. Restore the file.") from error
 
 
-def read_bytes(source: Any) -> bytes:
+def read_bytes(source: object) -> bytes:
     with open_source(source) as stream:
         return stream.read()
 

@@ -6,7 +6,6 @@ A `source` is a path, bytes, a PIL image, an array or an undecoded `datasets` ce
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
@@ -30,7 +29,7 @@ _TURNS = {
 }
 
 
-def read_image(source: Any) -> Image.Image:
+def read_image(source: object) -> Image.Image:
     """An upright 8-bit RGB image. Transparent pixels are laid on white."""
     if _is_array(source):
         return _image_from_array(_as_array(source, "image"), source_name(source, "image"))
@@ -47,7 +46,7 @@ def read_image(source: Any) -> Image.Image:
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def read_mask(source: Any) -> np.ndarray:
+def read_mask(source: object) -> np.ndarray:
     """Upright class ids, (H, W) integers. A palette image gives its indices, not its colours."""
     values = _read_map(source, "mask")
     if values.dtype.kind == "b":
@@ -60,12 +59,12 @@ def read_mask(source: Any) -> np.ndarray:
     return values if values.dtype in (np.uint8, np.int32, np.int64) else values.astype(np.int64)
 
 
-def read_depth(source: Any) -> np.ndarray:
+def read_depth(source: object) -> np.ndarray:
     """Upright depth, (H, W) float32, in the file's own units."""
     return _read_map(source, "depth map").astype(np.float32)
 
 
-def read_header(source: Any, kind: str = "image") -> tuple[tuple[int, int], int | None]:
+def read_header(source: object, kind: str = "image") -> tuple[tuple[int, int], int | None]:
     """The stored (width, height) and the EXIF orientation, if any, without decoding pixels."""
     if _is_array(source):
         height, width = _read_map(source, kind).shape
@@ -74,7 +73,7 @@ def read_header(source: Any, kind: str = "image") -> tuple[tuple[int, int], int 
         return image.size, _orientation(image)
 
 
-def upright_size(source: Any, kind: str = "image") -> tuple[int, int]:
+def upright_size(source: object, kind: str = "image") -> tuple[int, int]:
     """(width, height) as the readers here give it, without decoding pixels."""
     (width, height), orientation = read_header(source, kind)
     return (height, width) if (orientation or 1) > 4 else (width, height)
@@ -110,7 +109,7 @@ def _map_as_image(values: np.ndarray) -> Image.Image:
 
 
 @contextmanager
-def _opened(source: Any, kind: str) -> Iterator[Image.Image]:
+def _opened(source: object, kind: str) -> Iterator[Image.Image]:
     with explained(f"Cannot decode {source_name(source, kind)}", "Replace or remove it."):
         if isinstance(source, Image.Image):
             yield source
@@ -144,13 +143,13 @@ def _upright(image: Image.Image) -> Image.Image:
     return upright
 
 
-def _is_array(source: Any) -> bool:
+def _is_array(source: object) -> bool:
     if isinstance(source, Image.Image):
         return False
     return isinstance(source, list) or hasattr(source, "__array__") or source_name(source, "").lower().endswith(".npy")
 
 
-def _as_array(source: Any, kind: str) -> np.ndarray:
+def _as_array(source: object, kind: str) -> np.ndarray:
     name = source_name(source, kind)
     with explained(f"Cannot read {name} as an array"):
         if isinstance(source, list) or hasattr(source, "__array__"):
@@ -192,7 +191,7 @@ def _image_from_array(values: np.ndarray, name: str) -> Image.Image:
     return read_image(Image.fromarray(values[..., 0] if values.shape[2] == 1 else values))
 
 
-def _read_map(source: Any, kind: str) -> np.ndarray:
+def _read_map(source: object, kind: str) -> np.ndarray:
     name = source_name(source, kind)
     advice = "Save it as a PNG with one channel" + (" or a palette." if kind == "mask" else ", or as a float TIFF.")
     if _is_array(source):

@@ -21,12 +21,12 @@ _OPTIONS = {"format_whitelist": "avi,mov,matroska,mpeg,mpegts,mpegvideo,asf,flv,
 _HEADER_EXCESS = 2  # by how many frames the header of a sound file commonly overcounts
 
 
-def evenly_spaced_frames(source: Any, count: int) -> np.ndarray:
+def evenly_spaced_frames(source: object, count: int) -> np.ndarray:
     """(count, H, W, 3): the middle frame of each of `count` equal parts of the video."""
     return read_frames(source, lambda total: _centres(total, count))
 
 
-def consecutive_runs(source: Any, runs: int, length: int) -> np.ndarray:
+def consecutive_runs(source: object, runs: int, length: int) -> np.ndarray:
     """(runs, length, H, W, 3): evenly spaced runs of consecutive frames, as optical flow needs."""
 
     def choose(total: int) -> np.ndarray:
@@ -36,12 +36,12 @@ def consecutive_runs(source: Any, runs: int, length: int) -> np.ndarray:
     return read_frames(source, choose)
 
 
-def count_frames(source: Any) -> int:
+def count_frames(source: object) -> int:
     """How many frames decode. Raises `InputError` for a damaged or truncated file."""
     return _decode(source, lambda expected: set())[1]
 
 
-def read_frames(source: Any, choose: Callable[[int], Sequence[int] | np.ndarray]) -> np.ndarray:
+def read_frames(source: object, choose: Callable[[int], Sequence[int] | np.ndarray]) -> np.ndarray:
     """The frames that `choose(total)` numbers, shaped as its result followed by (H, W, 3).
 
     `choose` is called with several totals, and must give the same answer for the same one.
@@ -77,7 +77,7 @@ def _as_rgb(frames: Sequence[av.VideoFrame]) -> np.ndarray:
 
 
 @contextmanager
-def _opened(source: Any) -> Iterator[tuple[Any, bool]]:
+def _opened(source: object) -> Iterator[tuple[Any, bool]]:
     """The container, and whether the file is shorter than it declares."""
     name = source_name(source, "video")
     with explained(f"Cannot decode the video {name}", "Replace or remove it."), open_source(source) as stream:
@@ -103,7 +103,7 @@ def _declared_size(head: bytes) -> int:
     return 0 if size == unknown else size
 
 
-def _decode(source: Any, wanted: Callable[[int], set[int]]) -> tuple[dict[int, av.VideoFrame], int]:
+def _decode(source: object, wanted: Callable[[int], set[int]]) -> tuple[dict[int, av.VideoFrame], int]:
     """Decode every frame; keep, unconverted, those that `wanted(the header's count)` numbers."""
     kept, total = {}, 0
     with _opened(source) as (container, cut_short):

@@ -29,7 +29,7 @@ class SplitBuilder(datasets.ArrowBasedBuilder):
     def _info(self) -> datasets.DatasetInfo:
         return datasets.DatasetInfo(features=self._features)
 
-    def _split_generators(self, dl_manager: Any) -> list[datasets.SplitGenerator]:
+    def _split_generators(self, dl_manager: object) -> list[datasets.SplitGenerator]:
         generator = datasets.SplitGenerator(self._split_name)
         generator.split_info.num_examples = self._split.size  # gives the progress bar its time left
         return [generator]

@@ -24,7 +24,7 @@ logger = logging.getLogger(__name__)
 _PICTURES = ("image", "mask", "depth")
 
 
-def standardize(data: Any, *, columns: Mapping[str, str | Sequence[str]] | None = None) -> Any:
+def standardize(data: object, *, columns: Mapping[str, str | Sequence[str]] | None = None) -> Any:
     """A `DatasetDict` with only these columns, found by type, and `val` or `valid` named `validation`:
 
     image, label | video, label, group | image, mask[, depth] | image, captions
@@ -60,7 +60,7 @@ def standardize(data: Any, *, columns: Mapping[str, str | Sequence[str]] | None 
     return result
 
 
-def _is_split(value: Any) -> bool:
+def _is_split(value: object) -> bool:
     return isinstance(value, datasets.Dataset | datasets.IterableDataset)
 
 
@@ -142,7 +142,7 @@ def _with_cells(split: datasets.Dataset, ignore_index: int | None) -> datasets.D
     return split
 
 
-def _encode_array(role: str, values: Any, ignore_index: int | None) -> bytes:
+def _encode_array(role: str, values: object, ignore_index: int | None) -> bytes:
     if role == "image":
         return encode_image(read_image(values))
     if role == "depth":

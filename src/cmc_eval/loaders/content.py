@@ -99,7 +99,7 @@ def _cell_digests(cells: Sequence[Any], files: "_FileDigests") -> list[bytes]:
     return [next(from_files) if on_disk(cell) else content_digest(cell) for cell in cells]
 
 
-def content_digest(source: Any) -> bytes:
+def content_digest(source: object) -> bytes:
     digest = xxhash.xxh3_128()
     with open_source(source) as stream:
         while chunk := stream.read(1 << 20):

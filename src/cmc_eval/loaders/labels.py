@@ -23,7 +23,7 @@ def is_unlabeled(dataset: datasets.Dataset) -> bool:
     return bool((column_values(dataset, "label").to_numpy() == UNLABELED).all())
 
 
-def with_column(dataset: datasets.Dataset, name: str, values: Any, feature: Any) -> datasets.Dataset:
+def with_column(dataset: datasets.Dataset, name: str, values: object, feature: object) -> datasets.Dataset:
     """Add or replace a column. Unlike `map`, this does not copy the images."""
     if name in dataset.features:
         dataset = dataset.remove_columns(name)

@@ -93,7 +93,7 @@ def find_roles(features: Mapping[str, Any], given: Mapping[str, str | Sequence[s
     return {role: roles[role] for role in ROLES if role in roles}
 
 
-def kind_of(feature: Any) -> str:
+def kind_of(feature: object) -> str:
     if isinstance(feature, datasets.Image):
         return "image"
     if isinstance(feature, datasets.Video):

@@ -87,7 +87,7 @@ class ConfusionMatrix:
         self.matrix = np.zeros((num_labels, num_labels), np.int64)
         self.counts = np.zeros((3, num_labels), np.int64)
 
-    def add(self, prediction: Any, reference: Any) -> np.ndarray:
+    def add(self, prediction: object, reference: object) -> np.ndarray:
         """Add two label arrays of one shape, and return their own (3, num_labels) counts."""
         scored = self.rules.scored(count_pixel_pairs(prediction, reference))
         inside = self.rules.is_class(scored.predictions)
@@ -122,7 +122,7 @@ def iou_scores(counts: np.ndarray, *, ignore_index: int | None = None, absent: s
         }
 
 
-def check_absent_rule(absent: Any) -> None:
+def check_absent_rule(absent: object) -> None:
     if absent not in ("zero", "skip"):
         raise ValueError(f"`absent`: expected 'zero' or 'skip', got {absent!r}.")
 

@@ -16,7 +16,7 @@ _LOGITS = "logits"
 
 
 def contrastive_accuracy(
-    logits: Any, *, image_ids: Any = None, text_ids: Any = None, ties: str = "first", decimals: int | None = 4
+    logits: object, *, image_ids: object = None, text_ids: object = None, ties: str = "first", decimals: int | None = 4
 ) -> float:
     """The share of rows (images) whose highest logit is their own column (text).
 

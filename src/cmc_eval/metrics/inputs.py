@@ -34,7 +34,7 @@ def as_array(value: Any, name: str) -> np.ndarray:
         raise ValueError(f"`{name}`: expected rows of one length, got {_first_odd_row(value)}.") from None
 
 
-def as_numbers(value: Any, name: str) -> np.ndarray:
+def as_numbers(value: object, name: str) -> np.ndarray:
     array = as_array(value, name)
     if array.dtype.kind == "b":
         return array.astype(np.uint8)  # not a view: Pillow stores true as 255
@@ -43,14 +43,14 @@ def as_numbers(value: Any, name: str) -> np.ndarray:
     return array
 
 
-def as_matrix(value: Any, name: str, layout: str) -> np.ndarray:
+def as_matrix(value: object, name: str, layout: str) -> np.ndarray:
     array = as_numbers(value, name)
     if array.ndim != 2 or array.size == 0:
         raise ValueError(f"`{name}`: expected shape {layout}, got {array.shape}.")
     return array
 
 
-def as_class_ids(value: Any, name: str) -> np.ndarray:
+def as_class_ids(value: object, name: str) -> np.ndarray:
     """An integer array. Floats pass only if whole: truncating probabilities would give a score and no error."""
     array = as_numbers(value, name)
     if array.dtype.kind == "i" or array.dtype in (np.uint8, np.uint16, np.uint32):
@@ -65,7 +65,7 @@ def as_class_ids(value: Any, name: str) -> np.ndarray:
     return array.astype(np.int64)
 
 
-def as_label_vector(value: Any, name: str) -> np.ndarray:
+def as_label_vector(value: object, name: str) -> np.ndarray:
     labels = as_class_ids(value, name)
     if labels.ndim == 2 and labels.shape[1] == 1:
         return labels[:, 0]
@@ -74,7 +74,7 @@ def as_label_vector(value: Any, name: str) -> np.ndarray:
     return labels
 
 
-def as_sequence(value: Any, name: str) -> Any:
+def as_sequence(value: object, name: str) -> Any:
     """`value` if it holds items that can be counted and walked, which masks of several sizes need."""
     if value is None:
         raise ValueError(f"`{name}` is missing.")
@@ -89,7 +89,7 @@ def check_same_length(**named: Any) -> None:
         raise ValueError(f"Expected the same number of items, got {counts}.")
 
 
-def is_integer(value: Any) -> bool:
+def is_integer(value: object) -> bool:
     return isinstance(value, int | np.integer) and not isinstance(value, bool)
 
 

@@ -91,7 +91,7 @@ class IouScorer(Scorer):
         return value if self.nan_to_num is None else np.nan_to_num(value, nan=self.nan_to_num)
 
 
-def _reduce_pair(index: int, prediction: Any, reference: Any) -> Reduced:
+def _reduce_pair(index: int, prediction: object, reference: object) -> Reduced:
     where = f"[{index}]"
     prediction, reference = _as_mask(prediction, f"predictions{where}"), _as_mask(reference, f"references{where}")
     return count_pixel_pairs(prediction, reference, where=where)._asdict()
@@ -107,7 +107,7 @@ def _threads_for(predictions: Any, references: Any) -> int:
     return max(1, min(_MOST_THREADS, int(allowed) if allowed.isdecimal() else os.cpu_count() or 1))
 
 
-def _as_mask(value: Any, name: str) -> np.ndarray:
+def _as_mask(value: object, name: str) -> np.ndarray:
     mask = as_numbers(value, name)
     if mask.ndim == 3 and 1 in (mask.shape[0], mask.shape[2]):
         return mask[0] if mask.shape[0] == 1 else mask[..., 0]

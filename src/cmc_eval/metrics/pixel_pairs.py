@@ -1,6 +1,6 @@
 """Reduces a mask and its reference to how often each (reference, prediction) pair of labels occurs."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,7 @@ class PixelPairs(NamedTuple):
     pixels: np.ndarray
 
 
-def count_pixel_pairs(prediction: Any, reference: Any, *, where: str = "") -> PixelPairs:
+def count_pixel_pairs(prediction: object, reference: object, *, where: str = "") -> PixelPairs:
     """Count the pairs in two label arrays of one shape. `where` follows the argument's name in errors."""
     prediction = as_class_ids(prediction, f"predictions{where}")
     reference = as_class_ids(reference, f"references{where}")

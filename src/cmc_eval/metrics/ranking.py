@@ -37,7 +37,7 @@ class Rivals(NamedTuple):
         return self.above + (self.equal if ties == "worst" else self.equal_earlier)
 
 
-def true_class_ranks(scores: Any, labels: Any, *, ties: str = "first") -> tuple[np.ndarray, np.ndarray]:
+def true_class_ranks(scores: object, labels: object, *, ties: str = "first") -> tuple[np.ndarray, np.ndarray]:
     """Each row's zero-based rank of its true class, and whether a wrong class has the same score.
 
     >>> true_class_ranks([[0.6, 0.3, 0.1], [0.5, 0.5, 0.0]], [2, 1])
@@ -52,7 +52,7 @@ def hit_rate(ranks: np.ndarray, k: int) -> float:
     return int(np.count_nonzero(ranks < k)) / len(ranks)
 
 
-def class_rivals(scores: Any, labels: Any, *, name: str = "predictions") -> Rivals:
+def class_rivals(scores: object, labels: object, *, name: str = "predictions") -> Rivals:
     scores = as_matrix(scores, name, "(rows, classes)")
     labels = as_label_vector(labels, "references")
     check_same_length(**{name: scores, "references": labels})
@@ -112,7 +112,7 @@ def as_cutoffs(k: Any) -> tuple[int, ...]:
     return tuple(sorted({int(value) for value in values}))
 
 
-def check_tie_rule(ties: Any) -> None:
+def check_tie_rule(ties: object) -> None:
     if ties not in TIE_RULES:
         raise ValueError(f"`ties`: expected 'first' or 'worst', got {ties!r}.")
 

@@ -1,6 +1,6 @@
 """Image-text retrieval ranks, from a matrix of logits or from embeddings, tile by tile."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -15,7 +15,7 @@ _PAIRS_AT_ONCE = 256
 
 
 def embedding_rivals(
-    image_embeddings: Any, text_embeddings: Any, image_ids: Any = None, text_ids: Any = None
+    image_embeddings: object, text_embeddings: object, image_ids: object = None, text_ids: object = None
 ) -> tuple[Rivals, Rivals]:
     """Rivals by cosine similarity, image to text and text to image; `.ranks()` gives each query's rank.
 
@@ -46,7 +46,7 @@ def embedding_rivals(
 
 
 def logit_rivals(
-    logits: Any, image_ids: Any = None, text_ids: Any = None, *, name: str = "logits"
+    logits: object, image_ids: object = None, text_ids: object = None, *, name: str = "logits"
 ) -> tuple[Rivals, Rivals]:
     """Rivals in a matrix whose rows are images and whose columns are texts, image to text and text to image."""
     logits = as_matrix(logits, name, "(images, texts)")
@@ -59,7 +59,7 @@ def logit_rivals(
     )
 
 
-def as_embeddings(value: Any, side: str) -> np.ndarray:
+def as_embeddings(value: object, side: str) -> np.ndarray:
     name = f"{side}_embeddings"
     embeddings = as_matrix(value, name, f"({side}s, dimensions)")
     largest, smallest = embeddings.max(axis=1), embeddings.min(axis=1)
@@ -72,7 +72,7 @@ def as_embeddings(value: Any, side: str) -> np.ndarray:
     return embeddings
 
 
-def as_ids(value: Any, side: str, count: int) -> np.ndarray:
+def as_ids(value: object, side: str, count: int) -> np.ndarray:
     name = f"{side}_ids"
     ids = as_array(value, name)
     if ids.dtype.kind not in "Uiu":
@@ -82,7 +82,7 @@ def as_ids(value: Any, side: str, count: int) -> np.ndarray:
     return ids if ids.dtype.kind == "U" else ids.astype(np.int64)
 
 
-def _match_codes(image_ids: Any, text_ids: Any, images: int, texts: int) -> tuple[np.ndarray, np.ndarray]:
+def _match_codes(image_ids: object, text_ids: object, images: int, texts: int) -> tuple[np.ndarray, np.ndarray]:
     """Small integers that are equal where the ids are."""
     if image_ids is None and text_ids is None:
         if images != texts:

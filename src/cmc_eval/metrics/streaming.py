@@ -42,12 +42,12 @@ class StreamingMetric(evaluate.Metric, ABC):
         description, heading, inputs = str(type(self).__doc__).partition("\nInputs:")
         return evaluate.MetricInfo(description, _CITATION, datasets.Features(self._columns), heading + inputs)
 
-    def add(self, *, prediction: Any = None, reference: Any = None, **inputs: Any) -> None:
+    def add(self, *, prediction: object = None, reference: object = None, **inputs: Any) -> None:
         """Add one item."""
         singular = _given({"predictions": prediction, "references": reference})
         self.add_batch(**self._scorer.batch_of_one({**_given(inputs), **singular}))
 
-    def add_batch(self, *, predictions: Any = None, references: Any = None, **inputs: Any) -> None:
+    def add_batch(self, *, predictions: object = None, references: object = None, **inputs: Any) -> None:
         """Add a batch. One that is refused leaves the earlier ones as they were."""
         for name in inputs:
             if name not in self._scorer.inputs:
@@ -63,7 +63,7 @@ class StreamingMetric(evaluate.Metric, ABC):
         self._parts += parts
         self._items += len(next(batch[name] for name in self._scorer.inputs if name in batch))
 
-    def compute(self, *, predictions: Any = None, references: Any = None, **kwargs: Any) -> dict[str, Any] | None:
+    def compute(self, *, predictions: object = None, references: object = None, **kwargs: Any) -> dict[str, Any] | None:
         """Score what was added and what is given here, then start afresh. Options here override those of `load`."""
         inputs = {name: kwargs.pop(name) for name in self._scorer.inputs if name in kwargs}
         batch = _given({"predictions": predictions, "references": references, **inputs})

@@ -49,18 +49,18 @@ class MetricHook(ABC):
         return {key: value for key, value in self._scorer.summarise(parts).items() if isinstance(value, int | float)}
 
     @abstractmethod
-    def preprocess(self, logits: Any, labels: Any) -> Any:
+    def preprocess(self, logits: object, labels: object) -> Any:
         """For `preprocess_logits_for_metrics`. One row for each item, so Trainer can drop the last batch's repeats."""
 
     @abstractmethod
-    def _reduce(self, outputs: Any, labels: Any) -> list[Reduced]: ...
+    def _reduce(self, outputs: object, labels: object) -> list[Reduced]: ...
 
 
 class _TopkHook(MetricHook):
-    def preprocess(self, logits: Any, labels: Any) -> Any:
+    def preprocess(self, logits: object, labels: object) -> Any:
         return _main_output(logits)
 
-    def _reduce(self, outputs: Any, labels: Any) -> list[Reduced]:
+    def _reduce(self, outputs: object, labels: object) -> list[Reduced]:
         scores, labels = as_numbers(_main_output(outputs), "predictions"), as_class_ids(_only(labels), "references")
         check_same_length(predictions=scores, references=labels)
         if labels.shape[1:] == (1,) and scores.ndim <= 2:
@@ -76,7 +76,7 @@ class _SegmentationHook(MetricHook):
         super().__init__(scorer)
         self._num_labels = scorer.label_rules().num_labels  # a missing one fails now, not after an epoch
 
-    def preprocess(self, logits: Any, labels: Any) -> Any:
+    def preprocess(self, logits: object, labels: object) -> Any:
         logits = _main_output(logits)
         if labels is None or logits.ndim != 4:
             return logits
@@ -86,7 +86,7 @@ class _SegmentationHook(MetricHook):
         masks = torch.stack(list(self._masks(logits, (own_height, width))))
         return torch.nn.functional.pad(masks, (0, 0, 0, height - own_height), value=_PADDING)
 
-    def _reduce(self, outputs: Any, labels: Any) -> list[Reduced]:
+    def _reduce(self, outputs: object, labels: object) -> list[Reduced]:
         outputs, labels = _main_output(outputs), _only(labels)
         if getattr(outputs, "ndim", None) == 4:
             check_same_length(predictions=outputs, references=labels)
@@ -111,7 +111,7 @@ class _SegmentationHook(MetricHook):
 
 
 class _ContrastiveHook(MetricHook):
-    def preprocess(self, logits: Any, labels: Any) -> Any:
+    def preprocess(self, logits: object, labels: object) -> Any:
         if isinstance(logits, Mapping) and {"image_embeddings", "text_embeddings"} <= set(logits):
             return logits
         # CLIP's order, which SigLIP and the other dual encoders in transformers share.
@@ -143,14 +143,14 @@ def _batches(outputs: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
         yield outputs, labels
 
 
-def _main_output(outputs: Any) -> Any:
+def _main_output(outputs: object) -> Any:
     """The logits, which come before any hidden states and attentions."""
     if isinstance(outputs, Mapping) and "logits" in outputs:
         return outputs["logits"]
     return outputs[0] if isinstance(outputs, tuple) else outputs
 
 
-def _only(labels: Any) -> Any:
+def _only(labels: object) -> Any:
     if not isinstance(labels, tuple):
         return labels
     if len(labels) != 1:

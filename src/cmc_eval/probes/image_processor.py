@@ -14,6 +14,6 @@ class ProbeImageProcessor(BaseImageProcessor):
         super().__init__(**kwargs)
         self.preprocessing = preprocessing or Preprocessing().to_dict()
 
-    def preprocess(self, images: Any, return_tensors: str | None = "pt", **kwargs: Any) -> BatchFeature:
+    def preprocess(self, images: object, return_tensors: str | None = "pt", **kwargs: Any) -> BatchFeature:
         stacks = Preprocessing.from_dict(self.preprocessing).to_batch(images)
         return BatchFeature({"pixel_values": stacks}, tensor_type=return_tensors)

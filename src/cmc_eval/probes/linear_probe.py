@@ -105,7 +105,7 @@ class LinearProbe(ProbeModel):
         )
         return cls(config, encoder)
 
-    def trainer_defaults(self, dataset: Any) -> tuple[ProbeCollator, Any]:
+    def trainer_defaults(self, dataset: object) -> tuple[ProbeCollator, Any]:
         facts = describe({"train": dataset}) if isinstance(dataset, datasets.Dataset) else DatasetFacts("dataset")
         reader = reader_for(self.encoder, facts, self.config.frames, self.config.clips)
         return ProbeCollator(reader), trainer_metrics("topk_accuracy")

@@ -72,7 +72,7 @@ class ProbeModel(PreTrainedModel):
         selected = range(len(self.heads))[self.config.selected_head]
         return list(range(len(self.heads))) if self.training else [selected], selected
 
-    def trainer_defaults(self, dataset: Any) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def trainer_defaults(self, dataset: object) -> tuple[Callable[..., Any], Callable[..., Any]]:
         """The collator for the rows of `dataset`, and the `compute_metrics`, where the Trainer is given none."""
         raise NotImplementedError
 

@@ -77,7 +77,7 @@ class LinearProbeTrainer(Trainer):
         return self.optimizer
 
 
-def _as_stored(dataset: Any) -> Any:
+def _as_stored(dataset: object) -> Any:
     """Leaves decoding to our readers, unless a transform expects `datasets` to do it."""
     is_plain = isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom"
     return undecoded(dataset) if is_plain else dataset

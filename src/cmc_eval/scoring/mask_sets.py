@@ -94,7 +94,7 @@ def _mask_in_file(path: Path, name: str, origin: str, limits: Limits) -> Mask:
     return _mask(name, origin, source)
 
 
-def _mask(name: str | None, origin: str, source: Any) -> Mask:
+def _mask(name: str | None, origin: str, source: object) -> Mask:
     """`source` is the mask as it is stored, or what reads that."""
 
     def named(action: Callable[[Any], Any]) -> Any:
@@ -110,7 +110,7 @@ def _mask(name: str | None, origin: str, source: Any) -> Mask:
     return Mask(name, origin, partial(named, _decode), partial(named, _count_pixels))
 
 
-def _decode(source: Any) -> np.ndarray:
+def _decode(source: object) -> np.ndarray:
     if isinstance(source, Path | bytes):
         return read_mask(source)
     if isinstance(source, list) or (isinstance(source, np.ndarray) and source.dtype == object and source.ndim):
@@ -124,7 +124,7 @@ def _decode(source: Any) -> np.ndarray:
     return read_mask(np.atleast_2d(source))
 
 
-def _count_pixels(source: Any) -> int:
+def _count_pixels(source: object) -> int:
     if isinstance(source, Path | bytes):
         width, height = read_header(source, "mask")[0]
         return width * height

@@ -60,7 +60,7 @@ def doubts_about(match: Match, backbone: Backbone, settings: Mapping[str, Any]) 
 
 
 def _of_a_timm_transformer(checkpoint: Checkpoint, match: Match, backbone: Backbone) -> Iterator[Evidence]:
-    weights = match.weights
+    weights, patches = match.weights, getattr(getattr(backbone.network, "patch_embed", None), "num_patches", None)
     if "fc_norm.weight" in match.missing and "norm.weight" in weights:
         pools = {"global_pool": "token"} if "cls_token" in weights else {"fc_norm": False}
         yield Evidence(pools, "it has norm in place of fc_norm")
@@ -74,6 +74,10 @@ def _of_a_timm_transformer(checkpoint: Checkpoint, match: Match, backbone: Backb
         :2
     ]:
         yield Evidence({"patch_size": weights[name].shape[-1]}, f"of the shape of {name}")
+    if "pos_embed" in match.misshapen and weights["pos_embed"].shape[1] == patches:
+        yield Evidence({"no_embed_class": True}, "only its patches have positions")
+    if any(name.endswith("relative_position_bias_table") for name in match.misshapen):
+        yield Evidence({"img_size": backbone.preprocessing.crop[0]}, "its windows are not those of the default size")
     if _may_be_moco_v3s(match, backbone) and checkpoint.content.get("arch") in ("vit_small", "vit_conv_small"):
         yield Evidence({"num_heads": 12}, "it is a ViT-S of MoCo v3's code")
     if _is_timms_clip(backbone) and "openai" in checkpoint.path.name.lower():

@@ -84,7 +84,7 @@ def _split_by_view(path: Path, weights: dict[str, Tensor]) -> tuple[dict[str, Te
     return first, second
 
 
-def _color_space(path: Path, options: Any, asked: str | None) -> str:
+def _color_space(path: Path, options: object, asked: str | None) -> str:
     stated = options.get("view") if isinstance(options, dict) else getattr(options, "view", None)
     chosen = asked or stated
     if chosen is None:

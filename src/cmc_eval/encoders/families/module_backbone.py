@@ -70,7 +70,7 @@ class ModuleBackbone(Backbone):
                 )
         return {name: self._arrange(name, found, pixel_values.shape) for name, [found] in calls.items()}
 
-    def _arrange(self, name: str, found: Any, input_shape: torch.Size) -> LayerOutput:
+    def _arrange(self, name: str, found: object, input_shape: torch.Size) -> LayerOutput:
         batch, _, height, width = input_shape
         if not torch.is_tensor(found) or found.ndim not in (2, 3, 4) or len(found) != batch:
             got = f"shape {tuple(found.shape)}" if torch.is_tensor(found) else f"a {type(found).__name__}"

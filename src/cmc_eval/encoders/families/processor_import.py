@@ -13,7 +13,7 @@ from cmc_eval.errors import InputError
 _MAX_MEAN_ERROR = 1.5 / 255
 
 
-def read_processor(processor: Any, name: str, image_size: int | None, *, is_video: bool = False) -> Preprocessing:
+def read_processor(processor: object, name: str, image_size: int | None, *, is_video: bool = False) -> Preprocessing:
     """Processors state their steps in many ways, so colours are measured and the geometry is checked against it."""
     process = partial(_process, processor, is_video=is_video)
     black, white, red = (process(Image.new("RGB", (64, 64), c)) for c in ("black", "white", "red"))

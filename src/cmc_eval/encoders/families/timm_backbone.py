@@ -46,7 +46,8 @@ def load_timm(source: str, request: Request, config: dict[str, Any]) -> "TimmBac
     except (TypeError, AssertionError):  # only plain vision transformers take that argument
         network = timm.create_model(source, **arguments | options)
     size, trained_size = request.image_size, request.model_args.get("img_size")
-    if size and hasattr(network, "set_input_size") and not getattr(network, "dynamic_img_size", False):
+    is_fixed = hasattr(network, "set_input_size") and not getattr(network, "dynamic_img_size", False)
+    if is_fixed and size and size != trained_size:
         network.set_input_size(img_size=(size, size))
         arguments["img_size"] = size
     if trained_size:
@@ -122,7 +123,7 @@ class TimmBackbone(Backbone):
     def _stock_feature(self, pixel_values: torch.Tensor) -> torch.Tensor:
         return self._head(self.network.forward_features(pixel_values))
 
-    def _head(self, final: Any) -> torch.Tensor:
+    def _head(self, final: object) -> torch.Tensor:
         return self.network.forward_head(final, pre_logits=True).flatten(1)
 
     def _name_layers(self) -> None:
@@ -170,7 +171,7 @@ class TimmBackbone(Backbone):
             output = (from_tokens(final, pixel_values.shape[2:], [leading]) or [output])[0]
         return LayerOutput(output.grid, own=lambda: own)
 
-    def _final_map(self, final: Any, last_stage: torch.Tensor) -> torch.Tensor:
+    def _final_map(self, final: object, last_stage: torch.Tensor) -> torch.Tensor:
         """What the model would pool: the last stage, after any closing norm or widening."""
         if torch.is_tensor(final) and final.ndim == 4:
             return self._channels_first(final)

@@ -34,7 +34,7 @@ def bare_model(network: Any) -> Any:
     return next((part for part in parts if isinstance(part, transformers.PreTrainedModel)), network)
 
 
-def _is_classifier(network: Any) -> bool:
+def _is_classifier(network: object) -> bool:
     return "Classification" in type(network).__name__
 
 
@@ -115,7 +115,7 @@ class TokenBackbone(TransformersBackbone):
 
     _moments = 1  # how many tokens each place has
 
-    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: object, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)
         network = self.bare
         self.has_trained_class_token = not getattr(network.config, "use_mean_pooling", False)
@@ -178,7 +178,7 @@ class NaFlexBackbone(TokenBackbone):
 class SwinBackbone(TransformersBackbone):
     """Each stage before its patches are merged; the last one through the final LayerNorm."""
 
-    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: object, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)
         self.layer_names = numbered("stage", len(self.bare.encoder.layers))
 
@@ -201,7 +201,7 @@ class StageBackbone(TransformersBackbone):
 
     had_class_token_in_format_1 = False
 
-    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: object, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)
         height, width = preprocessing.crop
         self.channels_last: bool | None = None
@@ -244,7 +244,7 @@ class StageBackbone(TransformersBackbone):
 class PooledBackbone(TransformersBackbone):
     """A model whose layers cannot be laid out, but which has a feature of its own."""
 
-    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: object, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)
         self.layer_names = ["final"]
         self.notes.append("The inner layers of this model make no maps, so it has only its own pooled feature.")

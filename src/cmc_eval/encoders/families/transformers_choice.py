@@ -1,7 +1,5 @@
 """Picks the adapter for a transformers model, by trying those that its config suggests."""
 
-from typing import Any
-
 import torch
 
 from cmc_eval.encoders.backbone import SIZE_ERRORS, WRAP_IT, Backbone
@@ -19,7 +17,7 @@ from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, first_line
 
 
-def adapt(model: Any, preprocessing: Preprocessing) -> Backbone:
+def adapt(model: object, preprocessing: Preprocessing) -> Backbone:
     """For the model, or for its image tower."""
     network = getattr(model, "vision_model", getattr(model, "vision_tower", model))
     bare, errors = bare_model(network), []

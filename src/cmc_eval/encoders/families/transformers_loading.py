@@ -99,7 +99,7 @@ def _refuse_other_kinds(name: str, config: Any, vision: Any) -> None:
         raise InputError(f"{name} is a detector, with no one feature for an image. {WRAP_IT}")
 
 
-def _own_preprocessing(request: Request, vision: Any) -> Preprocessing:
+def _own_preprocessing(request: Request, vision: object) -> Preprocessing:
     frames, size = clip_frames(vision), request.image_size
     for kind in (AutoImageProcessor, AutoVideoProcessor)[: 1 + (frames > 1)]:
         with suppress(OSError, ValueError):

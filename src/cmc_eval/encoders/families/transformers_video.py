@@ -8,12 +8,12 @@ from cmc_eval.encoders.families.transformers_backbones import TokenBackbone
 from cmc_eval.encoders.preprocessing import Preprocessing
 
 
-def clip_frames(config: Any) -> int:
+def clip_frames(config: object) -> int:
     return getattr(config, "num_frames", None) or getattr(config, "frames_per_clip", 1)
 
 
 class ClipBackbone(TokenBackbone):
-    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
+    def __init__(self, network: object, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)
         config = self.bare.config
         tubelet = getattr(config, "tubelet_size", 1)

@@ -64,7 +64,7 @@ def read_annotations(path: Path) -> list[Annotation]:
     ]
 
 
-def _is_media_name(value: Any) -> bool:
+def _is_media_name(value: object) -> bool:
     return isinstance(value, str) and suffix(without_caption_number(value)) in MEDIA_SUFFIXES
 
 
@@ -73,7 +73,7 @@ def without_caption_number(name: str) -> str:
     return re.sub(r"(\.\w+)#\d+$", r"\1", name)
 
 
-def _text(value: Any, where: str) -> str | None:
+def _text(value: object, where: str) -> str | None:
     if isinstance(value, dict | list):
         raise InputError(f"{where}: expected one name or number, got {value!r:.60}.")
     return None if value is None else str(value).strip() or None
@@ -85,14 +85,14 @@ def _required(fields: dict[str, Any], key: str, where: str) -> str:
     return text
 
 
-def _texts(value: Any, where: str) -> list[str]:
+def _texts(value: object, where: str) -> list[str]:
     if isinstance(value, str) and re.fullmatch(r"""\[\s*['"].*['"]\s*\]""", value.strip(), re.DOTALL):
         value = _written_list(value.strip())
     texts = [item.get("raw", item) if isinstance(item, dict) else item for item in _as_list(value)]
     return [text for item in texts if (text := _text(item, where))]
 
 
-def _as_list(value: Any) -> list[Any]:
+def _as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
@@ -143,7 +143,7 @@ def _parse(text: str, where: str) -> Any:
         return json.loads(text, parse_constant=lambda name: None)  # pandas writes an empty cell as NaN
 
 
-def _entries(document: Any, path: Path) -> list[Any]:
+def _entries(document: object, path: Path) -> list[Any]:
     if not isinstance(document, dict):
         return _as_list(document)
     if "images" in document and "annotations" in document:

@@ -32,6 +32,6 @@ class SegmentationProbeConfig(ProbeConfig):
         super().__post_init__(**kwargs)
 
 
-def check_head(head: Any) -> None:
+def check_head(head: object) -> None:
     if head not in tuple(HEADS):
         raise unknown_name("head", str(head), HEADS)

@@ -55,7 +55,7 @@ class SegmentationImageProcessor(BaseImageProcessor):
         super().__init__(**kwargs)
         self.whole_image = whole_image or WholeImage().to_dict()
 
-    def preprocess(self, images: Any, return_tensors: str | None = "pt", **kwargs: Any) -> BatchFeature:
+    def preprocess(self, images: object, return_tensors: str | None = "pt", **kwargs: Any) -> BatchFeature:
         stacks = WholeImage.from_dict(self.whole_image).to_batch(images)
         return BatchFeature({"pixel_values": stacks}, tensor_type=return_tensors)
 

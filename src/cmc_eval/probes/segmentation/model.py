@@ -124,7 +124,7 @@ class SegmentationProbe(ProbeModel):
         reader.preprocessing = WholeImage.from_dict(self.config.whole_image)
         return reader
 
-    def trainer_defaults(self, dataset: Any) -> tuple[SegmentationCollator, MetricHook]:
+    def trainer_defaults(self, dataset: object) -> tuple[SegmentationCollator, MetricHook]:
         """The collator and `compute_metrics` that `LinearProbeTrainer` uses unless it is given others."""
         facts = describe({"train": dataset}) if isinstance(dataset, datasets.Dataset) else self._known_facts()
         hook = trainer_metrics("mean_iou", num_labels=self.config.num_labels, ignore_index=self.config.ignore_index)
@@ -150,7 +150,7 @@ class SegmentationProbe(ProbeModel):
         return probe.eval()
 
     @torch.no_grad()
-    def segment(self, image: Any, *, depth: Any = None) -> np.ndarray:
+    def segment(self, image: object, *, depth: object = None) -> np.ndarray:
         """The class of each pixel, (H, W), of a PIL image, an array or a path.
 
         An encoder with depth or normal views also needs `depth`, in the training set's units.
