@@ -67,8 +67,8 @@ def test_a_repeat_runs_neither_tower_and_a_new_caption_is_encoded(encoder, pairs
     images, by_image, *_ = pairs
     first = retrieve(encoder, captioned(images, by_image), cache_dir=tmp_path)
     passes = []
-    unit_vectors = TransformersTowers.unit_vectors
-    monkeypatch.setattr(TransformersTowers, "unit_vectors", lambda *args: passes.append(1) or unit_vectors(*args))
+    vectors = TransformersTowers._vectors
+    monkeypatch.setattr(TransformersTowers, "_vectors", lambda *args: passes.append(1) or vectors(*args))
     assert retrieve(encoder, captioned(images, by_image), cache_dir=tmp_path).scores == first.scores
     assert not passes
     changed = retrieve(encoder, captioned(images, [["wall wall wall"], *by_image[1:]]), cache_dir=tmp_path)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
 
-import ml_dtypes
 import numpy as np
 import safetensors
 
@@ -39,6 +38,8 @@ def read_npz(path: Path, limits: Limits) -> ArrayFile:
 
 
 def read_safetensors(path: Path, limits: Limits) -> ArrayFile:
+    import ml_dtypes  # gives NumPy bfloat16, and takes a second to import
+
     with damage_named(path, "a safetensors"), safetensors.safe_open(path, "numpy") as file:
         tensors = {name: file.get_tensor(name) for name in sorted(file.keys())}
     widened = {name: each.astype(np.float32) for name, each in tensors.items() if each.dtype == ml_dtypes.bfloat16}
