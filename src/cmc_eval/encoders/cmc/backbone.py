@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch.nn import functional
 
 from cmc_eval.encoders.backbone import Backbone, LayerOutput
 from cmc_eval.encoders.cmc.config import CMCConfig

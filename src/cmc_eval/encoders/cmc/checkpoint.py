@@ -8,12 +8,11 @@ from typing import Any
 
 from torch import Tensor
 
-from cmc_eval.errors import some
 from cmc_eval.encoders.checkpoints.reading import read_checkpoint
 from cmc_eval.encoders.cmc.config import CMCConfig
 from cmc_eval.encoders.cmc.model import CMCModel
 from cmc_eval.encoders.families.transformers_loading import quiet_transformers
-from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.errors import InputError, some, unknown_name
 from cmc_eval.files.atomic import staged
 from cmc_eval.views.color import COLOR_SPACES
 

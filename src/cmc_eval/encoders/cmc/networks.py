@@ -7,8 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from cmc_eval.encoders.pooling import pooled_to
 from torchvision.models.resnet import BasicBlock, Bottleneck
+
+from cmc_eval.encoders.pooling import pooled_to
 
 
 @dataclass(frozen=True)
