@@ -34,6 +34,10 @@ class Document:
     def path(self) -> str:
         return self.sheet.path
 
+    @property
+    def target_columns(self) -> set[str]:
+        return {key for keys in self.roles.targets.values() for key in keys}
+
     @cached_property
     def own_split(self) -> str | None:
         """The one that its name or its folder tells."""
@@ -62,6 +66,12 @@ class Document:
                 raise InputError(f"{self.sheet.place(row)} has no {key}. Fill it in, or remove the row.")
             found.append(self.locator.find(cell, self.path, self.sheet.place(row), role=role, split=split or None))
         return found
+
+    def withholds_target_of(self, other: "Document") -> bool:
+        """A test table may be the train table less its target. What is left in it is then no target either."""
+        own, others = self.sheet.columns.keys(), other.sheet.columns.keys()
+        is_rest = self.target_columns <= others and (bool(self.roles.targets) or own <= others)
+        return is_rest and self.own_split not in (None, "", "train") and bool(other.target_columns - own)
 
 
 def find_documents(tree: Tree) -> list[Document]:
