@@ -35,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--out", type=Path, default=Path("runs/cmc_views"))
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
-    parser.add_argument("--epochs", type=int, default=120)
+    parser.add_argument("--epochs", type=int, default=240)
     args, data = parser.parse_args(), Path(os.environ["CMC_EVAL_TEST_DATA"])
     found: dict[str, list[dict[str, float]]] = {"random weights": []}
     for name, (views, core) in ENCODERS.items():
