@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -35,8 +35,9 @@ class Document:
         return self.sheet.path
 
     @property
-    def target_columns(self) -> set[str]:
-        return {key for keys in self.roles.targets.values() for key in keys}
+    def target_columns(self) -> KeysView[str]:
+        """A set that keeps their order, for messages."""
+        return dict.fromkeys(key for keys in self.roles.targets.values() for key in keys).keys()
 
     @cached_property
     def own_split(self) -> str | None:

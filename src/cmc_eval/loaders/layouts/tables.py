@@ -44,7 +44,7 @@ def fit(tree: Tree, documents: Sequence[Document]) -> Fit | None:
         *(each.path for each in (*tables, *examples)),
         *(str(above) for each in set(maps) for above in (each, *Path(each).parents)),
     }
-    columns = some(dict.fromkeys(key for each in tables for keys in each.roles.targets.values() for key in keys))
+    columns = some(dict.fromkeys(key for each in tables for key in each.target_columns))
     reading = f"{columns or 'a column'} of {some(tree.relative(each.path) for each in tables)}"
     return Fit(reading, partial(read_tables, tree, tables, examples), targets, explains, rivals)
 
