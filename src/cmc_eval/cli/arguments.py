@@ -27,18 +27,19 @@ def add_run_arguments(parser: argparse.ArgumentParser, command: str, without: Co
 def add_group(parser: argparse.ArgumentParser, group: type, options: Mapping[str, Option] | None = None) -> None:
     flags = parser.add_argument_group(group.__doc__)
     for name, option in (options or declared(group)).items():
+        help_text = option.help.replace("%", "%%")  # argparse reads it as a format
         if option.kind is bool:
-            flags.add_argument(flag(name), action="store_true", default=None, help=option.help)
+            flags.add_argument(flag(name), action="store_true", default=None, help=help_text)
             continue
         if option.kind is dict and option.repeated:
-            flags.add_argument(flag(name), dest=name, action=_Named, metavar=option.metavar, help=option.help)
+            flags.add_argument(flag(name), dest=name, action=_Named, metavar=option.metavar, help=help_text)
             continue
         readers: dict[type, Callable[[str], object]] = {int: int, float: float, dict: read_columns}
         reader = _comma_list if option.many else readers.get(option.kind, str)
         choices = option.choices or None
         action = ("extend" if option.many else "append") if option.repeated else "store"
         flags.add_argument(
-            flag(name), action=action, type=reader, choices=choices, metavar=option.metavar, help=option.help
+            flag(name), action=action, type=reader, choices=choices, metavar=option.metavar, help=help_text
         )
 
 
