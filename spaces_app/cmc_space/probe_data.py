@@ -47,7 +47,7 @@ class Upload:
 
     @property
     def notes(self) -> list[str]:
-        return [*notes_on_names(self.archive), *self.method.job.notes]
+        return [*notes_on_names(self.archive), *(finding.message for finding in self.method.job.findings)]
 
     def samples(self) -> list[Picture]:
         rows = self.method.job.data[0]

@@ -8,6 +8,7 @@ from .evaluation.checkpoint_sweep import sweep as sweep
 from .evaluation.entry import probe as probe
 from .evaluation.entry import retrieve as retrieve
 from .evaluation.export import extract as extract
+from .findings import Finding as Finding
 from .loaders.load import load_dataset as load_dataset
 from .methods.logistic import fit_linear_probe as fit_linear_probe
 from .metrics.contrastive import contrastive_accuracy as contrastive_accuracy

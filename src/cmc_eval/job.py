@@ -1,10 +1,9 @@
-"""What the parts of a run share: its options, machine, data and encoder, its notes and its clock."""
+"""What the parts of a run share: its options, machine, data and encoder, its findings and its clock."""
 
-import logging
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar, cast
@@ -14,14 +13,14 @@ import datasets
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import InputError
 from cmc_eval.features.precomputed import PRECOMPUTED, Precomputed
+from cmc_eval.findings import Finding, caveat, collecting, info, report
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.load import DatasetSource, as_dataset, official_splits
+from cmc_eval.loaders.pixel_ranges import has_sixteen_bit_images, refuse_dark_images, with_full_ranges
 from cmc_eval.loaders.request import AbsentColumnError, Request
 from cmc_eval.options.groups import EncoderOptions, Options, PathLike
 from cmc_eval.options.option import declared, refuse
 from cmc_eval.runtime.machine import Runtime
-
-logger = logging.getLogger(__name__)
 
 EncoderSource = PathLike | FrozenEncoder
 Encoder = TypeVar("Encoder", bound=FrozenEncoder)
@@ -49,9 +48,9 @@ class Job:
         )
         self.runtime = replace(chosen, storage=options.get("storage", "fp32"), is_eager=options.get("eager", False))
         self.runtime.processes.join(self.runtime.device)
-        self.notes: list[str] = []
+        self.findings: list[Finding] = []
         self.arrays: Precomputed | None = None  # in place of an encoder
-        with self.timed("loading"), self.runtime.processes.main_first():
+        with self.timed("loading"), self.runtime.processes.main_first(), self.collecting_findings():
             if encoder == PRECOMPUTED:
                 refuse(options, _FOR_ENCODERS, "to precomputed features")
                 self.arrays = Precomputed(_folder(dataset))
@@ -60,13 +59,18 @@ class Job:
             self.test_sets = {
                 name: self._test_set(name, each) for name, each in (options.get("test_sets") or {}).items()
             }
+            if not self.arrays:
+                for data in (*self.data, *self.test_sets.values()):
+                    refuse_dark_images(data)
         self.facts = describe(self.data[0])
         self.read = ""  # how the data was read, in one line
-        self.notes[:0] = self.facts.notes
+        self.findings[:0] = self.facts.findings
         if self.facts.partial:
-            self.note(
+            message = (
                 f"This copy of {self.facts.name} is partial, so its scores cannot be compared with published ones."
             )
+            with self.collecting_findings():
+                report(caveat("partial_copy", message))
 
     def _load(self, dataset: DatasetSource, options: Options) -> datasets.DatasetDict:
         return self.arrays.load(_folder(dataset), Request.of(options)) if self.arrays else as_dataset(dataset, options)
@@ -78,13 +82,17 @@ class Job:
         columns = Request.of(self.options).columns
         while True:
             try:
-                return self._load(cast(DatasetSource, splits), cast(Options, shared | {"columns": columns or None}))
+                data = self._load(cast(DatasetSource, splits), cast(Options, shared | {"columns": columns or None}))
+                if "bit_depth" in self.options and has_sixteen_bit_images(data):
+                    return with_full_ranges(data, shared | {"bit_depth": self.options["bit_depth"]})
+                return data
             except InputError as error:
                 absent = error.column if isinstance(error, AbsentColumnError) else None
                 if not (roles := [role for role, names in columns.items() if absent in names]):
                     raise InputError(f"--test-set {name}: {error}") from error
             columns = {role: names for role, names in columns.items() if role not in roles}
-            self.note(f"The test set {name} has no column {absent!r}, so it is read without --columns {roles[0]}.")
+            message = f"The test set {name} has no column {absent!r}, so it is read without --columns {roles[0]}."
+            report(info("test_set_lacks_column", message))
 
     def load_encoder(self, kind: type[Encoder], image_size: int | None) -> Encoder:
         if self.arrays:
@@ -98,7 +106,7 @@ class Job:
             with self.timed("loading"):
                 given = {name: value for name, value in self.options.items() if name in names}
                 encoder = kind.from_pretrained(source, image_size=image_size, seed=self.seed, **given)  # type: ignore[arg-type]
-            return self._with_its_notes(encoder)
+            return self._with_its_findings(encoder)
         if not isinstance(source, FrozenEncoder):
             raise InputError(
                 f"encoder: expected a name, a folder or a FrozenEncoder, got a {type(source).__name__}. "
@@ -111,18 +119,16 @@ class Job:
             )
         refuse(self.options, names, "to a FrozenEncoder; give it to FrozenEncoder.from_pretrained")
         sized = source.preprocessing.with_image_size(image_size)
-        return self._with_its_notes(source if image_size is None else source.with_preprocessing(sized))
+        return self._with_its_findings(source if image_size is None else source.with_preprocessing(sized))
 
-    def _with_its_notes(self, encoder: Encoder) -> Encoder:
-        for text in encoder.backbone.notes:
-            self.note(text)
+    def _with_its_findings(self, encoder: Encoder) -> Encoder:
+        for finding in encoder.backbone.findings:
+            report(finding)
         return encoder
 
-    def note(self, text: str) -> None:
-        """Say it now, and again in the record and the report."""
-        if text not in self.notes:
-            logger.warning("%s", text)
-            self.notes.append(text)
+    def collecting_findings(self) -> AbstractContextManager[list[Finding]]:
+        """What the block reports goes into the record."""
+        return collecting(self.findings)
 
     @contextmanager
     def timed(self, step: str) -> Iterator[None]:

@@ -61,7 +61,7 @@ def test_settings_that_the_keys_show_are_worked_out_and_recorded(load, settings,
     encoder = load(model := trained(**settings))
     assert distance(encoder, model, "own" if "class_token" in settings else "default") < 1e-3
     assert encoder.origin["model_args"] == SHALLOW | inferred
-    assert all(key in " ".join(encoder.backbone.notes) for key in inferred)
+    assert all(key in str(encoder.backbone.findings) for key in inferred)
 
 
 def test_a_vit_trained_at_96_pixels_gives_its_features_there_and_runs_at_other_sizes(load):
@@ -117,7 +117,7 @@ def test_moco_v3s_twelve_heads(load):
     assert distance(load({"arch": "vit_small", "state_dict": keys}, name), model) < 1e-3
     assert distance(load(model, name, model_args={"num_heads": 12}), model) < 1e-3
     doubted = load({"state_dict": keys}, name)
-    assert distance(doubted, model) > 1e-3 and "num_heads=12" in doubted.backbone.notes[0]
+    assert distance(doubted, model) > 1e-3 and "num_heads=12" in doubted.backbone.findings[0].message
 
 
 def test_openais_clip_gets_quick_gelu_under_a_gelu_name(load):
@@ -129,7 +129,7 @@ def test_openais_clip_gets_quick_gelu_under_a_gelu_name(load):
     assert distance(load(model, f"{name}.openai", model_args=narrow), model) < 1e-3
     assert distance(load(model, name, "openai_b32.pt", narrow), model) < 1e-3
     doubted = load(model, name, model_args=narrow)
-    assert distance(doubted, model) > 1e-3 and "act_layer=quick_gelu" in doubted.backbone.notes[0]
+    assert distance(doubted, model) > 1e-3 and "act_layer=quick_gelu" in doubted.backbone.findings[0].message
 
 
 @pytest.mark.parametrize(

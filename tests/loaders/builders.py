@@ -114,3 +114,7 @@ def write_nyu(folder, real_data, frames=4):
     for table in (real_data / "nyu_meta").glob("*.mat"):
         shutil.copyfile(table, folder / table.name)
     return images, depths, labels
+
+
+def notes_of(facts):
+    return tuple(finding.message for finding in facts.findings)

@@ -5,7 +5,7 @@ import pytest
 
 from cmc_eval import InputError, load_dataset
 from cmc_eval.loaders.facts import describe
-from tests.loaders.builders import contents, encoded, noise, write
+from tests.loaders.builders import contents, encoded, noise, notes_of, write
 
 CAPTIONS = {"a b.png": ["A dog, running", 'The "café" sign; at night'], "c.png": ["NA", "2 cats"]}
 IMAGES = {name: encoded(noise(seed)) for seed, name in enumerate(CAPTIONS)}
@@ -62,7 +62,8 @@ def folder(root, files):
 def test_each_form_gives_the_same_captions(tmp_path, form):
     data = load_dataset(folder(tmp_path, FORMS[form]))
     assert contents(data) == {"test": [{"image": IMAGES[name], "captions": texts} for name, texts in CAPTIONS.items()]}
-    assert (describe(data).columns, describe(data).notes) == (("image", "captions"), ())
+    assert describe(data).columns == ("image", "captions")
+    assert [finding.code for finding in describe(data).findings] == (["title_skipped"] if form == "title" else [])
 
 
 @pytest.mark.parametrize("tables", ["{split}/captions.csv", "annotations/captions_{split}2017.csv", "{split}.csv"])
@@ -122,7 +123,7 @@ def test_withheld_labels_are_no_class(tmp_path, withheld):
 
 def test_labels_that_differ_only_in_case_are_pointed_out(tmp_path):
     data = load_dataset(folder(tmp_path, {"train.csv": "image,label\na b.png,dog\nc.png,Dog"}))
-    assert describe(data).notes[0].endswith("letter case tells them apart: Dog, dog")
+    assert notes_of(describe(data))[0].endswith("letter case tells them apart: Dog, dog")
 
 
 def test_flickr8k(real_data):

@@ -9,7 +9,7 @@ from cmc_eval import InputError, load_dataset
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.labels import is_unlabeled
 from cmc_eval.loaders.load import load_folder
-from tests.loaders.builders import contents, encoded, files_in, noise, tarred, video, write, zipped
+from tests.loaders.builders import contents, encoded, files_in, noise, notes_of, tarred, video, write, zipped
 
 NAMES = [f"{split}/{name}/{number}.png" for split in ("train", "test") for name in ("café", "dog") for number in (1, 2)]
 CLEAN = {name: encoded(noise(seed)) for seed, name in enumerate(NAMES)}
@@ -46,7 +46,7 @@ def test_each_form_loads_as_the_clean_one(tmp_path, expected, form, packed):
     files = FORMS[form]
     data = load_dataset(write(tmp_path, {"set.ZIP": zipped(files)}) / "set.ZIP" if packed else write(tmp_path, files))
     assert contents(data) == expected
-    assert (describe(data).class_names, describe(data).notes) == (("café", "dog"), ())
+    assert (describe(data).class_names, notes_of(describe(data))) == (("café", "dog"), ())
 
 
 def test_a_tar_a_stream_and_links(tmp_path, expected):
@@ -75,14 +75,14 @@ def test_no_split_gets_a_seeded_one_and_says_so(tmp_path, caplog):
     assert Counter(data["test"]["label"]) == {0: 4, 1: 1, 2: 2}
     assert Counter(data["train"]["label"]) == {0: 16, 1: 1, 2: 8, 3: 1}
     assert "made a seeded one" in caplog.text
-    assert "made a seeded one" in describe(data).notes[0] and "no items of van" in describe(data).notes[1]
+    assert "made a seeded one" in notes_of(describe(data))[0] and "no items of van" in notes_of(describe(data))[1]
     assert contents(load_dataset(write(tmp_path / "there" / "wrapped", names).parent)) == contents(data)
 
 
 def test_a_class_missing_from_a_split_shifts_no_label(tmp_path):
     data = load_dataset(write(tmp_path, ["train/a/1.png", "train/b/1.png", "train/c/1.png", "test/c/1.png"]))
     assert data["test"]["label"][:] == [2]
-    assert describe(data).notes == ("the test split has no items of a, b",)
+    assert notes_of(describe(data)) == ("the test split has no items of a, b",)
 
 
 def test_splits_without_classes_are_unlabelled(tmp_path):
@@ -95,7 +95,7 @@ def test_what_is_left_out_is_reported(tmp_path, expected):
     strays = {"train/dog/notes.doc": b"", "preview.png": CLEAN[NAMES[0]], "sizes.csv": "a,b\n1,2"}
     data = load_dataset(write(tmp_path, CLEAN | strays))
     assert contents(data) == expected
-    assert describe(data).notes == ("not part of the dataset: preview.png, sizes.csv, train/dog/notes.doc",)
+    assert notes_of(describe(data)) == ("not part of the dataset: preview.png, sizes.csv, train/dog/notes.doc",)
 
 
 def test_a_wrapping_folder_with_strays_beside_it(tmp_path, expected):

@@ -8,7 +8,7 @@ from cmc_eval.files.images import read_depth, read_mask
 from cmc_eval.loaders.columns import standardize
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.labels import is_unlabeled
-from tests.loaders.builders import contents, encoded, noise, tarred, video, write
+from tests.loaders.builders import contents, encoded, noise, notes_of, tarred, video, write
 
 PICTURES = [encoded(noise(seed)) for seed in range(3)]
 
@@ -48,7 +48,7 @@ def test_columns_are_found_by_type(column, values, feature):
     data = standard(val=split("jpg", {column: feature}, **{column: values, "image_id": [1, 2, 3]}))
     assert data.column_names == {"validation": ["image", "label"]}
     assert class_names(data["validation"]) == ["10", "2", "10"]
-    assert ("'breed'" in str(describe(data).notes)) == (column == "breed")
+    assert ("'breed'" in str(notes_of(describe(data)))) == (column == "breed")
 
 
 def test_a_column_named_label_beats_another_class_column():

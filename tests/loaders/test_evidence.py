@@ -11,7 +11,7 @@ import cmc_eval
 from cmc_eval import InputError, load_dataset
 from cmc_eval.loaders.content import undecoded
 from cmc_eval.loaders.facts import describe
-from tests.loaders.builders import encoded, noise, write
+from tests.loaders.builders import encoded, noise, notes_of, write
 from tests.tiny import CLASS_NAMES, tinted_split, tiny_encoder
 
 PETS = [f"{name}/{name[0]}{at}.png" for name in ("cat", "dog") for at in range(4)]
@@ -60,7 +60,7 @@ def test_lists_give_the_split(tmp_path, form):
     write(tmp_path / "images", PETS)
     data = load_dataset(write(tmp_path, LISTS[form]))
     assert {name: files(rows) for name, rows in data.items()} == {"train": KEPT, "test": HELD}
-    assert (labels(data["test"]), describe(data).notes) == (["cat", "dog"], ())
+    assert (labels(data["test"]), notes_of(describe(data))) == (["cat", "dog"], ())
 
 
 @pytest.mark.parametrize(
@@ -85,7 +85,7 @@ def test_evidence_that_class_folders_would_pass_over_is_refused_until_a_layout_i
     with pytest.raises(InputError, match=message):
         load_dataset(tmp_path)
     facts = describe(load_dataset(tmp_path, layout="classes"))
-    assert facts.class_names == ("cat", "dog") and min(extra) in facts.notes[0]
+    assert facts.class_names == ("cat", "dog") and min(extra) in notes_of(facts)[0]
 
 
 @pytest.mark.parametrize(
@@ -290,7 +290,7 @@ def test_a_column_of_units(tmp_path, column, name):
     assert any(f"--columns group={column}" in note for note in cmc_eval.probe(tiny_encoder(), tmp_path).notes)
     data = load_dataset(tmp_path, columns={"group": column})
     assert not set(data["train"]["group"]) & set(data["test"]["group"]) and len(set(data["test"]["group"])) == 4
-    assert not any("--columns" in note for note in describe(data).notes)
+    assert not any("--columns" in note for note in notes_of(describe(data)))
 
 
 @pytest.mark.parametrize(
@@ -332,10 +332,8 @@ def test_few_bits_in_a_sixteen_bit_file(tmp_path, bits, channels):
         tmp_path,
         dict.fromkeys(("train/a/1.png", "train/b/1.png"), cv2.imencode(".png", values[..., ::-1])[1].tobytes()),
     )
-    assert (
-        f"end at {2**bits - 1:,}" in (note := describe(load_dataset(tmp_path)).notes[0])
-        and f"--bit-depth {bits}" in note
-    )
+    with pytest.raises(InputError, match=f"end at {2**bits - 1:,} .*--bit-depth {bits}"):
+        cmc_eval.probe(tiny_encoder(), tmp_path)
     for data in (load_dataset(tmp_path, bit_depth=bits), load_dataset(dict(load_dataset(tmp_path)), bit_depth=bits)):
         np.testing.assert_array_equal(
             np.asarray(data["train"][0]["image"])[1:, :, :channels], noise()[1:, :, :channels]

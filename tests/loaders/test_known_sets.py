@@ -14,7 +14,7 @@ import cmc_eval
 from cmc_eval import InputError, load_dataset
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.official.imagenet import classes, subset_wnids
-from tests.loaders.builders import encoded, files_in, noise, tarred, write
+from tests.loaders.builders import encoded, files_in, noise, notes_of, tarred, write
 from tests.tiny import tiny_encoder
 
 SPLITS = {"train": "train", "validation": "val", "test": "test"}
@@ -64,7 +64,7 @@ def test_voc(tmp_path, given):
         assert_same(data[split], vision.VOCSegmentation(tmp_path, image_set=SPLITS[split]), "mask")
     facts = describe(data)
     assert (len(facts.class_names), facts.class_names[15], facts.ignore_index) == (21, "person", 255)
-    assert facts.partial and facts.notes == (
+    assert facts.partial and notes_of(facts) == (
         "laid out as PASCAL VOC, but train has 20 items, not 1,464, validation has 4 items, not 1,449",
     )
 

@@ -8,7 +8,7 @@ from cmc_eval import InputError, load_dataset
 from cmc_eval.files.images import read_depth, read_image, read_mask
 from cmc_eval.loaders.content import undecoded
 from cmc_eval.loaders.facts import describe
-from tests.loaders.builders import encoded, noise, write
+from tests.loaders.builders import encoded, noise, notes_of, write
 
 PHOTO = noise()
 MASK = PHOTO[..., 0]  # so that a mask is aligned exactly when it equals its image's red channel
@@ -41,7 +41,7 @@ def test_layouts(tmp_path, image, mask):
     data = load_dataset(write(tmp_path, frames(image, mask)))
     assert data.num_rows == {"train": 2, "test": 2}
     assert_aligned(data)
-    assert (describe(data).columns[:2], describe(data).notes) == (("image", "mask"), ())
+    assert (describe(data).columns[:2], notes_of(describe(data))) == (("image", "mask"), ())
 
 
 def test_no_split_class_names_and_depth(tmp_path):
@@ -54,7 +54,7 @@ def test_no_split_class_names_and_depth(tmp_path):
     np.testing.assert_array_equal(read_depth(data["train"][0]["depth"]), MASK / 8)
     facts = describe(data)
     assert (facts.class_names, facts.depth_scale) == (("sky", "road"), 0.5)
-    assert "seeded" in facts.notes[0]
+    assert "seeded" in notes_of(facts)[0]
 
 
 def test_the_shared_frames_keep_their_masks_as_on_disk(real_data):

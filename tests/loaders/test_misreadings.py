@@ -14,7 +14,7 @@ from cmc_eval.files.normals import read_normals
 from cmc_eval.loaders.content import undecoded
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.load import as_dataset
-from tests.loaders.builders import encoded, noise, write
+from tests.loaders.builders import encoded, noise, notes_of, write
 from tests.loaders.test_tables import NAMES, cycled, hub_like, table, truth
 
 
@@ -25,7 +25,7 @@ def listed(root, files, name="labels.csv", **columns):
 
 
 def notes(data):
-    return " ".join(describe(data).notes)
+    return " ".join(notes_of(describe(data)))
 
 
 @pytest.mark.parametrize("columns", [None, {"label": "label"}])

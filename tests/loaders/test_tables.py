@@ -8,7 +8,7 @@ from cmc_eval import InputError, load_dataset
 from cmc_eval.cli.main import main
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.load import as_dataset
-from tests.loaders.builders import contents, encoded, noise, write
+from tests.loaders.builders import contents, encoded, noise, notes_of, write
 
 NAMES = [f"{number:03d}.png" for number in range(24)]
 
@@ -144,7 +144,7 @@ def test_a_named_table_may_point_outside_its_folder_and_leave_files_out(tmp_path
     rows = "".join(f"../images/{name[:-4]},{'ab'[at % 2]}\n" for at, name in enumerate(NAMES[:10]))
     write(tmp_path / "tables", {"train.csv": f"id,label\n{rows}", "test.csv": "id,label\n"})
     data = load_dataset(tmp_path / "tables" / "train.csv")
-    assert data.num_rows == {"train": 8, "test": 2} and "test.csv beside it is not read" in describe(data).notes[0]
+    assert data.num_rows == {"train": 8, "test": 2} and "test.csv beside it is not read" in notes_of(describe(data))[0]
     with pytest.raises(InputError, match=r"The table .*gone\.csv does not exist"):
         load_dataset("tables/gone.csv")
 
@@ -179,8 +179,8 @@ def test_splits_and_units_in_the_columns_of_a_loaded_dataset():
     given = hub_like(label=cycled(0, 1), part=["train"] * 20 + ["test"] * 4, patient_id=cycled(*range(12)))
     data = load_dataset(given)
     assert data.num_rows == {"train": 20, "test": 4}
-    assert "'patient_id' is not used, but 4 of its 12 values" in describe(data).notes[0]
-    assert describe(load_dataset(given, columns={"group": "patient_id", "split": "part"})).notes == ()
+    assert "'patient_id' is not used, but 4 of its 12 values" in notes_of(describe(data))[0]
+    assert notes_of(describe(load_dataset(given, columns={"group": "patient_id", "split": "part"}))) == ()
 
 
 def test_the_shared_tables(real_data):

@@ -9,6 +9,7 @@ from transformers import TrainingArguments
 import cmc_eval
 from cmc_eval import InputError, load_dataset
 from cmc_eval.loaders.facts import describe
+from tests.loaders.builders import notes_of
 from tests.loaders.test_known_sets import write_voc
 from tests.tiny import tinted_data, tiny_encoder, write_class_folders
 
@@ -32,7 +33,7 @@ def test_image_folders_score_as_their_folder_does_and_keep_their_transform(folde
 def test_one_dataset_gets_a_seeded_split(folder):
     whole = ImageFolder(folder / "train", NORMALISED)
     data = load_dataset(ConcatDataset([Subset(whole, range(15)), Subset(whole, range(30, 40))]))
-    assert data.num_rows == {"train": 20, "test": 5} and "seeded" in describe(data).notes[0]
+    assert data.num_rows == {"train": 20, "test": 5} and "seeded" in notes_of(describe(data))[0]
     assert sorted(data["test"]["label"]) == [0, 0, 0, 2, 2]
 
 

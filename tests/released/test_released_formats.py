@@ -10,8 +10,10 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from transformers import AutoModel
 
 import cmc_eval
+from tests import other_targets
 from tests.mask_scenes import QUICK
 
 STORED = Path(__file__).parent / "v1"
@@ -26,7 +28,30 @@ RECIPES = {
     "few_shot_run": (cmc_eval.probe, VIT, "copies", {"shots": 3, "seeds": 2}),
     "retrieval_run": (cmc_eval.retrieve, CLIP, "captions", {}),
     "zero_shot_run": (cmc_eval.retrieve, CLIP, "copies", {}),
+    "depth_run": (cmc_eval.probe, VIT, "depths", {"depth_scale": 0.001}),
+    "normals_run": (cmc_eval.probe, VIT, "normals", {"target": "normals"}),
+    "tags_run": (cmc_eval.probe, VIT, "tags", {}),
+    "numbers_run": (cmc_eval.probe, VIT, "numbers", {}),
+    "attentive_run": (
+        cmc_eval.probe,
+        VIT,
+        "tints",
+        {"protocol": "attentive", "epochs": 3, "learning_rates": [0.01, 0.1]},
+    ),
+    "folds_run": (cmc_eval.probe, VIT, "copies", {"folds": 3}),
+    "test_sets_run": (
+        cmc_eval.probe,
+        VIT,
+        "tints",
+        {"test_sets": {"other": STORED / "data" / "copies"}, "fractions": [0.5]},
+    ),
+    "sweep/epoch2": (cmc_eval.probe, VIT, "tints", {"weights": STORED / "checkpoints" / "epoch2.safetensors"}),
 }
+
+
+@pytest.fixture(autouse=True)
+def registered_models():
+    cmc_eval.register()
 
 
 def files_of(folder):
@@ -40,12 +65,15 @@ def scored_rows(name):
 @pytest.mark.parametrize("name", RECIPES)
 def test_a_run_folder_opens_prints_and_copies_whole(name, tmp_path):
     result, record = cmc_eval.Result.load(STORED / name), json.loads((STORED / name / "result.json").read_text())
-    assert result.to_dict() == record
-    assert {key: tally.score for key, tally in result.tallies.items()} == pytest.approx(result.scores)
-    assert all(f"{100 * score:.2f}" in str(result) for score in result.scores.values())
+    opened = result.to_dict()
+    assert opened["format_version"] == 2 and result.notes[: len(record["notes"])] == record["notes"]
+    assert all(opened[key] == record[key] for key in record.keys() - {"format_version", "notes"})
+    assert {key: result.tallies[key].score for key in result.scores} == pytest.approx(result.scores)
+    assert all(f"{100 * score:.2f}" in str(result) or f"{score:.4g}" in str(result) for score in result.scores.values())
     assert len(cmc_eval.model_card_data(result).eval_results) == len(result.scores)
     result.save(tmp_path)
-    assert files_of(tmp_path) == files_of(STORED / name) and cmc_eval.Result.load(tmp_path) == result
+    assert files_of(tmp_path) == files_of(STORED / name) - {Path("suite_stamp.json")}
+    assert cmc_eval.Result.load(tmp_path) == result
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -75,6 +103,45 @@ def test_a_video_runs_probe_gives_its_recorded_predictions():
     recorded = cmc_eval.Result.load(STORED / "video_run").outcomes
     assert predicted.tolist() == recorded["prediction"].tolist()
     assert confidence.tolist() == pytest.approx(recorded["confidence"], abs=1e-3)
+
+
+@pytest.mark.parametrize(("name", "data"), [("depth", "depths"), ("normals", "normals")])
+def test_a_geometry_runs_probe_gives_its_recorded_scores(name, data):
+    probe, recorded = (
+        AutoModel.from_pretrained(STORED / f"{name}_run" / "probe"),
+        cmc_eval.Result.load(STORED / f"{name}_run"),
+    )
+    main, score_image = next(iter(recorded.scores)), getattr(other_targets, f"plain_{name}_scores")
+    rows = datasets.Dataset.from_parquet(str(STORED / "data" / data / "test.parquet"))
+    scores = [score_image(probe.predict(row["image"]), row)[main] for row in rows]
+    assert scores == pytest.approx(recorded.outcomes[main], rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "outcome"),
+    [("tags", "tags", "logits"), ("numbers", "numbers", "prediction"), ("attentive", "tints", "confidence")],
+)
+def test_a_vector_runs_probe_gives_its_recorded_outputs(name, data, outcome):
+    probe = AutoModel.from_pretrained(STORED / f"{name}_run" / "probe")
+    outputs = probe(probe.encoder.preprocess(scored_rows(data)["image"][:])).logits.detach()
+    if outcome == "confidence":
+        outputs = outputs.softmax(1).amax(1)
+    np.testing.assert_allclose(outputs, cmc_eval.Result.load(STORED / f"{name}_run").outcomes[outcome], atol=1e-3)
+
+
+def test_extracted_features_give_the_run_that_they_gave():
+    new = cmc_eval.probe("precomputed", STORED / "features", layers="all")
+    [pair] = cmc_eval.compare([STORED / "precomputed_run", new]).pairs
+    assert (pair.verdict, pair.differing_settings) == ("no difference", ())
+
+
+def test_notes_become_findings_and_intervals_that_left_out_the_draws_get_a_caveat():
+    def levels(name):
+        return [(finding.code, finding.level) for finding in cmc_eval.Result.load(STORED / name).findings]
+
+    assert levels("run") == [("stored_note", "info")]
+    assert levels("depth_run") == [("stored_note", "info"), ("stored_caveat", "caveat")]
+    assert levels("few_shot_run") == [("narrow_interval", "caveat")]
 
 
 def test_a_linear_probe_on_a_transformers_encoder():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from cmc_eval import InputError, compare
+from cmc_eval import Finding, InputError, compare
 from cmc_eval.cli.main import main
 from cmc_eval.results.compare.formats import FORMATS
 from cmc_eval.results.tally import Tally
@@ -129,7 +129,9 @@ def test_names_are_inert_in_csv(start):
 
 def test_names_are_text_in_the_other_formats():
     name = "[x] <b>\\input{a}|$^$_%&\x1b\n"
-    comparison = compare([made_up_run(name, [1, 0], notes=[name]), made_up_run("B", [1, 1])])
+    comparison = compare(
+        [made_up_run(name, [1, 0], findings=[Finding("name", "caveat", name)]), made_up_run("B", [1, 1])]
+    )
     latex = r"{[}x{]} \textless{}b\textgreater{}\textbackslash{}input\{a\}\textbar{}\$\textasciicircum{}\$\_\%\&"
     assert latex in comparison.render("latex") and "\\input" not in comparison.render("latex")
     assert r"| \[x\] \<b\>\\input{a}\|\$^\$\_%\&\\x1b\\n | pets |" in comparison.render("markdown")

@@ -5,7 +5,7 @@ from pathlib import Path
 import datasets
 import pytest
 
-from cmc_eval import InputError, Result, probe
+from cmc_eval import Finding, InputError, Result, probe
 from tests.tiny import tinted_data, tiny_encoder
 
 
@@ -71,7 +71,7 @@ def test_ctrl_c_at_any_step_leaves_the_finished_run(result, tmp_path, monkeypatc
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format_version": 2}, "Upgrade cmc-eval"),
+        ({"format_version": 3}, "Upgrade cmc-eval"),
         ({"scores": None}, "'scores' is missing"),
         ({"scores": {"top1_accuracy": 0.123, "top5_accuracy": 1}}, "of another run"),
     ],
@@ -91,5 +91,5 @@ def test_class_names_stay_text_and_the_report_fetches_nothing(tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "&lt;script&gt;alert(1)" in page and "<script" not in page
     assert page.count('src="') == page.count('src="data:') > 5
-    result.notes.append(names[2])
+    result.findings.append(Finding("name", "caveat", names[2]))
     assert "猫\\x1b[2J" in str(result)

@@ -11,6 +11,7 @@ from cmc_eval.encoders.families.peft_adapter import ADAPTER_CONFIG, merge_adapte
 from cmc_eval.encoders.request import Request
 from cmc_eval.encoders.sources import load_backbone
 from cmc_eval.errors import InputError, some
+from cmc_eval.findings import caveat
 
 
 def assemble(
@@ -29,7 +30,11 @@ def assemble(
         untrained = replace(request, pretrained=False)
         backbone, checkpoint = load_checkpoint(load_backbone, untrained, Checkpoint(weights, key, prefix))
     if ignored := backbone.ignored_weights:
-        backbone.notes.append(f"{len(ignored)} of the encoder's tensors are left out as asked: {some(ignored)}.")
+        backbone.findings.append(
+            caveat(
+                "ignored_weights", f"{len(ignored)} of the encoder's tensors are left out as asked: {some(ignored)}."
+            )
+        )
     facts: dict[str, Any] = {"checkpoint": checkpoint, "adapter": backbone.adapter, "model_args": backbone.model_args}
     facts["ignored_weights"] = ignored
     return backbone, {"revision": backbone.revision, **{name: value for name, value in facts.items() if value}}

@@ -17,6 +17,7 @@ from torch.nn import functional
 from cmc_eval.encoders.pooling import grid_pooled
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
+from cmc_eval.findings import Finding
 
 EMBEDDING = "embedding"
 _NOT_CONVOLUTIONAL = re.compile("Attention|Attn|LayerNorm|GroupNorm|RmsNorm", re.IGNORECASE)
@@ -59,7 +60,7 @@ class Backbone(nn.Module, ABC):
         super().__init__()
         self.network: Any = network.eval()
         self.model_args: dict[str, Any] = {}
-        self.notes: list[str] = []
+        self.findings: list[Finding] = []
         self.ignored_weights: list[str] = []
         self.use_preprocessing(preprocessing)
         for part in network.modules() if self.reorders_kernels else ():

@@ -30,7 +30,7 @@ def inspect_encoder(encoder: FrozenEncoder, pooling: str = "default") -> dict[st
         "frames": encoder.backbone.frames,
         "preprocessing": encoder.preprocessing.to_dict(),
         "layers": layers,
-        "notes": encoder.backbone.notes,
+        "notes": [finding.message for finding in encoder.backbone.findings],
     }
 
 

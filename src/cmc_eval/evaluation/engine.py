@@ -19,6 +19,7 @@ from cmc_eval.evaluation.recording import build_result
 from cmc_eval.evaluation.rounds import Round, Setup
 from cmc_eval.evaluation.test_sets import FurtherSet, further_sets
 from cmc_eval.evaluation.trial import Fold, run_trial
+from cmc_eval.findings import caveat, report
 from cmc_eval.job import EncoderSource, Job
 from cmc_eval.loaders.labels import is_unlabeled
 from cmc_eval.loaders.load import DatasetSource
@@ -40,15 +41,16 @@ def prepare(command: str, encoder: EncoderSource, dataset: DatasetSource, values
     """The run's method, which holds its target and its job. The options are checked and the dataset is loaded."""
     job = Job(encoder, dataset, check_options(command, values))
     target, method = choose_rows(command, job.options, job.facts.name, job.facts.columns)
-    predicted = pkgutil.resolve_name(target.home)(job)
-    job.read = what_was_read(job.data[0], predicted.task, predicted.in_words(), job.options.get("folds"))
-    return pkgutil.resolve_name(method.home)(job, predicted)
+    with job.collecting_findings():
+        predicted = pkgutil.resolve_name(target.home)(job)
+        job.read = what_was_read(job.data[0], predicted.task, predicted.in_words(), job.options.get("folds"))
+        return pkgutil.resolve_name(method.home)(job, predicted)
 
 
 def set_up(method: AnyMethod) -> tuple[list[Setup], dict[str, FurtherSet]]:
     """Every fit that the run will make, and its further test sets. Faults of the data show here, before any encoder."""
     job, options = method.job, method.options
-    with job.timed("loading"):
+    with job.timed("loading"), job.collecting_findings():
         if count := options.get("folds"):
             whole = _pooled(method, job.data[0])
             return [Setup(whole, folds_for(method, whole.test, count, seed)) for seed in seeds_of(method)], {}
@@ -70,16 +72,13 @@ def evaluate(
     if out is not None:
         require_writable(Path(out))
     method = prepare(command, encoder, dataset, values)
-    job, target = method.job, method.target
+    job = method.job
     if job.runtime.processes.is_main:
         logger.info("Read %s.", printable(job.read))
     setups, further = set_up(method)
-    for setup in setups if target.has_answers else ():
-        for plan, test in setup.folds:
-            train = plan.train if len(setup.folds) > 1 else setup.division.train
-            for scored in (test, *(each.examples for each in further.values())):
-                method.supply.refuse_leakage(target.answer_views, train, scored, job.facts.name)
-    with method.supply.running() as home:
+    with job.collecting_findings():
+        _refuse_leakage(method, setups, further)
+    with job.collecting_findings(), method.supply.running() as home:
         with job.timed("extraction"):
             _extract(method, setups, further)
         rounds = []
@@ -109,7 +108,7 @@ def _divide(method: AnyMethod, data: Mapping[str, datasets.Dataset]) -> Division
     parts = [method.target.read(Split(name, data[name], job.runtime)) for name in names]
     division = Division(*parts) if method.trains else Division(parts[0].take(np.arange(0)), parts[0])
     method.target.check(division.train, division.test)
-    return division.checked(job.note)
+    return division.checked()
 
 
 def _pooled(method: AnyMethod, data: Mapping[str, datasets.Dataset]) -> Division:
@@ -117,12 +116,27 @@ def _pooled(method: AnyMethod, data: Mapping[str, datasets.Dataset]) -> Division
     job, target = method.job, method.target
     if not (usable := {name: rows for name, rows in data.items() if not is_unlabeled(rows, [target.column])}):
         raise InputError(f"{job.facts.name} has no labelled items to cross-validate on.")
-    job.notes[:] = filter(holds_without_splits, job.notes)
+    job.findings[:] = filter(holds_without_splits, job.findings)
     if len(usable) > 1 and not job.facts.split_origin.endswith(SEEDED):
-        job.note(f"The folds are drawn from {' and '.join(usable)} together, so the dataset's own split is not used.")
+        report(
+            caveat(
+                "folds_pool_splits",
+                f"The folds are drawn from {' and '.join(usable)} together, so the dataset's own split is not used.",
+            )
+        )
     items = target.read(Split("all", datasets.concatenate_datasets(list(usable.values())), job.runtime))
     target.check(items, items)
     return Division(items, items)
+
+
+def _refuse_leakage(method: AnyMethod, setups: Sequence[Setup], further: Mapping[str, FurtherSet]) -> None:
+    if not method.target.has_answers:
+        return
+    for setup in setups:
+        for plan, test in setup.folds:
+            train = plan.train if len(setup.folds) > 1 else setup.division.train
+            for scored in (test, *(each.examples for each in further.values())):
+                method.supply.refuse_leakage(method.target.answer_views, train, scored, method.job.facts.name)
 
 
 def _extract(method: AnyMethod, setups: Sequence[Setup], further: Mapping[str, FurtherSet]) -> None:

@@ -18,6 +18,7 @@ from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.features.rows import Rows
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.listing import walk_files
+from cmc_eval.findings import caveat, report
 from cmc_eval.job import EncoderSource, Job
 from cmc_eval.loaders.content import as_keys
 from cmc_eval.loaders.load import DatasetSource
@@ -57,7 +58,8 @@ def extract(
         refuse(checked, ["frames"], f"to {job.facts.name}, which holds no video")
     logger.info("Read %s.", printable(what_was_read(data, "features")))
     splits = [Split(name, data[name], job.runtime) for name in _split_names(list(data), options.get("splits"))]
-    frozen = job.load_encoder(FrozenEncoder, job.options.get("image_size"))
+    with job.collecting_findings():
+        frozen = job.load_encoder(FrozenEncoder, job.options.get("image_size"))
     layers = tuple(frozen.resolve_layers(job.options.get("layers", "last")))
     if odd := [layer for layer in layers if Path(layer).name != layer or layer.startswith(".")]:
         raise InputError(f"The layer {odd[0]!r} cannot name a file. Rename its module.")
@@ -72,7 +74,12 @@ def extract(
     for split in splits:
         is_scored, seen = split.name in ("test", "validation"), frozen.seen_items
         if is_scored and seen is not None and (count := np.isin(as_keys(split.digests), as_keys(seen)).sum()):
-            job.note(f"{frozen.origin['id']} was pre-trained on {count} items of {split.name}, which inflates scores.")
+            report(
+                caveat(
+                    "pretrained_on_test",
+                    f"{frozen.origin['id']} was pre-trained on {count} items of {split.name}, which inflates scores.",
+                )
+            )
     job.runtime.processes.on_main(lambda: _write(folder, job, splits, supply, layers))
     return folder
 
@@ -100,7 +107,7 @@ def _require_ours_or_new(folder: Path) -> None:
 
 
 def _write(folder: Path, job: Job, splits: list[Split], supply: FromEncoder, layers: tuple[str, ...]) -> None:
-    facts, digest = dataclasses.replace(job.facts, notes=tuple(job.notes)), xxhash.xxh3_128()
+    facts, digest = dataclasses.replace(job.facts, findings=tuple(job.findings)), xxhash.xxh3_128()
     with staged(folder) as draft:
         for split in splits:
             (draft / split.name).mkdir(parents=True)

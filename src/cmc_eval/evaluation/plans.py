@@ -4,6 +4,7 @@ import numpy as np
 
 from cmc_eval.errors import InputError
 from cmc_eval.evaluation.trial import Fold
+from cmc_eval.findings import caveat, info, report
 from cmc_eval.methods.base import AnyMethod, Plan
 from cmc_eval.splits.divisions import Division
 from cmc_eval.splits.draws import TooLittleDataError, draw_folds, draw_fraction, split_for_validation
@@ -56,7 +57,9 @@ def folds_for(method: AnyMethod, items: Examples, count: int, seed: int) -> list
         train, test = (items.take(np.flatnonzero(side)) for side in (numbers != number, numbers == number))
         for name, own in method.target.members(train):
             if not len(own) and len(dict(method.target.members(test))[name]):
-                method.job.note(f"All items of {name!r} are in one fold, so its fit cannot learn them.")
+                report(
+                    caveat("class_in_one_fold", f"All items of {name!r} are in one fold, so its fit cannot learn them.")
+                )
         folds.append(Fold(_validated(method, train, seed, method.fix), test))
     _note_small_validation(method, folds[0].plan)
     return folds
@@ -64,7 +67,7 @@ def folds_for(method: AnyMethod, items: Examples, count: int, seed: int) -> list
 
 def _note_small_validation(method: AnyMethod, plan: Plan) -> None:
     if (held := plan.validation) is not None and len(held) < _SMALL_VALIDATION:
-        method.job.note(f"Only {len(held)} items validate, so the choices made on them are noisy.")
+        report(info("small_validation", f"Only {len(held)} items validate, so the choices made on them are noisy."))
 
 
 def _validated(method: AnyMethod, train: Examples, seed: int, fix: str | None, what: str = "The training set") -> Plan:
@@ -79,6 +82,10 @@ def _validated(method: AnyMethod, train: Examples, seed: int, fix: str | None, w
             # Refused as too small, unless it is only its copies that make it so.
             split_for_validation(strata[rows], train.take(rows).groups, seed, fix)
             cause = "has too few distinct items"
-        method.job.note(f"{what} {cause} to validate on, so nothing is tuned and the deepest layer is kept.")
+        report(
+            caveat(
+                "no_validation", f"{what} {cause} to validate on, so nothing is tuned and the deepest layer is kept."
+            )
+        )
         return Plan(train, seed, train)
     return Plan(train, seed, train.take(np.flatnonzero(~np.isin(units, units[held]))), train.take(held))

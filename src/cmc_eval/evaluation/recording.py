@@ -18,6 +18,7 @@ from cmc_eval.evaluation.recording_extras import (
 from cmc_eval.evaluation.rounds import Round
 from cmc_eval.evaluation.test_sets import FurtherSet
 from cmc_eval.evaluation.trial import Fold, out_of_fold
+from cmc_eval.findings import caveat, info, report
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.results import intervals
 from cmc_eval.results.result import Result
@@ -86,7 +87,7 @@ def build_result(method: AnyMethod, every: Sequence[Round], further: Mapping[str
         | {name: importlib.metadata.version(name) for name in _LIBRARIES},
         device=job.runtime.describe() | method.supply.machine,
         spread=spread,
-        notes=job.notes,
+        findings=job.findings,
         details=details,
         tallies=tallies
         | {f"{name}/{key}": each for name, (_, found) in elsewhere.items() for key, each in found.items()},
@@ -116,14 +117,23 @@ def _note_doubts(
 ) -> None:
     main = method.target.scores[0]
     if min(main.sign * bound for bound in bounds[main.key]) <= main.sign * baseline[main.key]:
-        method.job.note(
-            f"The score is no better than the baseline, within its interval: the best constant answer has {main.label} "
-            f"of {main.show(baseline[main.key])}{'' if main.is_percent else f' {main.unit}'.rstrip()}."
+        report(
+            caveat(
+                "near_baseline",
+                "The score is no better than the baseline, within its interval: the best constant answer has "
+                f"{main.label} of "
+                f"{main.show(baseline[main.key])}{'' if main.is_percent else f' {main.unit}'.rstrip()}.",
+            )
         )
     doubts = {kind.label: tallies[kind.key].doubt(kind.bounds) for kind in method.target.scores}
     for doubt in dict.fromkeys(filter(None, doubts.values())):
         labels = ", ".join(label for label in doubts if doubts[label] == doubt)
-        method.job.note(f"No reliable interval can be given for {labels}, as {doubt}. The one shown may be too narrow.")
+        report(
+            caveat(
+                "no_interval",
+                f"No reliable interval can be given for {labels}, as {doubt}. The one shown may be too narrow.",
+            )
+        )
 
 
 def _spread(method: AnyMethod, rounds: Sequence[Round]) -> Facts | None:
@@ -137,8 +147,12 @@ def _spread(method: AnyMethod, rounds: Sequence[Round]) -> Facts | None:
     columns = {kind.key: [scores[kind.key] for scores in runs.values()] for kind in method.target.scores}
     deviations = {key: statistics.stdev(values) for key, values in columns.items()}
     if not any(deviations.values()):
-        method.job.note(
-            f"Nothing varies over the {len(seeds)} {over}: all gave the same scores, so there is no spread to report."
+        report(
+            info(
+                "no_spread",
+                f"Nothing varies over the {len(seeds)} {over}: all gave the same scores, so there is no spread to "
+                "report.",
+            )
         )
     return {
         "over": over,
@@ -167,9 +181,12 @@ def _describe_dataset(method: AnyMethod, divisions: Sequence[Division]) -> Facts
 def _describe_splits(method: AnyMethod, by_split: Sequence[Round]) -> list[Facts]:
     main = method.target.scores[0]
     each = ", ".join(f"{main.show(trial.outcome.scores[main.key])} at {trial.selected}" for _, trial in by_split)
-    method.job.notes.append(
-        f"Scores are means over the {len(by_split)} splits, each at the layer that its own validation selected "
-        f"({main.label} {each}). Sizes, chosen settings, pictures and the saved probe are those of the first."
+    report(
+        info(
+            "mean_over_splits",
+            f"Scores are means over the {len(by_split)} splits, each at the layer that its own validation selected "
+            f"({main.label} {each}). Sizes, chosen settings, pictures and the saved probe are those of the first.",
+        )
     )
     return [
         {

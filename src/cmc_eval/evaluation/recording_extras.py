@@ -8,6 +8,7 @@ import xxhash
 
 from cmc_eval.evaluation.rounds import Round
 from cmc_eval.evaluation.test_sets import FurtherSet
+from cmc_eval.findings import info, report
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.results.tally import Tally
 from cmc_eval.splits.examples import Examples, shared_units
@@ -78,9 +79,13 @@ def describe_fractions(method: AnyMethod, rounds: Sequence[Round]) -> list[Facts
 def describe_folds(method: AnyMethod, first: Round) -> tuple[list[Facts], np.ndarray]:
     """Each fold, and each item's fold."""
     folds, fits = first.setup.folds, first.trial.fits
-    method.job.notes.append(
-        f"Each item is scored once, by the fit of the other {len(folds) - 1} of {len(folds)} folds, at the layer and "
-        "settings that its own validation selected. Chosen settings and the saved probe are those of the first fold."
+    report(
+        info(
+            "cross_validated",
+            f"Each item is scored once, by the fit of the other {len(folds) - 1} of {len(folds)} folds, at the layer "
+            "and settings that its own validation selected. Chosen settings and the saved probe are those of the "
+            "first fold.",
+        )
     )
     described: list[Facts] = [
         {

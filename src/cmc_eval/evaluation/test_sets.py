@@ -1,13 +1,14 @@
 """Further test sets, on which the chosen probe is scored and nothing is chosen."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import datasets
 import numpy as np
 
 from cmc_eval.errors import InputError
+from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
 from cmc_eval.loaders.content import media_column
 from cmc_eval.loaders.facts import describe
@@ -37,8 +38,12 @@ def further_sets(job: Job, target: Target[Any], division: Division) -> dict[str,
             raise InputError(f"--test-set {name}: {error}") from error
         for kind, seen in (("training", division.train), ("validation", division.validation)):
             if seen is not None and (copied := np.isin(found[name].examples.keys, seen.keys).sum()):
-                job.note(
-                    f"{copied} items of the test set {name} are exact copies of {kind} items, which raises its score."
+                report(
+                    caveat(
+                        "overlap_kept",
+                        f"{copied} items of the test set {name} are exact copies of {kind} items, which raises its "
+                        "score.",
+                    )
                 )
     return found
 
@@ -54,6 +59,7 @@ def _read(job: Job, target: Target[Any], name: str, data: Mapping[str, datasets.
     )
     if not scored:
         raise InputError(f"{facts.name} has no labelled items.")
-    job.notes += [f"{name}: {note}" for note in facts.notes if holds_without_splits(note)]
+    for finding in filter(holds_without_splits, facts.findings):
+        job.findings.append(replace(finding, message=f"{name}: {finding.message}"))
     rows, among = target.adopt(datasets.concatenate_datasets([usable[split] for split in scored]), facts)
     return FurtherSet(facts.name, target.read(Split(name, rows, job.runtime)), among)

@@ -8,6 +8,7 @@ import numpy as np
 
 from cmc_eval.errors import InputError
 from cmc_eval.evaluation.test_sets import FurtherSet
+from cmc_eval.findings import info, report
 from cmc_eval.methods.base import AnyMethod, Ballot, Candidate, Plan
 from cmc_eval.results.sections import Section
 from cmc_eval.runtime.processes import Processes
@@ -96,7 +97,7 @@ def _fit(method: AnyMethod, plan: Plan, processes: Processes) -> Fitted:
 
     with job.timed("fitting"):
         method.propose(plan, ballot)
-        best, held = _survivors(ballot, method.layers, job.note), plan.validation
+        best, held = _survivors(ballot, method.layers), plan.validation
         validated = {} if held is None else processes.on_main(lambda: validate(held))
         merits = {layer: target.merit(outcome) for layer, outcome in validated.items()}
         selected = max(reversed(merits), key=merits.__getitem__, default=method.layers[-1])  # of equals, the deepest
@@ -126,9 +127,9 @@ def _test(
     return tested, outcome, elsewhere, target.sections(test, outcome, predictor(None)) if with_sections else []
 
 
-def _survivors(ballot: Ballot, layers: tuple[str, ...], note: Callable[[str], None]) -> dict[str, Candidate]:
+def _survivors(ballot: Ballot, layers: tuple[str, ...]) -> dict[str, Candidate]:
     if lost := [layer for layer in layers if layer not in ballot.best]:
         raise InputError(f"Every head of layer {lost[0]} diverged. Give smaller --learning-rates.")
     if ballot.diverged:
-        note(f"These heads diverged and dropped out: {', '.join(sorted(ballot.diverged))}.")
+        report(info("heads_diverged", f"These heads diverged and dropped out: {', '.join(sorted(ballot.diverged))}."))
     return {layer: ballot.best[layer] for layer in layers}

@@ -19,14 +19,15 @@ from cmc_eval.files.inert import from_inert_cell, inert_cell
 from cmc_eval.files.listing import list_files
 from cmc_eval.files.sheets import Sheet, read_sheet
 from cmc_eval.files.tables import column_key
+from cmc_eval.findings import report
 from cmc_eval.loaders.content import as_keys, media_column
-from cmc_eval.loaders.facts import DatasetFacts, attach_facts, facts_from_json
+from cmc_eval.loaders.facts import DatasetFacts, attach_facts, facts_from_json, with_findings
 from cmc_eval.loaders.groups import notes_on_crossing
 from cmc_eval.loaders.labels import column_values, with_column
 from cmc_eval.loaders.layouts.sheet_roles import FILE_COLUMNS, HEADER_WORDS, SheetRoles, sheet_roles
 from cmc_eval.loaders.request import AbsentColumnError, Request
 from cmc_eval.loaders.source import NUMBERS, UNLABELED
-from cmc_eval.loaders.splits import SEEDED, SEEDED_NOTE, name_splits, seeded_split, split_of_cell
+from cmc_eval.loaders.splits import SEEDED, SEEDED_TEST, name_splits, seeded_split, split_of_cell
 from cmc_eval.loaders.truth import Place, Truth, read_truth
 
 ITEMS = "items.csv"
@@ -72,6 +73,7 @@ def number_columns(facts: DatasetFacts, rows: Iterable[list[float] | None]) -> l
     return list(facts.number_names[:width]) or [f"number_{at}" for at in range(width)]
 
 
+@with_findings
 def read_items(
     folder: Path,
     homes: Mapping[str, Path],
@@ -126,15 +128,15 @@ def read_items(
     if not any(splits):
         splits, facts = (
             _seeded(rows, names),
-            dataclasses.replace(facts, split_origin=SEEDED, notes=(*facts.notes, SEEDED_NOTE)),
+            dataclasses.replace(facts, split_origin=SEEDED),
         )
+        report(SEEDED_TEST)
     parts = {
         split: np.flatnonzero(np.array(splits) == split) for split in name_splits(dict.fromkeys(splits), str(folder))
     }
     for key in next(iter(roles.values())).unused_units if "group" not in rows.features else ():
         values = joined(dict.fromkeys(sheets, key))
-        crossing = notes_on_crossing(key, {split: [values[at] for at in own] for split, own in parts.items()})
-        facts = dataclasses.replace(facts, notes=(*facts.notes, *crossing))
+        notes_on_crossing(key, {split: [values[at] for at in own] for split, own in parts.items()})
     data = datasets.DatasetDict({split: rows.select(own) for split, own in parts.items()})
     attach_facts(data, facts)
     return data

@@ -1,7 +1,6 @@
 """Unpacks zip, tar and RAR archives, never outside the target folder and never by halves."""
 
 import contextlib
-import logging
 import os
 import re
 import stat
@@ -22,8 +21,7 @@ from cmc_eval.errors import InputError, explained
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.listing import file_stamp, is_junk, list_files, walk_files
-
-logger = logging.getLogger(__name__)
+from cmc_eval.findings import info, report
 
 _ARCHIVE_NAME = re.compile(r"\.(zip|rar|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _CHUNK = 1 << 20
@@ -89,7 +87,7 @@ def unpacked(archive: Path, cache_dir: str | os.PathLike[str] | None = None, *, 
         if not target.is_dir():
             unpack(archive, target, nested=nested)
     for note in notes_on_names(archive):
-        logger.warning("%s", note)
+        report(info("archive_names", note))
     return target
 
 
@@ -171,28 +169,28 @@ def _listed_members(archive: Path, *, is_rar: bool) -> Iterator[Member]:
     """rarfile has zipfile's interface."""
     packed: Any = _open_rar(archive) if is_rar else zipfile.ZipFile(archive)
     with packed:
-        if packed.needs_password() if is_rar else any(info.flag_bits & 1 for info in packed.infolist()):
+        if packed.needs_password() if is_rar else any(member.flag_bits & 1 for member in packed.infolist()):
             raise InputError(f"{archive.name} needs a password. Unpack it yourself and give the folder.")
-        for info in packed.infolist():
-            name = info.filename if is_rar else _known_name(info) or _western_name(info)
-            if info.is_symlink() if is_rar else stat.S_ISLNK(info.external_attr >> 16):
+        for member in packed.infolist():
+            name = member.filename if is_rar else _known_name(member) or _western_name(member)
+            if member.is_symlink() if is_rar else stat.S_ISLNK(member.external_attr >> 16):
                 raise _not_a_file(archive, name)
             if not name.endswith(("/", "\\")):
-                yield name, partial(packed.open, info)
+                yield name, partial(packed.open, member)
 
 
-def _known_name(info: zipfile.ZipInfo) -> str | None:
+def _known_name(member: zipfile.ZipInfo) -> str | None:
     """None for a name in a code page of Windows, which a zip does not state and a few letters do not reveal."""
     try:
         # macOS writes UTF-8 and does not say so.
-        return info.filename if info.flag_bits & _UTF8_NAMES else info.filename.encode("cp437").decode("utf-8")
+        return member.filename if member.flag_bits & _UTF8_NAMES else member.filename.encode("cp437").decode("utf-8")
     except UnicodeError:
         return None
 
 
-def _western_name(info: zipfile.ZipInfo) -> str:
+def _western_name(member: zipfile.ZipInfo) -> str:
     # The second byte of a Japanese or Chinese letter may be a backslash's, and must not start a folder.
-    return re.sub(r"(?<=[^ -~])\\", "_", info.filename) if "/" in info.filename else info.filename
+    return re.sub(r"(?<=[^ -~])\\", "_", member.filename) if "/" in member.filename else member.filename
 
 
 def notes_on_names(archive: Path) -> list[str]:
@@ -201,7 +199,7 @@ def notes_on_names(archive: Path) -> list[str]:
         if stream.read(2) != b"PK":
             return []
     with _damage_named(archive.name), zipfile.ZipFile(archive) as packed:
-        unsure = [_western_name(info) for info in packed.infolist() if _known_name(info) is None]
+        unsure = [_western_name(member) for member in packed.infolist() if _known_name(member) is None]
     return [
         f"{archive.name} does not say in which language's encoding its names are, so they are read as Western ones, "
         f"such as {name!r}. If that is garbled, pack it again with UTF-8 names, as 7-Zip does with cu=on."
@@ -211,11 +209,11 @@ def notes_on_names(archive: Path) -> list[str]:
 
 def _tar_members(archive: Path) -> Iterator[Member]:
     with tarfile.open(archive) as packed:
-        for info in packed:
-            if info.isfile() or info.islnk():  # a hard link is read from its twin in the archive
-                yield info.name, partial(packed.extractfile, info)
-            elif not info.isdir():
-                raise _not_a_file(archive, info.name)
+        for member in packed:
+            if member.isfile() or member.islnk():  # a hard link is read from its twin in the archive
+                yield member.name, partial(packed.extractfile, member)
+            elif not member.isdir():
+                raise _not_a_file(archive, member.name)
         _require_end_marker(packed)
         while packed.fileobj.read(_CHUNK):  # gzip verifies its checksum only at the very end
             pass

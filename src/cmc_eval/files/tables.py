@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import logging
 import os
 import re
 from collections import Counter
@@ -15,8 +14,7 @@ from typing import Any
 from cmc_eval.errors import InputError, explained
 from cmc_eval.files.listing import is_media_name
 from cmc_eval.files.text import read_text
-
-logger = logging.getLogger(__name__)
+from cmc_eval.findings import info, report
 
 _DELIMITERS = "\t;|,"  # of those that fit equally, the first wins: commas also occur in numbers and sentences
 _SAMPLE_ROWS = 200
@@ -54,7 +52,8 @@ def read_table(path: str | os.PathLike[str], *, column_names: Collection[str] = 
     names = {column_key(name) for name in column_names}
     start, has_header = _find_start(rows, names)
     if start:
-        logger.warning("%s: reading from line %d; what is above is taken as a title.", path, rows[start][0])
+        message = f"{Path(path).name}: reading from line {rows[start][0]}; what is above is taken as a title."
+        report(info("title_skipped", message))
     lines, cells = [line for line, _ in rows[start:]], _of_one_width(rows[start:], path)
     if not has_header:
         return Table(None, cells, lines)

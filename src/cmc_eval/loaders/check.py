@@ -46,7 +46,8 @@ def check_source(source: Source) -> tuple[Findings, dict[str, list[Row]]]:
     """The findings, and a few sound rows of each split to look at."""
     sizes = {name: split.size for name, split in source.splits.items()}
     facts = source.facts
-    findings = Findings(facts.name, facts.config, sizes, {}, [*facts.notes], source.shortfalls(), [*source.missing])
+    notes = [finding.message for finding in facts.findings]
+    findings = Findings(facts.name, facts.config, sizes, {}, notes, source.shortfalls(), [*source.missing])
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     groups: dict[str, set[str]] = defaultdict(set)
     first_seen: dict[bytes, tuple[str, str]] = {}

@@ -13,8 +13,9 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.images import encode_image, encode_map, read_depth, read_image, read_mask
 from cmc_eval.files.normals import encode_normals, read_normals
 from cmc_eval.files.tables import column_key
+from cmc_eval.findings import info, report
 from cmc_eval.loaders.content import item_digests
-from cmc_eval.loaders.facts import attach_facts, describe
+from cmc_eval.loaders.facts import attach_facts, describe, with_findings
 from cmc_eval.loaders.groups import source_video
 from cmc_eval.loaders.labels import column_values, share_labels, with_column
 from cmc_eval.loaders.request import AbsentColumnError, Request
@@ -28,6 +29,7 @@ logger = logging.getLogger(__name__)
 _PICTURES = ("image", *MAP_ROLES)
 
 
+@with_findings
 def standardize(data: object, request: Request | None = None) -> Any:
     """A `DatasetDict` with only these columns, found by type, and `val` or `valid` named `validation`:
 
@@ -53,7 +55,8 @@ def standardize(data: object, request: Request | None = None) -> Any:
     splits, split_column = divided_by_column(splits, request.columns.get("split"))
     roles = find_roles(max((split.features for split in splits.values()), key=len), request)
     roles |= _video_of_each_frame(splits, roles)
-    notes, is_stated = notes_on_unused_units(splits, roles), bool(request.columns.keys() & set(LABEL_ROLES))
+    notes_on_unused_units(splits, roles)
+    is_stated = bool(request.columns.keys() & set(LABEL_ROLES))
     guessed = [name for name in roles.get("label", ()) if not (is_stated or is_usual_name("label", name))]
     stated = {"split_origin": f"the column {split_column!r}"} if split_column else {}
     stated |= {"unit": f"the column {roles['group'][0]!r}"} if roles.get("group", ["group"]) != ["group"] else {}
@@ -61,15 +64,16 @@ def standardize(data: object, request: Request | None = None) -> Any:
     splits = {name: _renamed(split, name, roles) for name, split in splits.items()}
     facts = describe(splits)
     if (ignore_index := _ignore_index_for_negatives(splits)) is not None:
-        notes.append(f"mask pixels of -1 are unlabelled, and are given as {ignore_index}")
+        report(info("mask_recoded", f"mask pixels of -1 are unlabelled, and are given as {ignore_index}"))
         facts = dataclasses.replace(facts, ignore_index=ignore_index)
     splits = {name: _with_cells(split, ignore_index) for name, split in splits.items()}
     if "label" in roles:
         splits = share_labels(splits)
-    notes += [_note_on_guess(column, splits) for column in guessed]
+    for column in guessed:
+        report(info("target_guessed", _describe_guess(column, splits)))
     result = datasets.DatasetDict({name: _completed(split, name) for name, split in splits.items()})
     stated_facts: dict[str, Any] = stated | ({"number_names": number_names} if number_names else {})
-    attach_facts(result, dataclasses.replace(facts, notes=(*facts.notes, *notes), **stated_facts))
+    attach_facts(result, dataclasses.replace(facts, **stated_facts))
     return result
 
 
@@ -191,7 +195,7 @@ def _encode_array(role: str, values: object, ignore_index: int | None) -> bytes:
     return encode_map(mask)
 
 
-def _note_on_guess(column: str, splits: Mapping[str, datasets.Dataset]) -> str:
+def _describe_guess(column: str, splits: Mapping[str, datasets.Dataset]) -> str:
     """For a label column that only its type pointed to."""
     first = next(iter(splits.values()))
     if "label" not in first.features:

@@ -4,14 +4,19 @@ The facts ride in each split's `DatasetInfo.description`, so they survive `selec
 """
 
 import dataclasses
+import functools
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, ParamSpec, Self
 
 import datasets
 
 from cmc_eval.errors import explained
+from cmc_eval.findings import Finding, collecting
+from cmc_eval.migrations import migrate_dataset_facts
+
+Arguments = ParamSpec("Arguments")
 
 FACTS_MARK = "cmc-eval facts: "
 
@@ -41,13 +46,17 @@ class DatasetFacts:
     ignore_index: int | None = None
     depth_scale: float | None = None  # metres per stored unit; None when unknown
     intrinsics: Intrinsics | None = None
-    notes: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
     official_sizes: tuple[tuple[str, int], ...] = ()  # rows per split; empty unless the set is an official one
     number_names: tuple[str, ...] = ()
     class_subset: tuple[int, ...] = ()  # the only classes to choose among, where a test set is defined so
     layout: str = ""
     split_origin: str = ""  # where the splits come from, in words
     unit: str = ""  # where the groups come from, in words
+    is_official: bool = False  # a published set, whose split is used as it stands so that scores stay comparable
+
+    def with_findings(self, *findings: Finding) -> Self:
+        return dataclasses.replace(self, findings=tuple(dict.fromkeys([*self.findings, *findings])))
 
 
 def describe(data: Mapping[str, datasets.Dataset]) -> DatasetFacts:
@@ -73,6 +82,19 @@ def attach_facts(data: Mapping[str, datasets.Dataset], facts: DatasetFacts) -> N
         split.info.description = facts_as_text(facts)
 
 
+def with_findings(load: Callable[Arguments, Any]) -> Callable[Arguments, Any]:
+    """For a function that loads a dataset: what is reported meanwhile joins the facts, and so travels with the rows."""
+
+    @functools.wraps(load)
+    def load_and_attach(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Any:
+        with collecting([]) as findings:
+            data = load(*args, **kwargs)
+        attach_facts(data, describe(data).with_findings(*findings))
+        return data
+
+    return load_and_attach
+
+
 def facts_as_text(facts: DatasetFacts) -> str:
     return FACTS_MARK + json.dumps(dataclasses.asdict(facts))
 
@@ -88,11 +110,10 @@ def carried_facts(data: Mapping[str, datasets.Dataset]) -> DatasetFacts | None:
 
 
 def facts_from_json(stored: dict[str, Any]) -> DatasetFacts:
+    stored = migrate_dataset_facts(stored)
     known = {field.name: stored[field.name] for field in dataclasses.fields(DatasetFacts) if field.name in stored}
-    known |= {
-        name: tuple(stored.get(name, ()))
-        for name in ("class_names", "columns", "notes", "number_names", "class_subset")
-    }
+    known |= {name: tuple(stored.get(name, ())) for name in ("class_names", "columns", "number_names", "class_subset")}
+    known["findings"] = tuple(map(Finding.from_dict, stored["findings"]))
     known["official_sizes"] = tuple(map(tuple, stored.get("official_sizes", ())))
     known["intrinsics"] = Intrinsics(*stored["intrinsics"]) if stored.get("intrinsics") else None
     return DatasetFacts(**known)

@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from pathlib import PurePosixPath
 
 from cmc_eval.files.tables import column_key
+from cmc_eval.findings import caveat, report
 
 _UCF_NAME = re.compile(r"v_(\w+_g\d+)_c\d+")
 _HMDB_ENDING = r"_[fhul]_[cn]m_np\d+_[a-z]{2}_(?:goo|med|bad)_\d+"
@@ -42,16 +43,19 @@ def is_unit_column(name: str) -> bool:
     return _UNIT_COLUMN.fullmatch(column_key(name)) is not None
 
 
-def notes_on_crossing(column: str, by_split: Mapping[str, Iterable[Hashable]]) -> list[str]:
+def notes_on_crossing(column: str, by_split: Mapping[str, Iterable[Hashable]]) -> None:
     """For an unused column that looks like a unit."""
     homes = defaultdict(set)
     for split, values in by_split.items():
         for value in set(values) - {None, ""} if split != "unlabeled" else ():
             homes[value].add(split)
     if not (crossing := sorted(str(value) for value, splits in homes.items() if len(splits) > 1)):
-        return []
-    return [
-        f"the column {column!r} is not used, but {len(crossing):,} of its {len(homes):,} values, such as "
-        f"{crossing[0]!r}, are in more than one split, which can raise the score. If it tells which items belong "
-        f"together, give --columns group={column}"
-    ]
+        return
+    report(
+        caveat(
+            "x",
+            f"the column {column!r} is not used, but {len(crossing):,} of its {len(homes):,} values, such as "
+            f"{crossing[0]!r}, are in more than one split, which can raise the score. If it tells which items belong "
+            f"together, give --columns group={column}",
+        )
+    )

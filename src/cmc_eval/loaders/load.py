@@ -1,10 +1,9 @@
 """One call for every dataset: an official name, a folder, an archive or a Hub id."""
 
 import dataclasses
-import logging
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -14,9 +13,10 @@ from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.archives import is_archive, unpacked
 from cmc_eval.files.listing import list_folders, suffix
 from cmc_eval.files.sheets import SHEET_SUFFIXES
+from cmc_eval.findings import collecting, report
 from cmc_eval.loaders.builder import build
 from cmc_eval.loaders.columns import standardize
-from cmc_eval.loaders.facts import attach_facts, carried_facts, describe
+from cmc_eval.loaders.facts import attach_facts, carried_facts, describe, with_findings
 from cmc_eval.loaders.headers import with_headers_checked
 from cmc_eval.loaders.hub import config_names, holds_tables, load_from_hub, load_tables
 from cmc_eval.loaders.labels import is_unlabeled
@@ -28,13 +28,11 @@ from cmc_eval.loaders.official.digits import digits_source
 from cmc_eval.loaders.pixel_ranges import as_source, with_full_ranges
 from cmc_eval.loaders.request import Request
 from cmc_eval.loaders.source import CacheDir, Source
-from cmc_eval.loaders.splits import SEEDED, SEEDED_NOTE
+from cmc_eval.loaders.splits import SEEDED, SEEDED_TEST
 from cmc_eval.loaders.stated_truth import with_seeded_test
 from cmc_eval.loaders.torch_datasets import from_torch, is_torch_dataset, require_one_numbering
 from cmc_eval.options.groups import Columns, DatasetOptions, PathLike
 from cmc_eval.options.option import checked_options, declared, refuse
-
-logger = logging.getLogger(__name__)
 
 
 class TorchDataset(Protocol):
@@ -94,6 +92,7 @@ def load_dataset(
     return _load(cast(PathLike, path), options, revision, streaming=streaming)
 
 
+@with_findings
 def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.DatasetDict:
     """What an entry point is given, with the standard columns and every row at hand.
 
@@ -115,7 +114,7 @@ def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.Datas
     splits = {
         name: from_torch(each, request.cache_dir) if is_torch_dataset(each) else each for name, each in splits.items()
     }
-    data, known = standardize(splits, request), getattr(carried_facts(splits), "notes", ())
+    data = standardize(splits, request)
     if (
         is_whole
         and list(data) == ["train"]
@@ -123,10 +122,12 @@ def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.Datas
         and not is_unlabeled(data["train"])
     ):
         data, facts = with_seeded_test(data, request.cache_dir), describe(data)
-        attach_facts(data, dataclasses.replace(facts, notes=(*facts.notes, SEEDED_NOTE), split_origin=SEEDED))
-    return _finished(with_full_ranges(data, options), options, known)
+        attach_facts(data, dataclasses.replace(facts, split_origin=SEEDED))
+        report(SEEDED_TEST)
+    return _finished(with_full_ranges(data, options), options)
 
 
+@with_findings
 def _load(path: PathLike, options: DatasetOptions, revision: str | None = None, *, streaming: bool = False) -> Any:
     found, cache_dir = _locate(path, options), options.get("cache_dir")
     if revision is not None and not isinstance(found, str):
@@ -145,12 +146,9 @@ def _load(path: PathLike, options: DatasetOptions, revision: str | None = None, 
     return _finished(data if streaming else with_full_ranges(data, options), options)
 
 
-def _finished(data: Any, options: DatasetOptions, already_said: Collection[str] = ()) -> Any:
+def _finished(data: Any, options: DatasetOptions) -> Any:
     facts = describe(data)
     attach_facts(data, dataclasses.replace(facts, depth_scale=options.get("depth_scale") or facts.depth_scale))
-    for note in facts.notes:
-        if note not in already_said:
-            logger.warning("%s: %s", facts.name, note)
     return data
 
 
@@ -186,6 +184,7 @@ def official_splits(source: DatasetSource, options: DatasetOptions) -> list[data
     return every
 
 
+@with_findings
 def load_folder(folder: Path, options: DatasetOptions | None = None) -> datasets.DatasetDict:
     """Load loose files only. For untrusted uploads: Parquet rows and dataset cards can point at other files."""
     options = options or {}
@@ -195,11 +194,14 @@ def load_folder(folder: Path, options: DatasetOptions | None = None) -> datasets
 
 def load_source(path: str, options: DatasetOptions) -> Source:
     """Any dataset as rows that are read straight from its files, whatever its counts."""
-    found = as_source(_load(path, options)) if "bit_depth" in options else _locate(path, options)
-    if not isinstance(found, Source):
-        found = as_source(_load_stock(found, Request.of(options), None, streaming=False))
+    with collecting([]) as findings:
+        found = as_source(_load(path, options)) if "bit_depth" in options else _locate(path, options)
+        if not isinstance(found, Source):
+            found = as_source(_load_stock(found, Request.of(options), None, streaming=False))
     scale = options.get("depth_scale") or found.facts.depth_scale
-    return dataclasses.replace(found, facts=dataclasses.replace(found.facts, depth_scale=scale))
+    return dataclasses.replace(
+        found, facts=dataclasses.replace(found.facts, depth_scale=scale).with_findings(*findings)
+    )
 
 
 def _locate(path: PathLike, options: DatasetOptions) -> Source | Path | str:

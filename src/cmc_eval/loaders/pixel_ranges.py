@@ -11,6 +11,7 @@ import numpy as np
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import source_name
 from cmc_eval.files.images import encode_image, encode_map, is_sixteen_bit, read_channels, read_image, read_mask
+from cmc_eval.findings import info, report
 from cmc_eval.loaders.builder import build
 from cmc_eval.loaders.content import item_digests, media_columns, undecoded
 from cmc_eval.loaders.facts import attach_facts, describe
@@ -26,12 +27,10 @@ def with_full_ranges(data: datasets.DatasetDict, options: Mapping[str, object]) 
     assert cache_dir is None or not isinstance(cache_dir, int)
     recoded = partial(_recoded, cache_dir=cache_dir)  # type: ignore[arg-type]
     if isinstance(bits := options.get("bit_depth"), int):
-        if "image" not in facts.columns or not any(map(is_sixteen_bit, _sample(data, "image"))):
+        if not has_sixteen_bit_images(data):
             raise InputError(f"--bit-depth does not apply to {facts.name}, which has no 16-bit images. Leave it out.")
         data = recoded(data, "image", partial(_stretched, bits), bits)
-        facts = dataclasses.replace(facts, notes=(*facts.notes, f"16-bit images are scaled from 0 to {2**bits - 1:,}"))
-    elif "image" in facts.columns and (note := _note_on_dark_images(data)) and note not in facts.notes:
-        facts = dataclasses.replace(facts, notes=(*facts.notes, note))
+        report(info("bit_depth", f"16-bit images are scaled from 0 to {2**bits - 1:,}"))
     stated = options.get("num_labels") or len(facts.class_names) or 2
     may_be_binary = "mask" in facts.columns and stated == 2 and options.get("ignore_index", facts.ignore_index) is None
     if may_be_binary and _are_black_and_white(data):
@@ -39,10 +38,14 @@ def with_full_ranges(data: datasets.DatasetDict, options: Mapping[str, object]) 
         facts = dataclasses.replace(
             facts,
             class_names=facts.class_names or ("background", "foreground"),
-            notes=(*facts.notes, "the masks are black and white, so white is class 1"),
         )
+        report(info("mask_recoded", "the masks are black and white, so white is class 1"))
     attach_facts(data, facts)
     return data
+
+
+def has_sixteen_bit_images(data: datasets.DatasetDict) -> bool:
+    return any(map(is_sixteen_bit, _sample(data, "image")))
 
 
 def as_source(data: datasets.DatasetDict) -> Source:
@@ -58,17 +61,18 @@ def _sample(data: datasets.DatasetDict, column: str) -> Iterator[object]:
             yield from filter(None, cells)
 
 
-def _note_on_dark_images(data: datasets.DatasetDict) -> str | None:
+def refuse_dark_images(data: datasets.DatasetDict) -> None:
     highest = 0
     with suppress(InputError):  # whoever reads the rows names the file
         for cell in filter(is_sixteen_bit, _sample(data, "image")):
             highest = max(highest, int(read_channels(cell, "image")[..., :3].max()))
     if not 0 < highest.bit_length() <= _MOST_BITS_THAT_LOOK_DARK:
-        return None
+        return
     bits = max(highest.bit_length() + highest.bit_length() % 2, 8)
-    return (
-        f"the values of its 16-bit images end at {highest:,} of 65,535 in a sample, so the encoder sees them nearly "
-        f"black. If their range is 0 to {2**bits - 1:,}, give --bit-depth {bits}"
+    raise InputError(
+        f"The 16-bit images of {describe(data).name} end at {highest:,} of 65,535 in a sample, so the encoder would "
+        f"see them nearly black. If their range is 0 to {2**bits - 1:,}, give --bit-depth {bits}; to read them as "
+        "they are, --bit-depth 16."
     )
 
 

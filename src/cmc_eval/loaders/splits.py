@@ -11,6 +11,7 @@ from scipy.sparse import coo_array, csgraph
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import composed, list_folders
+from cmc_eval.findings import Finding, info
 
 _ALIASES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -23,13 +24,15 @@ _TEST_SHARE = 0.2
 _FLAG_COLUMN = re.compile(r"(?:is|in)_(train|val|test)(?:ing|id|idation|set)?(?:_.*)?")
 _SPLIT_COLUMNS = ("split", "set", "subset", "partition", "dataset", "data_set", "usage", "phase", "fold")
 SEEDED = "a seeded draw"
-HELD_OUT_NOTE = f"the test split has no labels: a seeded {_TEST_SHARE:.0%} of train is scored, as validation"
-SEEDED_NOTE = f"no split found: made a seeded one, with {_TEST_SHARE:.0%} held out as test"
+SEEDED_VALIDATION = info(
+    "seeded_validation", f"the test split has no labels: a seeded {_TEST_SHARE:.0%} of train is scored, as validation"
+)
+SEEDED_TEST = info("seeded_split", f"no split found: made a seeded one, with {_TEST_SHARE:.0%} held out as test")
 
 
-def holds_without_splits(note: str) -> bool:
-    """Whether a dataset's note is still true once its splits are joined."""
-    return note != SEEDED_NOTE and "split has no items" not in note
+def holds_without_splits(finding: Finding) -> bool:
+    """Whether a dataset's finding is still true once its splits are joined."""
+    return finding.code not in ("seeded_split", "class_absent_from_split")
 
 
 def standard_split(name: str) -> str | None:

@@ -53,14 +53,11 @@ def with_seeded_test(data: datasets.DatasetDict, cache_dir: CacheDir) -> dataset
     return datasets.DatasetDict({name: rows.select(numbers) for name, numbers in parts.items()})
 
 
-def notes_on_unused_units(splits: Splits, roles: Roles) -> list[str]:
-    taken, notes = {name for names in roles.values() for name in names}, []
+def notes_on_unused_units(splits: Splits, roles: Roles) -> None:
+    taken = {name for names in roles.values() for name in names}
     for name, feature in next(iter(splits.values())).features.items() if "group" not in roles else ():
         if name not in taken and is_unit_column(name) and kind_of(feature) in ("text", "integer", "class"):
-            notes += notes_on_crossing(
-                name, {key: _cells(rows, name) for key, rows in splits.items() if name in rows.features}
-            )
-    return notes
+            notes_on_crossing(name, {key: _cells(rows, name) for key, rows in splits.items() if name in rows.features})
 
 
 def with_truth_read(

@@ -118,6 +118,10 @@ class Method(ABC, Generic[TargetType]):
         """What is scored on test, given a layer's best candidate."""
         return best
 
+    def fitted_on(self, plan: Plan) -> Examples:
+        """The examples that the scored predictor has learnt from."""
+        return plan.train
+
     def needs(self, plan: Plan) -> list[Examples]:
         """The examples whose features it reads, besides those that validate."""
         return [plan.train]

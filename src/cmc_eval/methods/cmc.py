@@ -58,6 +58,9 @@ class AugmentedSgd(LinearMethod):
             return encoder
         return encoder.with_preprocessing(replace(encoder.preprocessing, resize=256, crop=(224, 224)))
 
+    def fitted_on(self, plan: Plan) -> Examples:
+        return plan.fitting
+
     def needs(self, plan: Plan) -> list[Examples]:
         return []  # training sees a new crop each time
 

@@ -45,6 +45,9 @@ class TrainedHeads(MapMethod[TargetType]):
     def fix(self) -> str | None:
         return self.schedule.fix
 
+    def fitted_on(self, plan: Plan) -> Examples:
+        return plan.fitting
+
     def needs(self, plan: Plan) -> list[Examples]:
         return [plan.fitting]
 

@@ -11,6 +11,7 @@ from tqdm.auto import tqdm
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import InputError
 from cmc_eval.features.extraction import Extractor, Readout
+from cmc_eval.findings import info, report
 from cmc_eval.methods.base import Candidate, Method, Plan, TargetType
 from cmc_eval.probes.maps.heads import joined
 from cmc_eval.probes.maps.model import MapProbe
@@ -58,11 +59,16 @@ class MapMethod(Method[TargetType]):
         reader = self.layout.reader(self.job.facts)
         size, asked = reader.preprocessing.resize, self.options.get("image_size")
         if not isinstance(size, int):
-            self.job.note(
-                f"The encoder takes one shape only, so every image is squeezed to {size[0]} x {size[1]} pixels."
+            report(
+                info(
+                    "squeezed_images",
+                    f"The encoder takes one shape only, so every image is squeezed to {size[0]} x {size[1]} pixels.",
+                )
             )
         elif asked not in (None, size):
-            self.job.note(f"The short side is {size} pixels, not {asked}, so that whole patches cover it.")
+            report(
+                info("whole_patches", f"The short side is {size} pixels, not {asked}, so that whole patches cover it.")
+            )
         return Extractor(self.encoder, Readout(tuple(self.layout.layers), pooling=None), reader, self.job.runtime)
 
     def probe(self, selected: Candidate) -> MapProbe:

@@ -8,6 +8,7 @@ import numpy as np
 from cmc_eval.encoders.backbone import EMBEDDING
 from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.errors import InputError
+from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
 from cmc_eval.methods.base import Ballot, Candidate, Method, Plan, TargetType
 from cmc_eval.methods.prompts import prompts_for, read_class_names, read_templates
@@ -35,8 +36,11 @@ class _TwoTowers(Method[TargetType]):
         with self.job.timed("extraction"):
             tokens, cut = self.encoder.tokenize(texts)
             if cut:
-                self.job.note(
-                    f"{cut} of the {len(texts)} {kind} are cut to the model's {self.encoder.max_length} tokens."
+                report(
+                    caveat(
+                        "texts_cut",
+                        f"{cut} of the {len(texts)} {kind} are cut to the model's {self.encoder.max_length} tokens.",
+                    )
                 )
             return self.extractor.extract_texts(self.encoder, tokens)
 
@@ -62,7 +66,10 @@ class ZeroShot(_TwoTowers[Classes]):
         self.names = read_class_names(job.options.get("class_names"), target.names)
         self.templates = read_templates(job.options.get("templates"))
         if "class_names" not in job.options and all(name.isdecimal() for name in self.names):
-            job.note("The classes are named by numbers. Unless those are what the images show, give --class-names.")
+            raise InputError(
+                f"The classes of {job.facts.name} are named by numbers, which would make prompts such as 'a photo of "
+                f"a {self.names[0]}'. Give --class-names: a name for each class, even where it is the number itself."
+            )
 
     def propose(self, plan: Plan, ballot: Ballot) -> None:
         prompts = self.embed(prompts_for(self.names, self.templates), "prompts")
@@ -74,9 +81,12 @@ class ZeroShot(_TwoTowers[Classes]):
             first, second = (
                 self.target.names[at] for at in np.flatnonzero(columns == np.bincount(columns).argmax())[:2]
             )
-            self.job.note(
-                f"The text tower cannot tell some classes apart, such as {first!r} and {second!r}, so the first "
-                "always wins. Give distinct --class-names."
+            report(
+                caveat(
+                    "same_prompts",
+                    f"The text tower cannot tell some classes apart, such as {first!r} and {second!r}, so the first "
+                    "always wins. Give distinct --class-names.",
+                )
             )
 
         def predict(examples: Examples) -> np.ndarray:

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, explained
+from cmc_eval.findings import Finding
+from cmc_eval.migrations import migrate_record
 from cmc_eval.results.score import Score
 from cmc_eval.results.sections import Section
 from cmc_eval.results.tally import Tally
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _BESIDE = {"beside": True}
 
 
@@ -30,7 +32,7 @@ class Record:
     versions: dict[str, str]
     device: dict[str, Any]
     spread: dict[str, Any] | None = None
-    notes: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     details: dict[str, Any] = field(default_factory=dict)
 
     # What pairs this run with another, by score key, and what happened to each test item.
@@ -41,9 +43,21 @@ class Record:
     sections: list[Section] = field(default_factory=list, repr=False, compare=False, metadata=_BESIDE)
     folder: Path | None = field(default=None, compare=False, metadata=_BESIDE)
 
+    @property
+    def notes(self) -> list[str]:
+        """The messages of the findings."""
+        return [finding.message for finding in self.findings]
+
+    @property
+    def caveats(self) -> list[Finding]:
+        """The findings that must stand beside the scores wherever those are shown."""
+        return [finding for finding in self.findings if finding.is_caveat]
+
     def to_dict(self) -> dict[str, Any]:
         """The content of `result.json`."""
-        return {"format_version": FORMAT_VERSION, **{name: getattr(self, name) for name in _record_keys()}}
+        stored = {name: getattr(self, name) for name in _record_keys()}
+        stored["findings"] = [finding.to_dict() for finding in self.findings]
+        return {"format_version": FORMAT_VERSION, **stored, "notes": self.notes}
 
 
 def score_kinds(record: Record) -> dict[str, Score]:
@@ -72,6 +86,7 @@ _KINDS = dict.fromkeys(("encoder", "dataset", "protocol", "scores", "intervals",
 
 
 def read_record(file: Path) -> dict[str, Any]:
+    """The fields of a `Record`, from a `result.json` of any release up to this one."""
     try:
         stored = json.loads(file.read_bytes())
         version = int(stored["format_version"])
@@ -84,4 +99,7 @@ def read_record(file: Path) -> dict[str, Any]:
     for key, kind in (_KINDS | {"task": str, "selected_layer": str, "layers": list}).items():
         if not isinstance(stored.get(key), kind):
             raise InputError(f"{file} is damaged: its {key!r} is missing or of the wrong type. Copy the run again.")
+    with explained(f"{file} is damaged", "Copy the run again."):
+        stored = migrate_record(stored)
+        stored["findings"] = [Finding.from_dict(finding) for finding in stored["findings"]]
     return {key: stored[key] for key in _record_keys() if key in stored}

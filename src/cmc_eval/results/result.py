@@ -54,7 +54,7 @@ class Result(Record):
             earlier = read_record(folder / RECORD)
         except InputError:
             return False
-        ours = json.loads(json.dumps(self.to_dict()))
+        ours = json.loads(json.dumps(self.to_dict())) | {"findings": self.findings}
         return all(value == ours[key] for key, value in earlier.items() if key != "timings")
 
     def _read_arrays(self, file: Path) -> None:

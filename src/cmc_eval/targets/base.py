@@ -10,6 +10,7 @@ import datasets
 import numpy as np
 
 from cmc_eval.errors import unknown_name
+from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.results.score import Score
@@ -76,7 +77,7 @@ class Target(ABC, Generic[Prediction]):
 
     def scored_split(self, data: Mapping[str, datasets.Dataset]) -> str:
         """Where nothing is trained."""
-        return split_to_score(data, self.job.facts.name, self.job.options.get("split"), self.job.note)
+        return split_to_score(data, self.job.facts.name, self.job.options.get("split"))
 
     def merit(self, outcome: Outcome) -> Merit:
         main = self.deciding
@@ -119,9 +120,10 @@ class Target(ABC, Generic[Prediction]):
         """What the report shows below the scores."""
         return []
 
-    def note_classes(self, labels: np.ndarray, names: Sequence[str], what: str) -> None:
+    def report_classes(self, code: str, labels: np.ndarray, names: Sequence[str], what: str) -> None:
         if len(labels):
-            self.job.note(f"{len(labels)} classes {what}: {', '.join(repr(names[label]) for label in labels[:10])}.")
+            listed = ", ".join(repr(names[label]) for label in labels[:10])
+            report(caveat(code, f"{len(labels)} classes {what}: {listed}."))
 
 
 class VectorTarget(Target[np.ndarray]):

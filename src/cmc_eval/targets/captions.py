@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from cmc_eval.errors import InputError
+from cmc_eval.findings import caveat, info, report
 from cmc_eval.loaders.content import as_keys, item_digests
 from cmc_eval.loaders.labels import column_values
 from cmc_eval.loaders.splits import number_units
@@ -40,9 +41,12 @@ class Captions(Target[Embeddings]):
                 f"The {split.name} split of {self.job.facts.name} has one image. Retrieval needs two or more."
             )
         if len(rows) < len(image_of_row):
-            self.job.note(
-                f"The {len(image_of_row)} rows hold {len(rows)} distinct images; each is scored once, with all "
-                "captions."
+            report(
+                info(
+                    "repeated_images",
+                    f"The {len(image_of_row)} rows hold {len(rows)} distinct images; each is scored once, with all "
+                    "captions.",
+                )
             )
         by_row = column_values(split.dataset, "captions").to_pylist()
         for row, own in enumerate(by_row):
@@ -52,9 +56,12 @@ class Captions(Target[Embeddings]):
         self._owners = np.repeat(image_of_row, [len(own) for own in by_row])
         users = Counter(caption for caption, _ in dict.fromkeys(zip(self.captions, self._owners.tolist(), strict=True)))
         if shared := [caption for caption, count in users.items() if count > 1]:
-            self.job.note(
-                f"{len(shared)} captions, such as {shared[0]!r:.80}, are given to several images. Each copy matches "
-                "its own image alone, so no model can get them all right."
+            report(
+                caveat(
+                    "shared_captions",
+                    f"{len(shared)} captions, such as {shared[0]!r:.80}, are given to several images. Each copy "
+                    "matches its own image alone, so no model can get them all right.",
+                )
             )
         return Examples(split, rows, np.arange(len(rows)))
 
@@ -81,8 +88,12 @@ class Captions(Target[Embeddings]):
 
     def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Facts]:
         if any((tied := outcome.details).values()):
-            self.job.note(
-                f"For {tied['images']} images and {tied['captions']} captions a wrong match ties; the earlier wins."
+            report(
+                info(
+                    "tied_matches",
+                    f"For {tied['images']} images and {tied['captions']} captions a wrong match ties; the earlier "
+                    "wins.",
+                )
             )
         among = {"image_to_text": (len(self.captions), "captions"), "text_to_image": (len(test), "images")}
         galleries = {key: dict(zip(("size", "of"), among[way], strict=True)) for key, (way, _) in _RECALLS.items()}

@@ -41,11 +41,21 @@ class Classes(VectorTarget):
             )
         if len(taught):
             untaught = np.setdiff1d(test.truth, taught)
-            self.note_classes(untaught, self.names, "have test items but no training items, so those count as wrong")
+            self.report_classes(
+                "untrained_classes",
+                untaught,
+                self.names,
+                "have test items but no training items, so those count as wrong",
+            )
         untested = np.setdiff1d(
             taught if len(taught) else self.job.facts.class_subset or range(len(self.names)), test.truth
         )
-        self.note_classes(untested, self.names, "have no test items, so per-class accuracy and its interval omit them")
+        self.report_classes(
+            "untested_classes",
+            untested,
+            self.names,
+            "have no test items, so per-class accuracy and its interval omit them",
+        )
 
     def judge(self, examples: Examples, prediction: np.ndarray, taught: Examples) -> Outcome:
         if np.isnan(prediction).any():

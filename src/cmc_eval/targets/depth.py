@@ -8,6 +8,7 @@ import torch
 
 from cmc_eval.errors import InputError
 from cmc_eval.features.geometry import LEAST_DEPTH, USUAL_MAX_DEPTH, DepthRules, depth_scores, predicted_depth
+from cmc_eval.findings import info, report
 from cmc_eval.job import Job
 from cmc_eval.results.score import Score
 from cmc_eval.splits.examples import Examples, Split
@@ -52,7 +53,7 @@ class Depth(Geometry):
         if share > _MOST_BEYOND and "max_depth" not in self.job.options:
             raise InputError(f"{where}. Check --depth-scale, or state the range with --max-depth, such as 80.")
         if beyond:
-            self.job.note(f"About {where}, so they are neither trained on nor scored.")
+            report(info("depth_out_of_range", f"About {where}, so they are neither trained on nor scored."))
         return super().read(split)
 
     def truth_map(self, cell: object) -> np.ndarray:

@@ -12,6 +12,7 @@ from torch.nn import functional
 from tqdm.auto import tqdm
 
 from cmc_eval.errors import InputError
+from cmc_eval.findings import caveat, info, report
 from cmc_eval.job import Job
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.headers import check_headers
@@ -59,9 +60,12 @@ class Geometry(Target[Coarse]):
         if not truth["pixels"].any():
             raise InputError(f"No pixel of the {split.name} split has a known {self.task}. Check --depth-scale.")
         if empty := np.flatnonzero(truth["pixels"] == 0).tolist():
-            self.job.note(
-                f"{len(empty)} of the {len(truth)} images of {split.name}, such as row {empty[0]}, have no known "
-                "pixel, so they are neither trained on nor scored."
+            report(
+                info(
+                    "empty_maps",
+                    f"{len(empty)} of the {len(truth)} images of {split.name}, such as row {empty[0]}, have no known "
+                    "pixel, so they are neither trained on nor scored.",
+                )
             )
         return Examples(split, np.arange(len(truth)), truth)
 
@@ -99,7 +103,7 @@ class Geometry(Target[Coarse]):
                 f"its depth is in units of {facts.depth_scale:g} m, and that of {own.name} is not. Save both alike."
             )
         if self.column == "depth" and facts.depth_scale is None:
-            self.job.note(f"The depth of {facts.name} is read in the units and with the camera of {own.name}.")
+            report(caveat("x", f"The depth of {facts.name} is read in the units and with the camera of {own.name}."))
         return rows, ()
 
     def strata(self, examples: Examples) -> np.ndarray:

@@ -67,8 +67,15 @@ class Masks(Target[Logits]):
                 f"The train masks hold one class only, {self.names[taught[0]]!r}. A probe needs two or more."
             )
         untaught, untested = np.setdiff1d(tested, taught), np.setdiff1d(self.scored, tested)
-        self.note_classes(untaught, self.names, "have test pixels but no training pixels, so those count as wrong")
-        self.note_classes(untested, self.names, "have no test pixels (check --num-labels), and count as 0 in mIoU")
+        self.report_classes(
+            "untrained_classes",
+            untaught,
+            self.names,
+            "have test pixels but no training pixels, so those count as wrong",
+        )
+        self.report_classes(
+            "untested_classes", untested, self.names, "have no test pixels (check --num-labels), and count as 0 in mIoU"
+        )
 
     def judge(self, examples: Examples, prediction: Logits, taught: Examples) -> PixelOutcome:
         matrix, by_image = self._matrix(), []

@@ -8,6 +8,7 @@ import torch
 from cmc_eval.errors import InputError
 from cmc_eval.features.geometry import ANGLE_LIMITS, DepthRules, angles_between, in_crop, predicted_normals
 from cmc_eval.files.normals import read_normals
+from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
 from cmc_eval.loaders.content import content_digest
 from cmc_eval.options.option import refuse
@@ -82,8 +83,11 @@ class Normals(Geometry):
 
     def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Facts]:
         if self._depth is not None:
-            self.job.note(
-                "The normals are derived from depth, so the scores are not comparable with those on measured ones."
+            report(
+                caveat(
+                    "derived_normals",
+                    "The normals are derived from depth, so the scores are not comparable with those on measured ones.",
+                )
             )
         return {
             "protocol": super().describe(test, outcome)["protocol"]
@@ -108,7 +112,10 @@ def _camera_of(job: Job) -> list[float]:
         return camera
     if own := job.facts.intrinsics:
         return list(own.as_fractions())
-    job.note(
-        f"{job.facts.name} states no camera, so its normals assume NYU-Depth-V2's. For another, give --intrinsics."
+    report(
+        caveat(
+            "x",
+            f"{job.facts.name} states no camera, so its normals assume NYU-Depth-V2's. For another, give --intrinsics.",
+        )
     )
     return list(NYU_INTRINSICS)

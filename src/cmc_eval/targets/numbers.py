@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
 from cmc_eval.errors import InputError, some
+from cmc_eval.findings import info, report
 from cmc_eval.job import Job
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.labels import column_values
@@ -60,9 +61,12 @@ class Numbers(VectorTarget):
                 )
         steps = np.spacing(np.abs(train.truth).max(axis=0).astype(np.float32))
         for at in np.flatnonzero(steps > 0.01 * train.truth.std(axis=0)).tolist():
-            self.job.note(
-                f"{self.names[at]!r} is large beside its spread, so the saved probe, in float32, gives it only to the "
-                f"nearest {steps[at]:.2g}. The scores are exact. Subtract a constant to avoid this."
+            report(
+                info(
+                    "probe_rounds",
+                    f"{self.names[at]!r} is large beside its spread, so the saved probe, in float32, gives it only to "
+                    f"the nearest {steps[at]:.2g}. The scores are exact. Subtract a constant to avoid this.",
+                )
             )
 
     def judge(self, examples: Examples, prediction: np.ndarray, taught: Examples) -> Outcome:

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from cmc_eval.errors import InputError
 from cmc_eval.features.rows import Features, row_blocks
+from cmc_eval.findings import caveat, report
 from cmc_eval.results.report.charts import as_svg
 from cmc_eval.results.score import Score
 from cmc_eval.results.sections import Section
@@ -51,9 +52,12 @@ class Spread(Target[Features]):
 
     def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Facts]:
         if len(test) < 4 * (width := int(str(outcome.details["dimensions"]))):
-            self.job.note(
-                f"{len(test):,} items are few for {width:,} dimensions, and RankMe grows with their number. Compare "
-                "it only with runs on the same items."
+            report(
+                caveat(
+                    "few_items_for_rankme",
+                    f"{len(test):,} items are few for {width:,} dimensions, and RankMe grows with their number. "
+                    "Compare it only with runs on the same items.",
+                )
             )
         return {"protocol": {"split": test.split.name}}
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from cmc_eval.errors import InputError, some
+from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
 from cmc_eval.loaders.class_matching import match_classes
 from cmc_eval.loaders.facts import DatasetFacts
@@ -57,7 +58,7 @@ class Tags(VectorTarget):
             (test.truth.all(axis=0), "every test item, so any probe gets them right"),
         ):
             if names := [repr(self.names[tag]) for tag in np.flatnonzero(tags).tolist()]:
-                self.job.note(f"{len(names)} tags are on {what}: {some(names, 10)}.")
+                report(caveat("untested_tags", f"{len(names)} tags are on {what}: {some(names, 10)}."))
 
     def judge(self, examples: Examples, prediction: np.ndarray, taught: Examples) -> Outcome:
         logits, truth = clips_averaged(prediction, len(examples)), examples.truth

@@ -11,6 +11,7 @@ from cmc_eval.encoders.checkpoints.evidence import Evidence, doubts_about, evide
 from cmc_eval.encoders.checkpoints.matching import Checkpoint, Match
 from cmc_eval.encoders.request import Request, spelt
 from cmc_eval.errors import InputError, some
+from cmc_eval.findings import caveat, info
 
 logger = logging.getLogger(__name__)
 
@@ -45,10 +46,11 @@ def load_checkpoint(
     if unused:
         logger.warning("%d unused keys: %s", len(unused), some(unused, 12))
     name = checkpoint.path.name
-    backbone.notes += [
-        f"{name} is read with --model-args {spelt(each.settings)}, as {each.reason}." for each in inferred
+    backbone.findings += [
+        info("settings_inferred", f"{name} is read with --model-args {spelt(each.settings)}, as {each.reason}.")
+        for each in inferred
     ]
-    backbone.notes += doubts_about(match, backbone, settings)
+    backbone.findings += [caveat("guessed_setting", doubt) for doubt in doubts_about(match, backbone, settings)]
     backbone.ignored_weights += ignored
     return backbone, {"file": name, "key": match.key, "prefix": match.prefix, "unused_keys": unused}
 

@@ -26,20 +26,26 @@ from cmc_eval.encoders.families.arranging import as_map, from_tokens
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.request import Request
 from cmc_eval.errors import InputError
+from cmc_eval.findings import info
 
 
 def load_timm(source: str, request: Request, config: dict[str, Any]) -> "TimmBackbone":
     """`source` is what `timm.create_model` takes, and `config` its config.json."""
     if unset := [key for key, value in request.model_args.items() if value is None]:
         raise InputError(f"--model-args: timm takes {unset[0]}=None for its default. Give 0 or false to turn it off.")
-    arguments, notes = {**config.get("model_args", {}), **request.model_args}, []
+    arguments, findings = {**config.get("model_args", {}), **request.model_args}, []
     if (
         request.preprocessing is None
         and "act_layer" not in arguments
         and _is_natively_quick_gelu(config, request.pretrained)
     ):
         arguments["act_layer"] = "quick_gelu"
-        notes.append("These weights were trained with QuickGELU, so it is used in place of this architecture's GELU.")
+        findings.append(
+            info(
+                "settings_inferred",
+                "These weights were trained with QuickGELU, so it is used in place of this architecture's GELU.",
+            )
+        )
     options = {"pretrained": request.pretrained, "num_classes": 0}
     try:
         network = timm.create_model(source, **{"dynamic_img_size": True} | arguments | options)
@@ -53,8 +59,8 @@ def load_timm(source: str, request: Request, config: dict[str, Any]) -> "TimmBac
     if trained_size:
         network.pretrained_cfg = network.pretrained_cfg | {"input_size": (3, *timm.layers.to_2tuple(trained_size))}
     backbone = TimmBackbone(network, _own_preprocessing(network, size))
-    backbone.arguments, backbone.notes = arguments, notes + backbone.notes
-    backbone.model_args = {**({"act_layer": "quick_gelu"} if notes else {}), **request.model_args}
+    backbone.arguments, backbone.findings = arguments, findings + backbone.findings
+    backbone.model_args = {**({"act_layer": "quick_gelu"} if findings else {}), **request.model_args}
     return backbone
 
 
@@ -110,7 +116,9 @@ class TimmBackbone(Backbone):
             last = self.run(example, self.layer_names)[self.layer_names[-1]]
         except (*SIZE_ERRORS, LookupError, AttributeError):
             self.taps, self.layer_names = [], ["final"]
-            self.notes.append("timm gives no inner layers of this model, so it has only its last.")
+            self.findings.append(
+                info("last_layer_only", "timm gives no inner layers of this model, so it has only its last.")
+            )
             return
         try:
             self.heads_the_final_map = last.own is not None and is_close(last.own(), expected)

@@ -15,6 +15,7 @@ from cmc_eval.encoders.backbone import WRAP_IT, Backbone, LayerOutput, numbered,
 from cmc_eval.encoders.families.arranging import as_map, from_tokens, has_channels_last
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
+from cmc_eval.findings import info
 
 # Weights that no feature depends on; checkpoints often lack them.
 UNREAD_WEIGHTS = re.compile(r"(^|\.)pooler\.dense\.|^classifier\.|mask_token$|num_batches_tracked$")
@@ -248,7 +249,11 @@ class PooledBackbone(TransformersBackbone):
     def __init__(self, network: object, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)
         self.layer_names = ["final"]
-        self.notes.append("The inner layers of this model make no maps, so it has only its own pooled feature.")
+        self.findings.append(
+            info(
+                "last_layer_only", "The inner layers of this model make no maps, so it has only its own pooled feature."
+            )
+        )
 
     def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
         _, own = self._forward(pixel_values)

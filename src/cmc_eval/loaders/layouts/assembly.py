@@ -10,6 +10,7 @@ import datasets
 from cmc_eval.errors import InputError, some
 from cmc_eval.files.cells import file_cell
 from cmc_eval.files.listing import VIDEO_SUFFIXES, suffix
+from cmc_eval.findings import caveat, info, report
 from cmc_eval.loaders.content import file_keys
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.groups import notes_on_crossing, source_video
@@ -18,7 +19,7 @@ from cmc_eval.loaders.layouts.map_cells import map_cell
 from cmc_eval.loaders.layouts.tree import Tree
 from cmc_eval.loaders.roles import MAP_ROLES, ROLES
 from cmc_eval.loaders.source import CAPTIONS, NUMBERS, UNLABELED, Row, Source, Split
-from cmc_eval.loaders.splits import HELD_OUT_NOTE, SEEDED, SEEDED_NOTE, name_splits, seeded_split
+from cmc_eval.loaders.splits import SEEDED, SEEDED_TEST, SEEDED_VALIDATION, name_splits, seeded_split
 
 _MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "NULL", "null", "?"})
 
@@ -31,10 +32,10 @@ def assemble(tree: Tree, listing: Listing) -> Source:
         )
     media, maps = _media_column(items), [column for column in MAP_ROLES if column in truth]
     used = [*listing.used, *(item.path for item in items), *(item.truth[column] for item in items for column in maps)]
-    notes = [*tree.notes_on_unused(used), *listing.notes]
-    names = list(listing.names) or _names_found(tree, items, notes)
+    tree.report_unused(used)
+    names = list(listing.names) or _names_found(tree, items)
     unit = _with_groups(tree, listing, media)
-    origin = _with_splits(tree, listing, notes)
+    origin = _with_splits(tree, listing)
     by_split = defaultdict(list)
     for item in items:
         by_split[item.split].append(item)
@@ -42,16 +43,14 @@ def assemble(tree: Tree, listing: Listing) -> Source:
     for split, own in by_split.items() if "label" in truth and not listing.names else ():
         present = {item.truth["label"] for item in own}
         if present != {None} and (absent := [name for name in names if name not in present]):
-            notes.append(f"the {split} split has no items of {some(absent)}")
+            report(info("class_absent_from_split", f"the {split} split has no items of {some(absent)}"))
     for column, values in listing.unused_units.items() if not listing.unit.startswith("the column") else ():
-        notes += notes_on_crossing(
-            column, {split: [values.get(item.path) for item in own] for split, own in by_split.items()}
-        )
+        notes_on_crossing(column, {split: [values.get(item.path) for item in own] for split, own in by_split.items()})
     columns = [column for column in ROLES if column in (media, *truth, *["group"] * bool(unit))]
     features = datasets.Features({column: _feature(column, names) for column in columns})
     splits = {split: _split(own, media, columns[1:], names, listing.recode) for split, own in by_split.items()}
     named = {"number_names" if "numbers" in truth else "class_names": tuple(names)}
-    facts = {"name": tree.name, "notes": tuple(notes), "split_origin": origin, "unit": unit} | named | listing.facts
+    facts = {"name": tree.name, "split_origin": origin, "unit": unit} | named | listing.facts
     return Source(DatasetFacts(**facts), features, splits)  # type: ignore[arg-type]
 
 
@@ -63,7 +62,7 @@ def _media_column(items: Sequence[Item]) -> str:
     return "video" if videos else "image"
 
 
-def _names_found(tree: Tree, items: Sequence[Item], notes: list[str]) -> list[str]:
+def _names_found(tree: Tree, items: Sequence[Item]) -> list[str]:
     by_split: dict[str, set[str]] = defaultdict(set)
     for item in items:
         label = item.truth.get("label")
@@ -76,9 +75,13 @@ def _names_found(tree: Tree, items: Sequence[Item], notes: list[str]) -> list[st
             raise InputError(f"{tree.root} spells a class {other!r} in one split and {name!r} in another. Rename one.")
     counts = Counter(name.casefold() for name in names)
     if alike := [name for name in names if counts[name.casefold()] > 1]:
-        notes.append(f"these are separate classes, though only letter case tells them apart: {some(alike, 4)}")
+        report(caveat("x", f"these are separate classes, though only letter case tells them apart: {some(alike, 4)}"))
     if missing := [name for name in names if name in _MISSING]:
-        notes.append(f"{some(map(repr, missing))} is read as a class or a tag. If it marks no value, remove its rows")
+        report(
+            caveat(
+                "x", f"{some(map(repr, missing))} is read as a class or a tag. If it marks no value, remove its rows"
+            )
+        )
     return names
 
 
@@ -92,7 +95,7 @@ def _with_groups(tree: Tree, listing: Listing, media: str) -> str:
     return listing.unit or "the source video"
 
 
-def _with_splits(tree: Tree, listing: Listing, notes: list[str]) -> str:
+def _with_splits(tree: Tree, listing: Listing) -> str:
     """Holds out a part where nothing else could be scored, and says where the splits come from."""
     items, given = listing.items, {item.split for item in listing.items}
     if "captions" in items[0].truth:
@@ -113,11 +116,14 @@ def _with_splits(tree: Tree, listing: Listing, notes: list[str]) -> str:
         for row in rows:
             pool[row].split = held if split == "test" else split
     if "test" in parts:
-        notes.append(SEEDED_NOTE if held == "test" else HELD_OUT_NOTE)
+        report(SEEDED_TEST if held == "test" else SEEDED_VALIDATION)
     elif listing.unit:
-        notes.append(
-            f"nothing is held out, as each class has one group, from {listing.unit}. If those are no clips or "
-            "patients, rename them"
+        report(
+            caveat(
+                "x",
+                f"nothing is held out, as each class has one group, from {listing.unit}. If those are no clips or "
+                "patients, rename them",
+            )
         )
     return SEEDED if held == "test" else f"{listing.origin}, and for validation {SEEDED}"
 

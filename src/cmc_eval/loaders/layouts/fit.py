@@ -23,7 +23,6 @@ class Listing:
     names: Sequence[str] = ()  # of the classes or the numbers, where their order is given
     unit: str = ""  # where the groups come from
     unused_units: dict[str, dict[str, str]] = field(default_factory=dict)  # by column, then by path
-    notes: list[str] = field(default_factory=list)
     facts: dict[str, Any] = field(default_factory=dict)  # fields of `DatasetFacts`
     lacking: dict[str, str] = field(default_factory=dict)  # files that lie among its items, and what each lacks
     harmless: list[str] = field(default_factory=list)  # tables that it does not use, and that say nothing else

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cmc_eval.errors import InputError, some
+from cmc_eval.findings import caveat, report
 from cmc_eval.loaders.layouts.documents import Document
 from cmc_eval.loaders.layouts.fit import Item, Listing
 from cmc_eval.loaders.layouts.tree import Tree
@@ -23,16 +24,22 @@ def apply_documents(tree: Tree, listing: Listing, documents: Sequence[Document])
     if _take_splits(tree, listing, items, [each for each in lists if each not in spare]):
         listing.used += [each.path for each in lists]
     for document in documents:
-        listing.notes += [
-            f"the column {document.sheet.title(key)!r} is not used. If it gives the splits, write its values as train, "
-            "validation and test"
-            for key, cells in document.sheet.columns.items()
-            if not any(document.splits) and may_be_split_column(key, cells)
-        ]
+        if not any(document.splits):
+            _report_unread_split_columns(document)
         if not (document.roles.targets or document.roles.doubt or any(document.splits)):
             is_plain_list = len(document.sheet.columns) == 1
             if not is_plain_list or set(document.paths) >= items.keys():  # one that says nothing about any file
                 listing.harmless.append(document.path)
+
+
+def _report_unread_split_columns(document: Document) -> None:
+    for key, cells in document.sheet.columns.items():
+        if may_be_split_column(key, cells):
+            message = (
+                f"the column {document.sheet.title(key)!r} is not used. If it gives the splits, write its values as "
+                "train, validation and test"
+            )
+            report(caveat("split_column_unread", message))
 
 
 def _take_units(listing: Listing, items: dict[str, Item], document: Document) -> None:
@@ -69,7 +76,7 @@ def _take_splits(tree: Tree, listing: Listing, items: dict[str, Item], lists: Se
         if item.path in listed and item.split in ("", "train"):
             item.split = listed[item.path]
         elif item.path not in listed and (item.split or "train") in named:
-            continue  # a note names it
+            continue  # a finding names it
         item.split = item.split or "train"
         kept.append(item)
     listing.items, listing.origin = kept, some(tree.relative(each.path) for each in lists)

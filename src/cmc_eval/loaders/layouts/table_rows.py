@@ -9,6 +9,7 @@ from typing import Any
 from cmc_eval.errors import InputError, some
 from cmc_eval.files.listing import VIDEO_SUFFIXES, composed, list_files, suffix
 from cmc_eval.files.sheets import SHEET_SUFFIXES
+from cmc_eval.findings import info, report
 from cmc_eval.loaders.layouts.documents import Document
 from cmc_eval.loaders.layouts.fit import Item, Listing
 from cmc_eval.loaders.layouts.tree import Tree, folder_of
@@ -46,7 +47,7 @@ def read_tables(tree: Tree, tables: Sequence[Document], examples: Sequence[Docum
     split_by_folder(tree, listing)
     check_filled(listing, {path: table.sheet.place(row) for path, (table, row) in first.items()})
     if tree.table:
-        listing.notes += _notes_on_siblings(tree.table)
+        _report_unread_siblings(tree.table)
     else:
         _account_for_unlisted(tree, listing, tables, examples)
     return listing
@@ -81,7 +82,12 @@ def _truth(
             found = read_truth(columns, role, tree.request.target, place)
             truth[found.column], listing.names = found.values, found.names
             if tables[0].roles.is_guess:
-                listing.notes.append(f"the {found.column.removesuffix('s')}s are taken from {some(map(repr, columns))}")
+                report(
+                    info(
+                        "target_guessed",
+                        f"the {found.column.removesuffix('s')}s are taken from {some(map(repr, columns))}",
+                    )
+                )
     return truth
 
 
@@ -174,20 +180,21 @@ def _account_for_unlisted(
             item.split = "train"
         listing.items += [Item(path, dict.fromkeys(columns), "test") for path in withheld]
         rest = sorted(set(rest) - set(withheld))
-    listing.notes += [
-        f"{tree.relative(each.path)} lacks the target's column, so its files are unlabelled"
-        if any(each.withholds_target_of(table) for table in tables)
-        else f"{tree.relative(each.path)} is taken for a sample answer, not for the truth"
-        for each in examples
-    ]
+    for example in examples:
+        name = tree.relative(example.path)
+        if any(example.withholds_target_of(table) for table in tables):
+            report(info("table_without_truth", f"{name} lacks the target's column, so its files are unlabelled"))
+        else:
+            report(info("table_without_truth", f"{name} is taken for a sample answer, not for the truth"))
     if left_out := [path for path in rest if folder_of(path) in folders and path not in to_predict]:
         target = "caption" if "captions" in columns else "label"
         listing.lacking = dict.fromkeys(left_out, f"no {target} in {some(each.path for each in tables)}")
 
 
-def _notes_on_siblings(table: Path) -> list[str]:
+def _report_unread_siblings(table: Path) -> None:
     own = listed_split_of(table.name)
     others = [
         each.name for each in list_files(table.parent, SHEET_SUFFIXES) if listed_split_of(each.name) not in (None, own)
     ]
-    return [f"{some(others)} beside it is not read; give their folder to use those splits"] if own and others else []
+    if own and others:
+        report(info("unused_files", f"{some(others)} beside it is not read; give their folder to use those splits"))

@@ -9,6 +9,7 @@ from pathlib import Path
 from cmc_eval.errors import InputError, some
 from cmc_eval.files.listing import MEDIA_SUFFIXES, composed, list_files, list_folders, suffix, walk_files
 from cmc_eval.files.sheets import SHEET_SUFFIXES
+from cmc_eval.findings import info, report
 from cmc_eval.loaders.request import Request
 from cmc_eval.loaders.splits import standard_split
 
@@ -61,12 +62,13 @@ class Tree:
         inside = path[len(self._prefix) :] if path.startswith(self._prefix) else os.path.relpath(path, self.root)
         return composed(inside).replace(os.sep, "/")
 
-    def notes_on_unused(self, used: Iterable[str]) -> list[str]:
+    def report_unused(self, used: Iterable[str]) -> None:
         taken = set(used)
         unused = [] if self.table else [path for path in self.files if path not in taken and not is_paperwork(path)]
         if unreadable := [path for path in unused if suffix(path) in _UNREADABLE_PICTURES]:
             raise InputError(f"Cannot decode the format of {some(unreadable)}. Convert to JPEG or PNG, or remove.")
-        return [f"not part of the dataset: {some(map(self.relative, unused))}"] if unused else []
+        if unused:
+            report(info("unused_files", f"not part of the dataset: {some(map(self.relative, unused))}"))
 
 
 def below_wrapping_folders(folder: Path) -> Path:

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 
+from cmc_eval.findings import caveat, report
 from cmc_eval.loaders.groups import names_a_being, names_a_unit
 from cmc_eval.loaders.layouts.fit import Listing
 from cmc_eval.loaders.layouts.tree import Tree, folder_of
@@ -40,11 +41,7 @@ def group_by_folders(tree: Tree, listing: Listing) -> None:
         for item in listing.items:
             item.group = units[folder_of(item.path)] or None
     elif are_several(telling) and len(listing.items) > len(labels) and not any(item.split for item in listing.items):
-        listing.notes += [
-            f"the files lie in {len(set(telling.values())):,} folders, such as {max(telling.values())!r}, which the "
-            "split does not keep whole. If each is one clip, scene or patient, that raises the score: add a table with "
-            "a column named group"
-        ] * ("captions" not in listing.items[0].truth)
+        report(caveat("x", f"the files lie in {len(set(telling.values())):,} folders, which the split does not keep"))
 
 
 def _unit_in(names: list[str]) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cmc_eval.errors import InputError, some, unknown_name
+from cmc_eval.findings import info
 from cmc_eval.loaders.official.raw_files import RawFiles
 from cmc_eval.loaders.source import CacheDir, Source
 
@@ -28,7 +29,8 @@ def official_source(
     # Only `..` is resolved: a link to a folder keeps its name and its neighbours.
     folder = folder.resolve() if folder is not None and ".." in folder.parts else folder
     source = loader.source(RawFiles(name, folder, cache_dir), chosen)
-    return dataclasses.replace(source, facts=dataclasses.replace(source.facts, split_origin="the official files"))
+    facts = dataclasses.replace(source.facts, split_origin="the official files", is_official=True)
+    return dataclasses.replace(source, facts=facts)
 
 
 def require_complete(source: Source, *, allow_partial: bool) -> Source:
@@ -44,7 +46,8 @@ def require_complete(source: Source, *, allow_partial: bool) -> Source:
             f"This copy of {source.facts.name} is not the official one: {summary}.{missing} Complete it, or pass "
             "allow_partial=True (--allow-partial); its scores will not be comparable with published ones."
         )
-    facts = dataclasses.replace(source.facts, partial=True, notes=(*source.facts.notes, f"partial copy: {summary}"))
+    facts = dataclasses.replace(source.facts, partial=True)
+    facts = facts.with_findings(info("unofficial_counts", f"partial copy: {summary}"))
     return dataclasses.replace(source, facts=facts, splits=splits)
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 from cmc_eval.files.images import encode_image
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.source import Row, Source, Split, labeled_features
-from cmc_eval.loaders.splits import SEEDED, SEEDED_NOTE, seeded_split
+from cmc_eval.loaders.splits import SEEDED, SEEDED_TEST, seeded_split
 
 _FULL_INK = 16
 
@@ -29,5 +29,7 @@ def digits_source() -> Source:
     parts = seeded_split([*map(str, range(len(labels)))], keys=np.arange(len(labels)), labels=labels)
     splits = {name: Split(len(own), partial(rows, own), tuple, ("digits", own)) for name, own in parts.items()}
     return Source(
-        DatasetFacts("digits", notes=(SEEDED_NOTE,), split_origin=SEEDED), labeled_features(list("0123456789")), splits
+        DatasetFacts("digits", findings=(SEEDED_TEST,), split_origin=SEEDED),
+        labeled_features(list("0123456789")),
+        splits,
     )

@@ -4,6 +4,7 @@ import dataclasses
 from pathlib import Path
 
 from cmc_eval.errors import InputError, explained, some
+from cmc_eval.findings import info
 from cmc_eval.loaders.layouts.assembly import assemble
 from cmc_eval.loaders.layouts.fit import Listing
 from cmc_eval.loaders.layouts.known import cifar, flickr, imagenet_shifts, listed, numbered, segmentation
@@ -46,15 +47,15 @@ def known_source(tree: Tree) -> Source | None:
         read = known.read(tree, home, config)
         source = read if isinstance(read, Source) else _assembled(tree, home, read)
     sizes = {split: own.size for split, own in source.splits.items()}
-    facts = dataclasses.replace(source.facts, layout=name, config=config or None)
+    facts = dataclasses.replace(source.facts, layout=name, config=config or None, is_official=True)
     if not any(official.items() <= sizes.items() for official in known.sizes):
         differences = (
             f"{split} has {sizes.get(split, 0):,} items, not {size:,}"
             for split, size in known.sizes[0].items()
             if sizes.get(split) != size
         )
-        note = f"laid out as {known.title}, but {some(differences)}"
-        facts = dataclasses.replace(facts, partial=True, notes=(*facts.notes, note))
+        counts = info("unofficial_counts", f"laid out as {known.title}, but {some(differences)}")
+        facts = dataclasses.replace(facts, partial=True).with_findings(counts)
     return dataclasses.replace(source, facts=facts)
 
 
