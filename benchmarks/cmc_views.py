@@ -10,6 +10,7 @@ import sys
 from pathlib import Path
 
 import cmc_eval
+from cmc_eval.views.depth import NYU_INTRINSICS
 
 FOUR = ["L", "ab", "depth", "normals"]
 ENCODERS = {  # the views, and the core view
@@ -17,7 +18,7 @@ ENCODERS = {  # the views, and the core view
     "four views, full graph": (FOUR, None),
     "four views around L": (FOUR, "L"),
 }
-NETWORKS = {"arch": "unet", "width": 0.125, "image_size": 64}
+NETWORKS = {"arch": "unet", "width": 0.125, "image_size": 64, "intrinsics": NYU_INTRINSICS}
 TRAINING = {"optimizer": "adamw", "learning_rate": 0.003, "batch_size": 24, "temperature": 0.1}
 PATCHES = {"crop": "patch", "frame_scale": 0.5, "depth_scale": 0.001}
 PROBE = {"views": ["L"], "image_size": 120, "last_blocks": 3, "epochs": 40, "learning_rates": [0.01, 0.03]}

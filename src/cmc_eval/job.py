@@ -12,23 +12,25 @@ import datasets
 
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import InputError
+from cmc_eval.features.camera import read_camera, require_camera
 from cmc_eval.features.precomputed import PRECOMPUTED, Precomputed
 from cmc_eval.findings import Finding, caveat, collecting, info, report
 from cmc_eval.loaders.facts import describe
+from cmc_eval.loaders.groups import UnmatchedPatternError
 from cmc_eval.loaders.load import DatasetSource, as_dataset, official_splits
 from cmc_eval.loaders.pixel_ranges import has_sixteen_bit_images, refuse_dark_images, with_full_ranges
-from cmc_eval.loaders.request import AbsentColumnError, Request
+from cmc_eval.loaders.request import AbsentColumnError, Request, stated_columns
 from cmc_eval.options.groups import EncoderOptions, Options, PathLike
 from cmc_eval.options.option import declared, refuse
 from cmc_eval.runtime.machine import Runtime
 
 EncoderSource = PathLike | FrozenEncoder
 Encoder = TypeVar("Encoder", bound=FrozenEncoder)
-_FOR_TEST_SETS = ("cache_dir", "target", "num_labels", "ignore_index")
+_FOR_TEST_SETS = ("cache_dir", "target", "num_labels", "ignore_index", "group_pattern", "transform")
 _FOR_ENCODERS = (
     *declared(EncoderOptions),
     *("pooling", "last_blocks", "frames", "clips", "all_splits", "config", "data_dir", "layout", "bit_depth"),
-    *("storage", "eager"),
+    *("storage", "eager", "transform"),
 )
 
 
@@ -63,6 +65,10 @@ class Job:
                 for data in (*self.data, *self.test_sets.values()):
                     refuse_dark_images(data)
         self.facts = describe(self.data[0])
+        if "depth" not in self.facts.columns:
+            refuse(options, ["intrinsics"], f"to {self.facts.name}, which has no depth")
+        if camera := options.get("intrinsics"):
+            self.facts = replace(self.facts, intrinsics=read_camera(camera))
         self.read = ""  # how the data was read, in one line
         self.findings[:0] = self.facts.findings
         if self.facts.partial:
@@ -79,13 +85,18 @@ class Job:
         """Of the options for the run's own dataset, those on what is predicted apply, and the columns that it has."""
         shared = {key: value for key, value in self.options.items() if key in _FOR_TEST_SETS}
         splits = {"test": dataset} if isinstance(dataset, datasets.Dataset) else dataset
-        columns = Request.of(self.options).columns
+        columns = stated_columns(self.options.get("columns") or {})
         while True:
             try:
                 data = self._load(cast(DatasetSource, splits), cast(Options, shared | {"columns": columns or None}))
                 if "bit_depth" in self.options and has_sixteen_bit_images(data):
                     return with_full_ranges(data, shared | {"bit_depth": self.options["bit_depth"]})
                 return data
+            except UnmatchedPatternError:
+                del shared["group_pattern"]
+                message = f"The names in the test set {name} do not match --group-pattern, so it is read without that."
+                report(info("test_set_lacks_column", message))
+                continue
             except InputError as error:
                 absent = error.column if isinstance(error, AbsentColumnError) else None
                 if not (roles := [role for role, names in columns.items() if absent in names]):
@@ -106,7 +117,7 @@ class Job:
             with self.timed("loading"):
                 given = {name: value for name, value in self.options.items() if name in names}
                 encoder = kind.from_pretrained(source, image_size=image_size, seed=self.seed, **given)  # type: ignore[arg-type]
-            return self._with_its_findings(encoder)
+            return self._checked(encoder)
         if not isinstance(source, FrozenEncoder):
             raise InputError(
                 f"encoder: expected a name, a folder or a FrozenEncoder, got a {type(source).__name__}. "
@@ -119,9 +130,13 @@ class Job:
             )
         refuse(self.options, names, "to a FrozenEncoder; give it to FrozenEncoder.from_pretrained")
         sized = source.preprocessing.with_image_size(image_size)
-        return self._with_its_findings(source if image_size is None else source.with_preprocessing(sized))
+        return self._checked(source if image_size is None else source.with_preprocessing(sized))
 
-    def _with_its_findings(self, encoder: Encoder) -> Encoder:
+    def _checked(self, encoder: Encoder) -> Encoder:
+        if "normals" in encoder.views:
+            require_camera(encoder.views, self.facts, encoder.backbone.network.config.intrinsics)
+        elif self.options.get("target") != "normals" and "normals" not in self.facts.columns:
+            refuse(self.options, ["intrinsics"], "where no normals are derived from depth")
         for finding in encoder.backbone.findings:
             report(finding)
         return encoder

@@ -22,7 +22,7 @@ def test_results_go_to_stdout_and_a_repeat_reads_the_cache(command, tmp_path, ca
     assert "block1" in first.out and "100.00 [66.4, 100.0]" in first.out
     assert "Encoding train" in first.err and "Encoding" not in first.out
     record = json.loads((tmp_path / "run" / "result.json").read_text())
-    assert (record["format_version"], record["task"], record["dataset"]["train_size"]) == (1, "classification", 30)
+    assert (record["format_version"], record["task"], record["dataset"]["train_size"]) == (2, "classification", 30)
     assert main(command) == 0
     again = capsys.readouterr()
     assert again.out == first.out and "Encoding" not in again.err

@@ -1,7 +1,7 @@
 import datasets
 import pytest
 
-from cmc_eval import CMCModel, FrozenEncoder, InputError, load_dataset, probe
+from cmc_eval import CMCModel, FrozenEncoder, InputError, extract, load_dataset, probe
 from tests.pretraining.tiny_runs import pictures, tiny_config, tiny_data, tiny_run
 
 QUICK = {"l2": 0.1}
@@ -24,16 +24,30 @@ def test_test_items_seen_in_pretraining_are_refused_even_after_saving_again(fold
     FrozenEncoder.from_pretrained(folder, views=["L"]).save_pretrained(tmp_path)
     leaky = {"train": pictures(6, 9), "test": leaky_test}
     for source in (folder, tmp_path):
-        with pytest.raises(InputError, match=r"2 of the 12 test items of dataset \(the first is row 10\)"):
+        with pytest.raises(InputError, match=r"2 of the 12 test items \(the first is row 10 of test\)"):
             probe(source, leaky, **QUICK)
     assert probe(f"random:{folder}", leaky, **QUICK).dataset["test_size"] == 12
 
 
-def test_a_datasets_own_duplicates_are_reported_and_let_through(folder, leaky_test):
-    assert (
-        "2 of the 12 test items are exact copies"
-        in probe(folder, {**tiny_data(), "test": leaky_test}, **QUICK).notes[0]
-    )
+def test_extracted_features_of_test_items_seen_in_pretraining_are_refused_too(folder, leaky_test, tmp_path):
+    extract(folder, {"train": pictures(6, 9), "test": leaky_test}, out=tmp_path / "leaky")
+    with pytest.raises(InputError, match="pre-trained on 2 of the 12 test items"):
+        probe("precomputed", tmp_path / "leaky", **QUICK)
+    extract(folder, tiny_data(), out=tmp_path / "honest")
+    assert probe("precomputed", tmp_path / "honest", **QUICK).dataset["test_size"] == 10
+    with pytest.raises(InputError, match="was pre-trained on"):
+        probe("precomputed", tmp_path / "honest", folds=3, **QUICK)
+
+
+def test_overlap_that_the_encoder_has_seen_cannot_be_dropped_but_pretraining_leaves_it_out(
+    folder, leaky_test, tmp_path
+):
+    leaky = {**tiny_data(), "test": leaky_test}
+    with pytest.raises(InputError, match=r"pre-trained on 2 training items that share.*--overlap keep"):
+        probe(folder, leaky, **QUICK)
+    assert probe(folder, leaky, overlap="keep", **QUICK).caveats[0].code == "overlap_kept"
+    tiny_run(tmp_path, data=leaky, epochs=1)
+    assert probe(tmp_path, leaky, **QUICK).dataset["train_size"] == 25
 
 
 def test_ucf_split_1_has_seen_the_test_clips_of_split_2(real_data, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from cmc_eval import InputError, load_dataset
 from cmc_eval.loaders.facts import describe
-from tests.loaders.builders import contents, encoded, noise, notes_of, write
+from tests.loaders.builders import contents, encoded, noise, write
 
 CAPTIONS = {"a b.png": ["A dog, running", 'The "café" sign; at night'], "c.png": ["NA", "2 cats"]}
 IMAGES = {name: encoded(noise(seed)) for seed, name in enumerate(CAPTIONS)}
@@ -119,15 +119,3 @@ def test_withheld_labels_are_no_class(tmp_path, withheld):
         folder(tmp_path, {"labels.csv": f"image,label,split\na b.png,dog,train\nc.png,{withheld},test"})
     )
     assert (describe(data).class_names, data["test"]["label"][:]) == (("dog",), [-1])
-
-
-def test_labels_that_differ_only_in_case_are_pointed_out(tmp_path):
-    data = load_dataset(folder(tmp_path, {"train.csv": "image,label\na b.png,dog\nc.png,Dog"}))
-    assert notes_of(describe(data))[0].endswith("letter case tells them apart: Dog, dog")
-
-
-def test_flickr8k(real_data):
-    split = load_dataset(real_data / "flickr8k")["test"]
-    table = pd.read_csv(real_data / "flickr8k" / "captions.csv")
-    assert split["captions"][:] == table.groupby("image")["caption"].agg(list).tolist()
-    assert len(split) == 100

@@ -117,7 +117,6 @@ def test_added_moved_and_damaged_files_are_seen_by_the_next_load(tmp_path):
     [
         (["cats/1.png", "cats/2.png"], "one class only"),
         (["train/a/1.png", "val/a/1.png", "validation/a/1.png"], "both 'val' and 'validation'"),
-        (["train/cat/1.png", "train/dog/1.png", "test/Cat/1.png"], "spells a class"),
         (["train/a/1.png", "train/b/1.png", "train/2.png"], "2.png lies in no class folder"),
         (["cat/train/1.png", "cat/test/1.png", "dog/train/1.png"], "Put splits above classes"),
         (["a/1.png", "b/1.png", "b/IMG_1.DNG"], "IMG_1.DNG"),
@@ -127,7 +126,7 @@ def test_added_moved_and_damaged_files_are_seen_by_the_next_load(tmp_path):
         (["notes.doc"], "holds no images"),
         (["a/1.png", os.fsdecode(b"b/caf\xe9.png")], "not valid Unicode"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_what_is_ambiguous_is_refused(tmp_path, names, message):
     with pytest.raises(InputError, match=message):

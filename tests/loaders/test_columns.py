@@ -170,4 +170,3 @@ def test_facts_survive_the_usual_operations(tmp_path):
 def test_frames_that_share_a_video_id_are_one_unit():
     first, second, third = standard(train=split(label=[0, 0, 1], video_id=["a", "a", "b"]))["train"]["group"]
     assert first == second != third
-    assert "group" not in standard(train=split(label=[0, 0, 1], video_id=["a", "b", "c"]))["train"].features

@@ -287,9 +287,8 @@ def test_a_column_of_units(tmp_path, column, name):
     content = near_copies(name, 20, 3)
     rows = [f"{path},{path[-5]},{Path(path).name.partition('_')[0]}" for path in content]
     write(tmp_path, content | {"data.csv": lines([f"file,label,{column}", *rows])})
-    assert any(f"--columns group={column}" in note for note in cmc_eval.probe(tiny_encoder(), tmp_path).notes)
-    data = load_dataset(tmp_path, columns={"group": column})
-    assert not set(data["train"]["group"]) & set(data["test"]["group"]) and len(set(data["test"]["group"])) == 4
+    for data in (load_dataset(tmp_path), load_dataset(tmp_path, columns={"group": column})):
+        assert not set(data["train"]["group"]) & set(data["test"]["group"]) and len(set(data["test"]["group"])) == 4
     assert not any("--columns" in note for note in notes_of(describe(data)))
 
 

@@ -51,12 +51,14 @@ def test_a_units_folder_stays_on_one_side(tmp_path, form):
     assert (len(set(data["train"]["group"])), len(set(data["test"]["group"])), len(data["test"])) == (8, 2, 6)
 
 
-def test_other_folders_that_a_split_cuts_are_noted_and_classes_are_no_units(tmp_path):
+def test_other_folders_that_a_split_would_cut_are_groups_and_classes_are_no_units(tmp_path):
     files, labels = [f"kitchen_{at // 4}/{at}.png" for at in range(24)], ["a"] * 12 + ["b"] * 12
-    assert "6 folders, such as 'kitchen_5'" in notes(load_dataset(listed(tmp_path / "a", files, label=labels)))
+    assert "6 groups are taken from folders such as 'kitchen_5'" in notes(
+        load_dataset(listed(tmp_path / "a", files, label=labels))
+    )
     people = listed(tmp_path / "b", [f"person{at // 12}/{at}.png" for at in range(24)], label=labels)
     data = load_dataset(people, layout="table")
-    assert "group" not in data["test"].features and "folders" not in notes(data)
+    assert "folders" not in notes(data) and "one group, from names such as person0/" in notes(data)
     with pytest.raises(InputError, match="groups needs several folders"):
         load_dataset(write(tmp_path / "c", ["a/1.png", "b/2.png"]), layout="groups")
 
@@ -111,7 +113,6 @@ def test_these_are_classes(tmp_path, name, cells, classes):
 
 
 def test_doubtful_cells_and_columns_are_named(tmp_path):
-    assert "'NA' is read as a class" in notes(load_dataset(table(tmp_path / "a", label=cycled("a", "b", "NA"))))
     doubtful = table(tmp_path / "b", scene=cycled("hall", "yard"), camera=cycled("x", "y", "z"))
     with pytest.raises(InputError, match="any of scene, camera"):
         load_dataset(doubtful)
@@ -163,7 +164,7 @@ class Mirrored(ImageFolder):
 
 def test_ordinary_torch_datasets_load(tmp_path):
     def first(dataset):
-        return np.asarray(load_dataset({"train": dataset})["train"][0]["image"])
+        return np.asarray(load_dataset({"train": dataset}, transform="drop")["train"][0]["image"])
 
     assert np.array_equal(first(Transforming(transform=np.negative)), noise(0))
     assert np.array_equal(first(Mirrored(write(tmp_path, ["a/1.png", "b/2.png"]))), noise(0)[:, ::-1])

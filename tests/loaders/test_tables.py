@@ -179,7 +179,7 @@ def test_splits_and_units_in_the_columns_of_a_loaded_dataset():
     given = hub_like(label=cycled(0, 1), part=["train"] * 20 + ["test"] * 4, patient_id=cycled(*range(12)))
     data = load_dataset(given)
     assert data.num_rows == {"train": 20, "test": 4}
-    assert "'patient_id' is not used, but 4 of its 12 values" in notes_of(describe(data))[0]
+    assert "12 groups are taken from the column 'patient_id'" in notes_of(describe(data))[0]
     assert notes_of(describe(load_dataset(given, columns={"group": "patient_id", "split": "part"}))) == ()
 
 

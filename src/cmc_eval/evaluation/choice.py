@@ -11,7 +11,10 @@ from cmc_eval.options.option import Option, checked_options, declared, refuse
 from cmc_eval.targets.table import TARGETS, TargetRow
 
 _SHARED = (groups.EncoderOptions, groups.DatasetOptions, groups.MachineOptions, groups.VideoOptions)
-_OWN = {"probe": groups.FittingOptions, "retrieve": groups.ScoredSplitOptions}
+_OWN: dict[str, tuple[type, ...]] = {
+    "probe": (groups.FittingOptions, groups.CameraOptions),
+    "retrieve": (groups.ScoredSplitOptions,),
+}
 
 
 def option_groups(command: str) -> dict[type, dict[str, Option]]:
@@ -23,7 +26,7 @@ def option_groups(command: str) -> dict[type, dict[str, Option]]:
     }
     return {
         group: {name: replace(each, choices=choices.get(name, each.choices)) for name, each in declared(group).items()}
-        for group in (*_SHARED, _OWN[command], *_groups_of([*methods, *targets]))
+        for group in (*_SHARED, *_OWN[command], *_groups_of([*methods, *targets]))
     }
 
 
@@ -42,7 +45,7 @@ def check_options(command: str, values: Mapping[str, object]) -> groups.Options:
 
 def _check_combination(options: groups.Options) -> None:
     if "folds" in options:
-        refuse(options, ("shots", "fractions", "all_splits", "test_sets"), "with --folds")
+        refuse(options, ("shots", "fractions", "all_splits", "test_sets", "overlap"), "with --folds")
     if "shots" in options or options.get("protocol") == "mieb":
         refuse(options, ("fractions", "folds", "select"), "to a few-shot run, which sees only its shots")
     if (largest := max(cast(list[float], options.get("fractions") or [0]))) > 1:
@@ -78,7 +81,7 @@ def choose_rows(
     _refuse_others(options, TARGETS, [target], f"to {dataset}, whose {target.holds} are predicted")
     _refuse_others(options, METHODS, [method], f"to {method.title}")
     if target.name == "none":
-        refuse(options, ("shots", "seeds", "fractions", "folds", "test_sets"), "where nothing is trained")
+        refuse(options, ("shots", "seeds", "fractions", "folds", "test_sets", "overlap"), "where nothing is trained")
     if "video" not in columns:
         refuse(options, ("frames", "clips"), f"to {dataset}, which holds no video")
     return target, method

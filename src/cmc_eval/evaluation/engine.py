@@ -9,21 +9,18 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import datasets
 import numpy as np
 
-from cmc_eval.errors import InputError
 from cmc_eval.evaluation.choice import check_options, choose_rows
+from cmc_eval.evaluation.dividing import divide, pool_for_folds
+from cmc_eval.evaluation.leakage import refuse_answer_views, refuse_pretrained_overlap
 from cmc_eval.evaluation.plans import folds_for, fraction_plan, plans_for, seeds_of
 from cmc_eval.evaluation.recording import build_result
 from cmc_eval.evaluation.rounds import Round, Setup
-from cmc_eval.evaluation.test_sets import FurtherSet, further_sets
+from cmc_eval.evaluation.test_sets import FurtherSet
 from cmc_eval.evaluation.trial import Fold, run_trial
-from cmc_eval.findings import caveat, report
 from cmc_eval.job import EncoderSource, Job
-from cmc_eval.loaders.labels import is_unlabeled
 from cmc_eval.loaders.load import DatasetSource
-from cmc_eval.loaders.splits import SEEDED, holds_without_splits
 from cmc_eval.loaders.summary import what_was_read
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.options.groups import PathLike
@@ -31,8 +28,6 @@ from cmc_eval.results.report.summary import printable
 from cmc_eval.results.result import Result
 from cmc_eval.results.run_folder import require_writable
 from cmc_eval.runtime.precision import full_float32
-from cmc_eval.splits.divisions import Division, roles_for_training
-from cmc_eval.splits.examples import Split
 
 logger = logging.getLogger(__name__)
 
@@ -52,9 +47,9 @@ def set_up(method: AnyMethod) -> tuple[list[Setup], dict[str, FurtherSet]]:
     job, options = method.job, method.options
     with job.timed("loading"), job.collecting_findings():
         if count := options.get("folds"):
-            whole = _pooled(method, job.data[0])
+            whole = pool_for_folds(method)
             return [Setup(whole, folds_for(method, whole.test, count, seed)) for seed in seeds_of(method)], {}
-        divisions = [_divide(method, data) for data in job.data]
+        divisions, further = divide(method)
         setups = [Setup(each, [Fold(plan, each.test)]) for each in divisions for plan in plans_for(method, each)]
         setups += [
             Setup(each, [Fold(fraction_plan(method, each.train, fraction, seed), each.test)], fraction)
@@ -62,7 +57,7 @@ def set_up(method: AnyMethod) -> tuple[list[Setup], dict[str, FurtherSet]]:
             for each in divisions
             for seed in seeds_of(method)
         ]
-        return setups, further_sets(job, method.target, divisions[0])
+        return setups, further
 
 
 @full_float32()
@@ -99,44 +94,15 @@ def evaluate(
     return result
 
 
-def _divide(method: AnyMethod, data: Mapping[str, datasets.Dataset]) -> Division:
-    job = method.job
-    if method.trains:
-        names = roles_for_training(data, job.facts.name, method.target.column)
-    else:
-        names = (method.target.scored_split(data),)
-    parts = [method.target.read(Split(name, data[name], job.runtime)) for name in names]
-    division = Division(*parts) if method.trains else Division(parts[0].take(np.arange(0)), parts[0])
-    method.target.check(division.train, division.test)
-    return division.checked()
-
-
-def _pooled(method: AnyMethod, data: Mapping[str, datasets.Dataset]) -> Division:
-    """For cross-validation: every labelled item trains in some folds, and is tested in one."""
-    job, target = method.job, method.target
-    if not (usable := {name: rows for name, rows in data.items() if not is_unlabeled(rows, [target.column])}):
-        raise InputError(f"{job.facts.name} has no labelled items to cross-validate on.")
-    job.findings[:] = filter(holds_without_splits, job.findings)
-    if len(usable) > 1 and not job.facts.split_origin.endswith(SEEDED):
-        report(
-            caveat(
-                "folds_pool_splits",
-                f"The folds are drawn from {' and '.join(usable)} together, so the dataset's own split is not used.",
-            )
-        )
-    items = target.read(Split("all", datasets.concatenate_datasets(list(usable.values())), job.runtime))
-    target.check(items, items)
-    return Division(items, items)
-
-
 def _refuse_leakage(method: AnyMethod, setups: Sequence[Setup], further: Mapping[str, FurtherSet]) -> None:
     if not method.target.has_answers:
         return
+    refuse_answer_views(method.supply, method.target.answer_views)
     for setup in setups:
         for plan, test in setup.folds:
             train = plan.train if len(setup.folds) > 1 else setup.division.train
-            for scored in (test, *(each.examples for each in further.values())):
-                method.supply.refuse_leakage(method.target.answer_views, train, scored, method.job.facts.name)
+            for scored in (test, *(test_set.examples for test_set in further.values())):
+                refuse_pretrained_overlap(method.supply, train, scored, setup.division.left_out)
 
 
 def _extract(method: AnyMethod, setups: Sequence[Setup], further: Mapping[str, FurtherSet]) -> None:

@@ -12,15 +12,14 @@ import xxhash
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.features.extraction import Extractor, Readout
-from cmc_eval.features.item_tables import ITEMS, number_columns, write_items
+from cmc_eval.features.item_tables import ITEMS
+from cmc_eval.features.item_writing import number_columns, write_items
 from cmc_eval.features.precomputed import MANIFEST, MANIFEST_VERSION
 from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.features.rows import Rows
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.listing import walk_files
-from cmc_eval.findings import caveat, report
 from cmc_eval.job import EncoderSource, Job
-from cmc_eval.loaders.content import as_keys
 from cmc_eval.loaders.load import DatasetSource
 from cmc_eval.loaders.splits import standard_split
 from cmc_eval.loaders.summary import what_was_read
@@ -30,7 +29,7 @@ from cmc_eval.options.option import checked_options, declared, refuse
 from cmc_eval.results.report.summary import printable
 from cmc_eval.results.run_folder import require_writable
 from cmc_eval.runtime.precision import full_float32
-from cmc_eval.splits.examples import Split
+from cmc_eval.splits.examples import Split, find_copies
 
 logger = logging.getLogger(__name__)
 
@@ -68,18 +67,10 @@ def extract(
     supply = FromEncoder(
         Extractor(frozen, readout, reader, job.runtime), {"preprocessing": frozen.preprocessing.to_dict()}
     )
-    with supply.running():
+    find_copies([split.all_rows() for split in splits], job.runtime)
+    with job.collecting_findings(), supply.running():
         for split in splits:
             supply.extract(split, np.arange(len(split.dataset)))
-    for split in splits:
-        is_scored, seen = split.name in ("test", "validation"), frozen.seen_items
-        if is_scored and seen is not None and (count := np.isin(as_keys(split.digests), as_keys(seen)).sum()):
-            report(
-                caveat(
-                    "pretrained_on_test",
-                    f"{frozen.origin['id']} was pre-trained on {count} items of {split.name}, which inflates scores.",
-                )
-            )
     job.runtime.processes.on_main(lambda: _write(folder, job, splits, supply, layers))
     return folder
 
@@ -111,7 +102,8 @@ def _write(folder: Path, job: Job, splits: list[Split], supply: FromEncoder, lay
     with staged(folder) as draft:
         for split in splits:
             (draft / split.name).mkdir(parents=True)
-            write_items(draft / split.name / ITEMS, split.dataset, split.digests, facts)
+            seen = supply.was_pretrained_on(split.all_rows())
+            write_items(draft / split.name / ITEMS, split.dataset, facts, split.digests, split.copy_keys, seen)
             for layer in layers:
                 _write_array(draft / split.name / f"{layer}.npy", split.features[layer], digest)
         first = splits[0].dataset

@@ -9,6 +9,7 @@ from cmc_eval.methods.base import AnyMethod, Plan
 from cmc_eval.splits.divisions import Division
 from cmc_eval.splits.draws import TooLittleDataError, draw_folds, draw_fraction, split_for_validation
 from cmc_eval.splits.examples import Examples
+from cmc_eval.splits.overlap import apart_from
 
 _FEW_SHOT_DRAWS = 5
 _SMALL_VALIDATION = 50
@@ -34,7 +35,7 @@ def plans_for(method: AnyMethod, division: Division) -> list[Plan]:
         plans = [Plan(train, seed, train, division.validation) for seed in seeds]
     else:
         plans = [_validated(method, train, seed, method.fix) for seed in seeds]
-    _note_small_validation(method, plans[0])
+    _report_small_validation(plans[0])
     return plans
 
 
@@ -52,20 +53,31 @@ def fraction_plan(method: AnyMethod, train: Examples, fraction: float, seed: int
 def folds_for(method: AnyMethod, items: Examples, count: int, seed: int) -> list[Fold]:
     if count > (units := int(items.units.max()) + 1):
         raise InputError(f"--folds {count} needs as many independent items or groups, and there are {units}.")
-    numbers, folds = draw_folds(method.target.strata(items), items.units, count, seed), []
+    numbers = draw_folds(method.target.strata(items), items.units, count, seed)
+    sides, untaught = [], []
     for number in range(count):
         train, test = (items.take(np.flatnonzero(side)) for side in (numbers != number, numbers == number))
-        for name, own in method.target.members(train):
-            if not len(own) and len(dict(method.target.members(test))[name]):
-                report(
-                    caveat("class_in_one_fold", f"All items of {name!r} are in one fold, so its fit cannot learn them.")
-                )
-        folds.append(Fold(_validated(method, train, seed, method.fix), test))
-    _note_small_validation(method, folds[0].plan)
+        train = apart_from(train, test)  # a blank tile may be in every group
+        tested = dict(method.target.members(test))
+        untaught += [name for name, rows in method.target.members(train) if not len(rows) and len(tested[name])]
+        sides.append((train, test))
+    _check_untaught(untaught, [name for name, rows in method.target.members(items) if len(rows)])
+    folds = [Fold(_validated(method, train, seed, method.fix), test) for train, test in sides]
+    _report_small_validation(folds[0].plan)
     return folds
 
 
-def _note_small_validation(method: AnyMethod, plan: Plan) -> None:
+def _check_untaught(untaught: list[str], classes: list[str]) -> None:
+    if 2 * len(untaught) > len(classes):
+        raise InputError(
+            f"{len(untaught)} of the {len(classes)} classes lie in one group each, so no fold could learn the classes "
+            "that it is tested on. Add groups or, if the items are independent, give --columns group=none."
+        )
+    for name in untaught:
+        report(caveat("class_in_one_fold", f"All items of {name!r} are in one fold, so its fit cannot learn them."))
+
+
+def _report_small_validation(plan: Plan) -> None:
     if (held := plan.validation) is not None and len(held) < _SMALL_VALIDATION:
         report(info("small_validation", f"Only {len(held)} items validate, so the choices made on them are noisy."))
 
@@ -88,4 +100,6 @@ def _validated(method: AnyMethod, train: Examples, seed: int, fix: str | None, w
             )
         )
         return Plan(train, seed, train)
-    return Plan(train, seed, train.take(np.flatnonzero(~np.isin(units, units[held]))), train.take(held))
+    validation = train.take(held)
+    fitting = apart_from(train.take(np.flatnonzero(~np.isin(units, units[held]))), validation)
+    return Plan(train, seed, fitting, validation)

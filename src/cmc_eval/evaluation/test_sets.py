@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import datasets
-import numpy as np
 
 from cmc_eval.errors import InputError
-from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
 from cmc_eval.loaders.content import media_column
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.labels import is_unlabeled
 from cmc_eval.loaders.splits import SEEDED, holds_without_splits
-from cmc_eval.splits.divisions import Division
 from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Outcome, Target
+
+# The main test set's items that overlap no training item are scored as a further set. No user's set has this name.
+WITHOUT_OVERLAP = ""
 
 
 @dataclass(frozen=True)
@@ -29,22 +29,13 @@ class FurtherSet:
         return target.judge(self.examples, target.among(predict(self.examples.without_truth()), self.among), taught)
 
 
-def further_sets(job: Job, target: Target[Any], division: Division) -> dict[str, FurtherSet]:
+def further_sets(job: Job, target: Target[Any]) -> dict[str, FurtherSet]:
     found = {}
     for name, data in job.test_sets.items():
         try:
             found[name] = _read(job, target, name, data)
         except InputError as error:
             raise InputError(f"--test-set {name}: {error}") from error
-        for kind, seen in (("training", division.train), ("validation", division.validation)):
-            if seen is not None and (copied := np.isin(found[name].examples.keys, seen.keys).sum()):
-                report(
-                    caveat(
-                        "overlap_kept",
-                        f"{copied} items of the test set {name} are exact copies of {kind} items, which raises its "
-                        "score.",
-                    )
-                )
     return found
 
 
@@ -62,4 +53,4 @@ def _read(job: Job, target: Target[Any], name: str, data: Mapping[str, datasets.
     for finding in filter(holds_without_splits, facts.findings):
         job.findings.append(replace(finding, message=f"{name}: {finding.message}"))
     rows, among = target.adopt(datasets.concatenate_datasets([usable[split] for split in scored]), facts)
-    return FurtherSet(facts.name, target.read(Split(name, rows, job.runtime)), among)
+    return FurtherSet(facts.name, target.read(Split(name, rows, job.runtime, is_further_set=True)), among)

@@ -1,11 +1,8 @@
 """The table beside an array of features, with each row's id, target and group."""
 
-import csv
 import dataclasses
-import json
-import os
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,62 +12,27 @@ import pyarrow as pa
 import xxhash
 
 from cmc_eval.errors import InputError, explained, some
-from cmc_eval.files.inert import from_inert_cell, inert_cell
+from cmc_eval.files.inert import from_inert_cell
 from cmc_eval.files.listing import list_files
 from cmc_eval.files.sheets import Sheet, read_sheet
 from cmc_eval.files.tables import column_key
 from cmc_eval.findings import report
 from cmc_eval.loaders.content import as_keys, media_column
 from cmc_eval.loaders.facts import DatasetFacts, attach_facts, facts_from_json, with_findings
-from cmc_eval.loaders.groups import notes_on_crossing
-from cmc_eval.loaders.labels import column_values, with_column
-from cmc_eval.loaders.layouts.sheet_roles import FILE_COLUMNS, HEADER_WORDS, SheetRoles, sheet_roles
+from cmc_eval.loaders.groups import GroupEvidence, settle_groups
+from cmc_eval.loaders.labels import cells_of, with_column
+from cmc_eval.loaders.layouts.sheet_roles import HEADER_WORDS, SheetRoles, sheet_roles
 from cmc_eval.loaders.request import AbsentColumnError, Request
+from cmc_eval.loaders.roles import FILE_COLUMNS
 from cmc_eval.loaders.source import NUMBERS, UNLABELED
 from cmc_eval.loaders.splits import SEEDED, SEEDED_TEST, name_splits, seeded_split, split_of_cell
 from cmc_eval.loaders.truth import Place, Truth, read_truth
 
 ITEMS = "items.csv"
-DIGEST, COPY_KEY, ROW = "digest", "copy_key", "row"  # columns of the dataset that stands for the arrays
+# Columns of the dataset that stands for the arrays.
+DIGEST, COPY_KEY, PRETRAINED_ON, ROW = "digest", "copy_key", "pretrained_on", "row"
 LABEL_ARRAYS = ("labels.npy", "label.npy", "y.npy", "targets.npy")
 _TABLE_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".jsonl"})
-
-
-def write_items(path: Path, rows: datasets.Dataset, digests: np.ndarray, facts: DatasetFacts) -> None:
-    cells = column_values(rows, media_column(rows.features))
-    paths = [path for chunk in cells.chunks for path in chunk.field("path").to_pylist()]
-    top = (
-        os.path.commonpath([Path(each).parent for each in paths])
-        if all(each and Path(each).is_absolute() for each in paths)
-        else ""
-    )
-    columns: dict[str, list[Any]] = {
-        "id": [Path(each).relative_to(top).as_posix() if top else each or f"row {at}" for at, each in enumerate(paths)]
-    }
-    own = {
-        name: column_values(rows, name).to_pylist()
-        for name in ("label", "tags", "numbers", "group")
-        if name in rows.features
-    }
-    if "label" in own:
-        columns["label"] = [[*facts.class_names, ""][label] for label in own["label"]]
-    if "tags" in own:
-        columns["tags"] = [
-            "" if tags is None else json.dumps([facts.class_names[tag] for tag in tags], ensure_ascii=False)
-            for tags in own["tags"]
-        ]
-    for at, name in enumerate(number_columns(facts, own.get("numbers", ()))):
-        columns[name] = [numbers[at] if numbers else "" for numbers in own["numbers"]]
-    columns |= {"group": own["group"]} if "group" in own else {}
-    columns[DIGEST] = [digest.tobytes().hex() for digest in digests]
-    with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerows([inert_cell(cell) for cell in row] for row in (columns, *zip(*columns.values(), strict=True)))
-
-
-def number_columns(facts: DatasetFacts, rows: Iterable[list[float] | None]) -> list[str]:
-    width = len(next(filter(None, rows), ()))
-    return list(facts.number_names[:width]) or [f"number_{at}" for at in range(width)]
 
 
 @with_findings
@@ -114,17 +76,18 @@ def read_items(
     rows = datasets.Dataset.from_dict(
         {media_column(facts.columns): names, ROW: [starts[split] + row for split, row in places]}
     )
-    rows = _with_digests(
-        rows, joined(dict.fromkeys(sheets, DIGEST)), names, places, [key for own in row_keys.values() for key in own]
-    )
+    digests, copy_keys, seen = (joined(dict.fromkeys(sheets, key)) for key in (DIGEST, COPY_KEY, PRETRAINED_ON))
+    rows = _with_digests(rows, digests, copy_keys, names, places, [key for own in row_keys.values() for key in own])
+    rows = rows.add_column(PRETRAINED_ON, [cell == "1" for cell in seen])
     first = next((split for split, own in roles.items() if own.targets), None)
     if first is not None:
         [(role, keys), *_] = roles[first].targets.items()
         columns = {sheets[first].title(key): joined(dict.fromkeys(sheets, key)) for key in keys}
-        rows, facts = _with_truth(rows, facts, read_truth(columns, role, request.target, place), splits, place)
-    groups = ["" if each is None else str(each) for each in joined({split: own.group for split, own in roles.items()})]
-    if any(groups):
-        rows = rows.add_column("group", [group or name for group, name in zip(groups, names, strict=True)])
+        truth = read_truth(columns, role, request.target, place, is_declared=bool(manifest))
+        rows, facts = _with_truth(rows, facts, truth, splits, place)
+    titles = {key: sheets[split].title(key) for split, own in roles.items() for key in own.groups}
+    group_columns = {title: joined(dict.fromkeys(sheets, key)) for key, title in titles.items()}
+    rows, facts = _with_groups(rows, facts, names, group_columns, request)
     if not any(splits):
         splits, facts = (
             _seeded(rows, names),
@@ -134,12 +97,24 @@ def read_items(
     parts = {
         split: np.flatnonzero(np.array(splits) == split) for split in name_splits(dict.fromkeys(splits), str(folder))
     }
-    for key in next(iter(roles.values())).unused_units if "group" not in rows.features else ():
-        values = joined(dict.fromkeys(sheets, key))
-        notes_on_crossing(key, {split: [values[at] for at in own] for split, own in parts.items()})
     data = datasets.DatasetDict({split: rows.select(own) for split, own in parts.items()})
     attach_facts(data, facts)
     return data
+
+
+def _with_groups(
+    rows: datasets.Dataset, facts: DatasetFacts, names: list[str], columns: Mapping[str, list[Any]], request: Request
+) -> tuple[datasets.Dataset, DatasetFacts]:
+    class_names = [name or "" for name in cells_of(rows, "label")] if "label" in rows.features else [""] * len(rows)
+    reads_names = not (facts.has_settled_groups or facts.is_official)
+    groups = settle_groups(GroupEvidence(names, class_names, columns, reads_names=reads_names), request)
+    if groups is None:
+        return rows, facts
+    own_groups = [group or digest.hex() for group, digest in zip(groups.values, rows[COPY_KEY][:], strict=True)]
+    is_extracted = groups.origin == "the column 'group'" and bool(facts.unit)
+    return rows.add_column("group", own_groups), facts if is_extracted else dataclasses.replace(
+        facts, unit=groups.origin
+    )
 
 
 def _sheet(home: Path, count: int, request: Request, is_ours: bool) -> Sheet:
@@ -181,7 +156,8 @@ def _roles(sheet: Sheet, id_column: str, request: Request) -> SheetRoles:
         if column_key(name) not in sheet.columns:
             raise AbsentColumnError(f"{sheet.path}: {AbsentColumnError.among(name, sheet.columns)}", name)
     without_digest = dataclasses.replace(
-        sheet, columns={key: cells for key, cells in sheet.columns.items() if key != DIGEST}
+        sheet,
+        columns={key: cells for key, cells in sheet.columns.items() if key not in (DIGEST, COPY_KEY, PRETRAINED_ON)},
     )
     roles = sheet_roles(without_digest, id_column, request)
     if roles.doubt and request.target != "none":
@@ -209,14 +185,16 @@ def _splits(cells: list[Any], places: list[tuple[str, int]], roles: SheetRoles, 
 def _with_digests(
     rows: datasets.Dataset,
     stated: list[Any],
+    stated_copy_keys: list[Any],
     names: list[str],
     places: list[tuple[str, int]],
     feature_keys: list[bytes],
 ) -> datasets.Dataset:
     """An item is known by its content's digest, or else by its id; its copies then by their equal features."""
     if all(isinstance(each, str) and len(each) == 32 for each in stated):
-        with explained(f"The column {DIGEST!r} is damaged", "Remove it."):
-            digests = keys = [bytes.fromhex(each) for each in stated]
+        with explained(f"The column {DIGEST!r} or {COPY_KEY!r} is damaged", "Remove it."):
+            digests = [bytes.fromhex(digest) for digest in stated]
+            keys = [bytes.fromhex(key or digest) for key, digest in zip(stated_copy_keys, stated, strict=True)]
     else:
         is_unique = max(Counter(names).values()) == 1  # ids may start anew in each split
         digests = [

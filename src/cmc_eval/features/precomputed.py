@@ -15,13 +15,14 @@ from cmc_eval.features.item_tables import LABEL_ARRAYS, ROW, read_items
 from cmc_eval.features.rows import Rows
 from cmc_eval.features.store import FeatureArray
 from cmc_eval.files.listing import list_files, list_folders, naturally
+from cmc_eval.loaders.facts import facts_from_json
 from cmc_eval.loaders.labels import column_values
 from cmc_eval.loaders.request import Request
 from cmc_eval.loaders.splits import name_splits
 
 PRECOMPUTED = "precomputed"
 MANIFEST = "features.json"
-MANIFEST_VERSION = 1
+MANIFEST_VERSION = 2
 _ROWS_AT_ONCE = 8192
 
 
@@ -119,4 +120,15 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
             f"{folder} has format version {version}, and this cmc-eval reads up to "
             f"{MANIFEST_VERSION}. Upgrade cmc-eval."
         )
+    for key, kind in {"dataset": dict, "columns": dict, "layers": list, "made": dict}.items():
+        if not isinstance(manifest.get(key, {} if key == "made" else None), kind):
+            raise InputError(f"{folder / MANIFEST} is damaged: its {key!r} is missing. Extract again, or remove it.")
+    with explained(f"{folder / MANIFEST} is damaged", "Extract again, or remove it."):
+        findings = facts_from_json(manifest["dataset"]).findings
+    for finding in findings:
+        if finding.code == "pretrained_on_test":
+            raise InputError(
+                f"{folder}: {finding.message} It does not record which items, so extract it again, or pre-train on "
+                "this dataset's train split."
+            )
     return manifest

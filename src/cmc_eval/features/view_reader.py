@@ -1,6 +1,5 @@
 """Reads the stacks of a CMC encoder, for pre-training and for probing alike."""
 
-import logging
 import math
 from collections.abc import Container, Mapping
 from dataclasses import asdict, replace
@@ -27,8 +26,6 @@ from cmc_eval.metrics.confusion import LabelRules
 from cmc_eval.views.depth import NORMALS_REACH, NYU_INTRINSICS, surface_normals
 from cmc_eval.views.flow import MIN_FLOW_SIDE
 from cmc_eval.views.view_set import ViewSet
-
-logger = logging.getLogger(__name__)
 
 _COLUMN_OF = {"depth": "depth", "normals": "depth", "labels": "mask", "later_frame": "video", "flow": "video"}
 _SMALLEST_FLOW_SIDE = 128  # flow is computed at the crop's size, but not below this
@@ -182,8 +179,7 @@ class ViewReader(StackReader):
         """fx, fy, cx, cy as fractions of the frame, so that they hold for a resized copy of the dataset."""
         if own := self.facts.intrinsics:
             return own.as_fractions()
-        if not self.config.intrinsics:
-            logger.warning("%s states no camera, so normals assume NYU-Depth-V2's.", self.facts.name)
+        # Runs refuse to go on without a camera, so only a stored probe can lack one. It was trained with NYU's.
         return tuple(self.config.intrinsics or NYU_INTRINSICS)
 
 

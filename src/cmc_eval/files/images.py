@@ -51,6 +51,18 @@ def read_image(source: object) -> Image.Image:
         return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def read_reduced(source: object, side: int) -> Image.Image:
+    """What `read_image` gives, squeezed to a small square. A large JPEG is decoded at a fraction of its size."""
+    if _is_array(source):
+        return read_image(source).resize((side, side), Image.Resampling.BILINEAR)
+    with _opened(source, "image") as stored:
+        drafted = stored.draft(None, (4 * side, 4 * side))
+        if drafted is None:
+            return read_image(stored).resize((side, side), Image.Resampling.BILINEAR)
+        # The box is the part that the picture fills, as a reduced JPEG is rounded up to whole pixels.
+        return read_image(stored.resize((side, side), Image.Resampling.BILINEAR, box=drafted[1]))
+
+
 def read_mask(source: object) -> np.ndarray:
     """Upright class ids, (H, W) integers. A palette image gives its indices, not its colours."""
     values = _read_map(source, "mask")

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from tabulate import tabulate
@@ -16,16 +17,24 @@ from cmc_eval.files.cells import source_name
 from cmc_eval.files.images import read_depth, read_image, read_mask
 from cmc_eval.files.normals import read_normals
 from cmc_eval.files.video import count_frames
-from cmc_eval.loaders.content import content_digest
+from cmc_eval.loaders.content import as_keys, content_digest
+from cmc_eval.loaders.copies import copy_keys
 from cmc_eval.loaders.headers import check_headers
-from cmc_eval.loaders.source import UNLABELED, Row, Source, Split
+from cmc_eval.loaders.source import UNLABELED, CacheDir, Row, Source, Split
 
 _SAMPLES_PER_SPLIT = 8
 _BATCH = 64
 
 
+class _Item(NamedTuple):
+    split: str
+    name: str
+    digest: bytes
+    cell: object
+
+
 @dataclass
-class Findings:
+class DatasetCheck:
     name: str
     config: str | None
     sizes: dict[str, int]
@@ -38,41 +47,53 @@ class Findings:
     shared_items: list[str] = field(default_factory=list)
 
     def passes(self, *, allow_partial: bool = False) -> bool:
-        # Identical items are reported but do not fail a copy: official sets have some too.
+        # Copies are reported but do not fail a copy: official sets have some too.
         return not (self.undecodable or self.shared_groups or (self.shortfalls and not allow_partial))
 
 
-def check_source(source: Source) -> tuple[Findings, dict[str, list[Row]]]:
-    """The findings, and a few sound rows of each split to look at."""
+def check_source(source: Source, cache_dir: CacheDir = None) -> tuple[DatasetCheck, dict[str, list[Row]]]:
+    """What was found, and a few sound rows of each split to look at."""
     sizes = {name: split.size for name, split in source.splits.items()}
     facts = source.facts
     notes = [finding.message for finding in facts.findings]
-    findings = Findings(facts.name, facts.config, sizes, {}, notes, source.shortfalls(), [*source.missing])
+    check = DatasetCheck(facts.name, facts.config, sizes, {}, notes, source.shortfalls(), [*source.missing])
     counts: dict[int, Counter[str]] = defaultdict(Counter)
     groups: dict[str, set[str]] = defaultdict(set)
-    first_seen: dict[bytes, tuple[str, str]] = {}
+    sound_items: list[_Item] = []
     samples: dict[str, list[Row]] = defaultdict(list)
     for name, split in source.splits.items():
         step = -(-split.size // _SAMPLES_PER_SPLIT)
-        for number, (row, classes, digest) in enumerate(_inspected(name, split, findings.undecodable)):
+        for number, (row, classes, digest) in enumerate(_inspected(name, split, check.undecodable)):
             for label in classes:
                 counts[label][name] += 1
             if "group" in row:
                 groups[row["group"]].add(name)
             if digest is None:
                 continue
-            item = source_name(row.get("image", row.get("video")), f"row {number}")
-            other_split, other = first_seen.setdefault(digest, (name, item))
-            if other_split != name:
-                findings.shared_items.append(f"{item} ({name}) is identical to {other} ({other_split})")
+            cell = row.get("image", row.get("video"))
+            sound_items.append(_Item(name, source_name(cell, f"row {number}"), digest, cell))
             if number >= step * len(samples[name]):
                 samples[name].append(row)
     for label in sorted(counts):
-        findings.classes[class_name(source, label)] = {name: counts[label][name] for name in sizes}
-    findings.shared_groups = [
-        f"{group} is in {' and '.join(sorted(at))}" for group, at in groups.items() if len(at) > 1
-    ]
-    return findings, samples
+        check.classes[class_name(source, label)] = {name: counts[label][name] for name in sizes}
+    check.shared_groups = [f"{group} is in {' and '.join(sorted(at))}" for group, at in groups.items() if len(at) > 1]
+    check.shared_items = _copies_across_splits(sound_items, "video" in source.features, cache_dir)
+    return check, samples
+
+
+def _copies_across_splits(items: list[_Item], is_video: bool, cache_dir: CacheDir) -> list[str]:
+    if not items:
+        return []
+    digests = np.frombuffer(b"".join(item.digest for item in items), np.uint8).reshape(-1, 16)
+    keys = copy_keys(digests, lambda rows: [items[row].cell for row in rows], is_video, cache_dir)
+    firsts: dict[bytes, _Item] = {}
+    lines = []
+    for item, key in zip(items, as_keys(keys).tolist(), strict=True):
+        first = firsts.setdefault(key, item)
+        if first.split != item.split:
+            likeness = "identical to" if first.digest == item.digest else "a copy of"
+            lines.append(f"{item.name} ({item.split}) is {likeness} {first.name} ({first.split})")
+    return lines
 
 
 def class_name(source: Source, label: int) -> str:
@@ -82,19 +103,19 @@ def class_name(source: Source, label: int) -> str:
     return names[label] if 0 <= label < len(names) else str(label)
 
 
-def findings_as_text(findings: Findings, *, most: int = 20) -> str:
-    rows = [("class", *findings.sizes)]
-    rows += [(name, *(f"{count:,}" for count in counts.values())) for name, counts in findings.classes.items()]
-    rows.append(("all items", *(f"{size:,}" for size in findings.sizes.values())))
-    table = tabulate(rows, tablefmt="plain", disable_numparse=True, colalign=["left", *["right"] * len(findings.sizes)])
-    lines = [findings.name + (f" ({findings.config})" if findings.config else ""), "", table, ""]
+def check_as_text(check: DatasetCheck, *, most: int = 20) -> str:
+    rows = [("class", *check.sizes)]
+    rows += [(name, *(f"{count:,}" for count in counts.values())) for name, counts in check.classes.items()]
+    rows.append(("all items", *(f"{size:,}" for size in check.sizes.values())))
+    table = tabulate(rows, tablefmt="plain", disable_numparse=True, colalign=["left", *["right"] * len(check.sizes)])
+    lines = [check.name + (f" ({check.config})" if check.config else ""), "", table, ""]
     sections = {
-        "Differences from the official counts": findings.shortfalls,
-        "Missing files": findings.missing,
-        "Undecodable or mismatched files": findings.undecodable,
-        "Groups in more than one split": findings.shared_groups,
-        "Identical items in more than one split": findings.shared_items,
-        "Notes": findings.notes,
+        "Differences from the official counts": check.shortfalls,
+        "Missing files": check.missing,
+        "Undecodable or mismatched files": check.undecodable,
+        "Groups in more than one split": check.shared_groups,
+        "Copies in more than one split": check.shared_items,
+        "Notes": check.notes,
     }
     for title, found in sections.items():
         lines.append(f"{title}: {len(found):,}")

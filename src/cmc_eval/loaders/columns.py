@@ -1,7 +1,6 @@
 """Gives any `DatasetDict` the standard columns and split names."""
 
 import dataclasses
-import logging
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,19 +11,15 @@ import pyarrow.compute as pc
 from cmc_eval.errors import InputError
 from cmc_eval.files.images import encode_image, encode_map, read_depth, read_image, read_mask
 from cmc_eval.files.normals import encode_normals, read_normals
-from cmc_eval.files.tables import column_key
 from cmc_eval.findings import info, report
-from cmc_eval.loaders.content import item_digests
+from cmc_eval.loaders.dataset_groups import file_names, group_columns, with_groups
 from cmc_eval.loaders.facts import attach_facts, describe, with_findings
-from cmc_eval.loaders.groups import source_video
 from cmc_eval.loaders.labels import column_values, share_labels, with_column
 from cmc_eval.loaders.request import AbsentColumnError, Request
 from cmc_eval.loaders.roles import LABEL_ROLES, MAP_ROLES, ROLES, find_roles, is_usual_name, kind_of
 from cmc_eval.loaders.source import CAPTIONS
 from cmc_eval.loaders.splits import name_splits
-from cmc_eval.loaders.stated_truth import divided_by_column, notes_on_unused_units, with_truth_read
-
-logger = logging.getLogger(__name__)
+from cmc_eval.loaders.stated_truth import divided_by_column, with_truth_read
 
 _PICTURES = ("image", *MAP_ROLES)
 
@@ -54,12 +49,11 @@ def standardize(data: object, request: Request | None = None) -> Any:
             raise AbsentColumnError.among(name, features)
     splits, split_column = divided_by_column(splits, request.columns.get("split"))
     roles = find_roles(max((split.features for split in splits.values()), key=len), request)
-    roles |= _video_of_each_frame(splits, roles)
-    notes_on_unused_units(splits, roles)
+    group_cells, names = group_columns(splits, roles), file_names(splits)
+    roles.pop("group", None)
     is_stated = bool(request.columns.keys() & set(LABEL_ROLES))
     guessed = [name for name in roles.get("label", ()) if not (is_stated or is_usual_name("label", name))]
     stated = {"split_origin": f"the column {split_column!r}"} if split_column else {}
-    stated |= {"unit": f"the column {roles['group'][0]!r}"} if roles.get("group", ["group"]) != ["group"] else {}
     splits, roles, number_names = with_truth_read(splits, roles, is_stated, request.target)
     splits = {name: _renamed(split, name, roles) for name, split in splits.items()}
     facts = describe(splits)
@@ -71,28 +65,22 @@ def standardize(data: object, request: Request | None = None) -> Any:
         splits = share_labels(splits)
     for column in guessed:
         report(info("target_guessed", _describe_guess(column, splits)))
+    splits, unit = with_groups(splits, group_cells, names, facts, request)
+    facts = dataclasses.replace(facts, unit=unit, has_settled_groups=True)
     result = datasets.DatasetDict({name: _completed(split, name) for name, split in splits.items()})
     stated_facts: dict[str, Any] = stated | ({"number_names": number_names} if number_names else {})
     attach_facts(result, dataclasses.replace(facts, **stated_facts))
     return result
 
 
-def _video_of_each_frame(splits: Mapping[str, Any], roles: dict[str, list[str]]) -> dict[str, list[str]]:
-    """Images that share a `video_id` are frames of one video, which is then their unit."""
-    taken = {name for names in roles.values() for name in names}
-    for name in next(iter(splits.values())).features if "image" in roles and "group" not in roles else ():
-        kinds = {kind_of(split.features.get(name)) for split in splits.values()}
-        if column_key(name) in ("video_id", "videoid") and name not in taken and kinds <= {"text", "integer", "class"}:
-            ids = [column_values(split, name) for split in splits.values()]
-            if not any(own.null_count for own in ids) and any(len(own.unique()) < len(own) for own in ids):
-                return {"group": [name]}
-    return {}
-
-
 def _standard_stream(splits: Mapping[str, Any], request: Request) -> datasets.IterableDatasetDict:
     if "split" in request.columns:
         raise InputError("A streamed dataset cannot be divided by a column. Load it without streaming.")
     roles = find_roles(max((split.features for split in splits.values()), key=len), request)
+    if request.group_pattern or len(roles.get("group", ())) > 1:
+        raise InputError("A streamed dataset takes its groups from one column. Load it without streaming.")
+    if request.has_independent_rows:
+        roles.pop("group", None)
     roles = {{"class": "label", "number": "numbers"}.get(role, role): names for role, names in roles.items()}
     renamed = {name: _renamed(split, name, roles) for name, split in splits.items()}
     result = datasets.IterableDatasetDict({name: _streamed(split) for name, split in renamed.items()})
@@ -105,13 +93,8 @@ def _is_split(value: object) -> bool:
 
 
 def _plain(split: Any, name: str) -> Any:
-    if isinstance(split, datasets.Dataset):
-        if len(split) == 0:
-            raise InputError(f"The {name} split has no rows. Fill it or leave it out.")
-        if split.format["type"] == "custom":
-            logger.warning(
-                "The transform on the %s split is not applied: the encoder does its own preprocessing.", name
-            )
+    if isinstance(split, datasets.Dataset) and len(split) == 0:
+        raise InputError(f"The {name} split has no rows. Fill it or leave it out.")
     return split.with_format(None)
 
 
@@ -209,29 +192,8 @@ def _describe_guess(column: str, splits: Mapping[str, datasets.Dataset]) -> str:
 
 
 def _completed(split: datasets.Dataset, name: str) -> datasets.Dataset:
-    if "video" in split.features and "group" not in split.features:
-        split = with_column(split, "group", _groups_from_names(split), datasets.Value("string"))
-    if "group" in split.features:
-        groups = column_values(split, "group")
-        if groups.null_count:
-            raise InputError(f"Row {pc.index(groups.is_null(), True).as_py()} of the {name} split has no group.")
-        if split.features["group"] != datasets.Value("string"):
-            split = with_column(split, "group", groups.cast(pa.string()).combine_chunks(), datasets.Value("string"))
     if "captions" in split.features:
         counts = pc.list_value_length(column_values(split, "captions")).fill_null(0).to_numpy()
         if not counts.all():
             raise InputError(f"Row {counts.argmin()} of the {name} split has no caption. Add one, or remove the row.")
     return split.select_columns([role for role in ROLES if role in split.features])
-
-
-def _groups_from_names(split: datasets.Dataset) -> list[str]:
-    """A clip whose name does not tell its source video is a group of its own."""
-    paths = [path for chunk in column_values(split, "video").chunks for path in chunk.field("path").to_pylist()]
-    class_names = [""] * len(split)
-    if "label" in split.features:
-        names = [*split.features["label"].names, ""]  # the last stands for -1
-        class_names = [names[label] for label in column_values(split, "label").to_pylist()]
-    groups = [source_video(path or "", class_name) for path, class_name in zip(paths, class_names, strict=True)]
-    if all(groups):
-        return groups  # type: ignore[return-value]
-    return [group or digest.tobytes().hex() for group, digest in zip(groups, item_digests(split, "video"), strict=True)]

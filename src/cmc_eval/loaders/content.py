@@ -1,10 +1,7 @@
 """A dataset's items as stored bytes, and digests of those bytes."""
 
-import logging
 import os
-import sqlite3
 import time
-from collections import Counter
 from collections.abc import Container, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -13,15 +10,15 @@ from typing import Any
 
 import datasets
 import numpy as np
+import pyarrow.compute as pc
 import xxhash
 from tqdm.auto import tqdm
 
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.cells import backing_file, open_source
 from cmc_eval.files.listing import file_stamp
+from cmc_eval.files.memo import Memo
 from cmc_eval.loaders.source import CacheDir
-
-logger = logging.getLogger(__name__)
 
 _BATCH = 256
 _READERS = 8
@@ -46,19 +43,27 @@ def name_of_row(dataset: datasets.Dataset, row: int) -> str:
     return "/".join(Path(path.partition("::")[0]).parts[-1 if "://" in path else -2 :]) if path else f"row {row}"
 
 
+def paths_of(dataset: datasets.Dataset, column: str) -> list[str]:
+    """Of each image or video; "" for one that has none."""
+    batches = dataset.select_columns(column).with_format("arrow").iter(4 * _BATCH)
+    return [path or "" for batch in batches for path in pc.struct_field(batch.column(0), "path").to_pylist()]
+
+
 def as_keys(digests: np.ndarray) -> np.ndarray:
     """(N, bytes) digests as N values that can be compared and sorted."""
     return np.ascontiguousarray(digests).view(f"S{digests.shape[1]}")[:, 0]
 
 
-def file_keys(paths: Sequence[str], cache_dir: CacheDir) -> np.ndarray:
-    """Equal for files with the same bytes. Only those that share their size are read."""
-    sizes = [Path(path).stat().st_size if Path(path).is_file() else -1 - row for row, path in enumerate(paths)]
-    counts = Counter(sizes)
-    alike = [path for path, size in zip(paths, sizes, strict=True) if counts[size] > 1]
+def file_digests(paths: Sequence[str], cache_dir: CacheDir) -> np.ndarray:
+    """(N, 16) digests of the files' bytes. A missing file gets that of its path: its reader will name it."""
+    present = [path for path in paths if Path(path).is_file()]
+    found: dict[str, bytes] = {}
     with ThreadPoolExecutor(_READERS) as pool, closing(_FileDigests(pool, cache_dir)) as files:
-        found = iter([digest for at in range(0, len(alike), _BATCH) for digest in files.of(alike[at : at + _BATCH])])
-    return np.array([next(found) if counts[size] > 1 else str(size).encode() for size in sizes])
+        for start in tqdm(range(0, len(present), _BATCH), "Hashing files", unit="batch", delay=2, leave=False):
+            batch = present[start : start + _BATCH]
+            found.update(zip(batch, files.of(batch), strict=True))
+    digests = b"".join(found.get(path) or _digest(os.fsencode(path)) for path in paths)
+    return np.frombuffer(digests, np.uint8).reshape(-1, 16)
 
 
 def undecoded(dataset: Any) -> Any:
@@ -120,10 +125,8 @@ class _FileDigests:
 
     def __init__(self, pool: ThreadPoolExecutor, cache_dir: CacheDir) -> None:
         self._pool = pool
-        self._path = cache_root(cache_dir) / "file_digests.sqlite"
-        self._database: sqlite3.Connection | None = None
-        self._usable = True
-        self._unsaved: list[tuple[bytes, bytes]] = []
+        self._memo = Memo(cache_root(cache_dir) / "file_digests.sqlite")
+        self._unsaved: dict[bytes, bytes] = {}
 
     def of(self, paths: Sequence[str]) -> list[bytes]:
         if not paths:
@@ -132,37 +135,20 @@ class _FileDigests:
             return list(self._pool.map(content_digest, paths))
         settled = time.time() - _SETTLED_SECONDS
         keys = [_digest(os.fsencode(path) + file_stamp(backing_file(path))) for path in paths]
-        known = dict(self._run(f"SELECT * FROM digests WHERE stamp IN ({','.join('?' * len(keys))})", [keys]))
+        known = self._memo.get(keys)
         unknown = {key: path for key, path in zip(keys, paths, strict=True) if key not in known}
         for (key, path), digest in zip(unknown.items(), self._pool.map(content_digest, unknown.values()), strict=True):
             known[key] = digest
             if Path(backing_file(path)).stat().st_ctime < settled:
-                self._unsaved.append((key, digest))
+                self._unsaved[key] = digest
         if len(self._unsaved) >= 50_000:
             self._save()
         return [known[key] for key in keys]
 
     def close(self) -> None:
         self._save()
-        if self._database:
-            self._database.close()
+        self._memo.close()
 
     def _save(self) -> None:
-        if self._unsaved:
-            self._run("INSERT OR REPLACE INTO digests VALUES (?, ?)", sorted(self._unsaved))
-            self._unsaved = []
-
-    def _run(self, statement: str, parameters: Sequence[Sequence[bytes]]) -> list[Any]:
-        if not self._usable:
-            return []
-        try:
-            if self._database is None:
-                self._path.parent.mkdir(parents=True, exist_ok=True)
-                self._database = sqlite3.connect(self._path, timeout=30)
-                self._database.execute("CREATE TABLE IF NOT EXISTS digests (stamp PRIMARY KEY, digest) WITHOUT ROWID")
-            with self._database as database:
-                return [row for each in parameters for row in database.execute(statement, each)]
-        except (sqlite3.Error, OSError) as error:
-            logger.warning("Cannot use %s (%s), so every file is read to hash it.", self._path, error)
-            self._usable = False
-            return []
+        self._memo.put(self._unsaved)
+        self._unsaved = {}

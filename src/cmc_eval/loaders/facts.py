@@ -53,7 +53,13 @@ class DatasetFacts:
     layout: str = ""
     split_origin: str = ""  # where the splits come from, in words
     unit: str = ""  # where the groups come from, in words
+    has_settled_groups: bool = False  # so that the names of its files are not searched for groups again
     is_official: bool = False  # a published set, whose split is used as it stands so that scores stay comparable
+
+    @property
+    def is_official_nyu(self) -> bool:
+        """Its conventions, such as Eigen's crop, are not those of a user's folder that has the same name."""
+        return self.is_official and self.name == "nyu_depth_v2"
 
     def with_findings(self, *findings: Finding) -> Self:
         return dataclasses.replace(self, findings=tuple(dict.fromkeys([*self.findings, *findings])))

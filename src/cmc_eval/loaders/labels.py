@@ -17,6 +17,15 @@ def column_values(dataset: datasets.Dataset, column: str) -> pa.ChunkedArray:
     return dataset.select_columns(column).with_format("arrow")[:].column(0)
 
 
+def cells_of(dataset: datasets.Dataset, column: str) -> list[Any]:
+    """As Python values, with classes as their names."""
+    cells, feature = column_values(dataset, column).to_pylist(), dataset.features[column]
+    if not isinstance(classes := getattr(feature, "feature", feature), datasets.ClassLabel):
+        return cells
+    known = dict(enumerate(classes.names))
+    return [[*map(known.get, cell)] if isinstance(cell, list) else known.get(cell) for cell in cells]
+
+
 def is_unlabeled(dataset: datasets.Dataset, columns: Collection[str] = TARGET_COLUMNS) -> bool:
     """Whether a standardized split has none of these targets, as a test split with withheld labels has not."""
 

@@ -30,7 +30,7 @@ from cmc_eval.loaders.request import Request
 from cmc_eval.loaders.source import CacheDir, Source
 from cmc_eval.loaders.splits import SEEDED, SEEDED_TEST
 from cmc_eval.loaders.stated_truth import with_seeded_test
-from cmc_eval.loaders.torch_datasets import from_torch, is_torch_dataset, require_one_numbering
+from cmc_eval.loaders.torch_datasets import as_rows, is_torch_dataset, require_one_numbering
 from cmc_eval.options.groups import Columns, DatasetOptions, PathLike
 from cmc_eval.options.option import checked_options, declared, refuse
 
@@ -59,6 +59,8 @@ def load_dataset(
     revision: str | None = None,
     layout: str | None = None,
     bit_depth: int | None = None,
+    group_pattern: str | None = None,
+    transform: str | None = None,
 ) -> datasets.DatasetDict:
     """Load a dataset as a `datasets.DatasetDict` with the standard columns.
 
@@ -76,6 +78,8 @@ def load_dataset(
         revision: The branch, tag or commit of a Hub dataset.
         layout: Settles a folder that can be read in two ways.
         bit_depth: How many bits of a 16-bit image are used, such as 12.
+        group_pattern: A regular expression whose first capture, in each file's path, is the group.
+        transform: `apply` or `drop` a torch or Hugging Face dataset's own transform.
     """
     if depth_scale is not None and not 0 < depth_scale < float("inf"):
         raise InputError(f"Expected depth_scale to be a positive number of metres per unit, got {depth_scale}.")
@@ -86,6 +90,7 @@ def load_dataset(
         "cache_dir": cache_dir,
     }
     given |= {"columns": columns, "depth_scale": depth_scale, "layout": layout, "bit_depth": bit_depth}
+    given |= {"group_pattern": group_pattern, "transform": transform}
     options = cast(DatasetOptions, checked_options(given, declared(DatasetOptions)))
     if isinstance(path, Mapping) or is_torch_dataset(path):
         return as_dataset(path, options)
@@ -111,9 +116,7 @@ def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.Datas
     if not all(hasattr(split, "__len__") for split in splits.values()):
         raise InputError("dataset: rows are read by number, so it must be loaded without streaming.")
     require_one_numbering(splits.values())
-    splits = {
-        name: from_torch(each, request.cache_dir) if is_torch_dataset(each) else each for name, each in splits.items()
-    }
+    splits = {name: as_rows(split, name, options.get("transform"), request.cache_dir) for name, split in splits.items()}
     data = standardize(splits, request)
     if (
         is_whole
@@ -210,7 +213,7 @@ def _locate(path: PathLike, options: DatasetOptions) -> Source | Path | str:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"Expected a dataset's name, folder or Hub id, got {path!r:.80}.")
     if path in NAMES:
-        refuse(options, ("columns", "layout"), f"to {path}, whose layout is known")
+        refuse(options, ("columns", "layout", "group_pattern"), f"to {path}, whose layout is known")
     if isinstance(path, str) and path in OFFICIAL:
         if data_dir is None and Path(path).is_dir():
             raise InputError(

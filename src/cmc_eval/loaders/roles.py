@@ -7,13 +7,17 @@ from typing import Any
 import datasets
 
 from cmc_eval.errors import InputError
-from cmc_eval.loaders.groups import is_unit_column
+from cmc_eval.loaders.group_names import may_name_groups
 from cmc_eval.loaders.request import AbsentColumnError, Request, how_to_choose
 
 MAP_ROLES = ("mask", "depth", "normals")
 ROLES = ("image", "video", "label", "tags", "numbers", "group", *MAP_ROLES, "captions")  # the standard columns
 TARGET_COLUMNS = ("label", "tags", "numbers", *MAP_ROLES, "captions")
 LABEL_ROLES = ("label", "class", "tags", "number")  # as `columns` states them
+FILE_COLUMNS = (  # the likeliest first
+    *("file_name", "filename", "filepath", "file_path", "image_path", "path", "file", "image", "image_name"),
+    *("image_file", "img", "video", "name", "image_id", "img_id", "id"),
+)
 USUAL_NAMES = {
     "image": "image|img|jpe?g|png|webp|rgb|picture|photo|pixel_values",
     "video": "video|clip|mp4|avi",
@@ -119,7 +123,7 @@ def find_roles(features: Mapping[str, Any], request: Request) -> dict[str, list[
             assign(role, named(role, "list", "texts", "text"))
         elif request.target not in ("depth", "normals", "none"):
             pictures = [name for name in free("image") if not is_usual_name("normals", name)]
-            guesses = [name for name in free("integer", "text") if not (is_identifier(name) or is_unit_column(name))]
+            guesses = [name for name in free("integer", "text") if not (is_identifier(name) or may_name_groups(name))]
             if "image" in roles and pictures:
                 assign("mask", pictures)
             elif "image" in roles and len(free("texts")) == 1:

@@ -105,9 +105,26 @@ def number_units(keys: np.ndarray, groups: np.ndarray | None = None) -> np.ndarr
     Units are numbered in the order of their first groups, or else their first rows.
     """
     own = np.arange(len(keys)) if groups is None else np.unique(groups, return_inverse=True)[1]
-    _, first, copy_of = np.unique(keys, return_index=True, return_inverse=True)
-    links = coo_array((np.ones(len(own), bool), (own, own[first[copy_of]])), shape=(own.max() + 1,) * 2)
+    pictures = np.unique(keys, return_inverse=True)[1]
+    linked_groups, linked_pictures = _links_by_copies(own, pictures)
+    _, first, copy_of = np.unique(linked_pictures, return_index=True, return_inverse=True)
+    ends = (linked_groups, linked_groups[first[copy_of]])
+    links = coo_array((np.ones(len(linked_groups), bool), ends), shape=(own.max() + 1,) * 2)
     return csgraph.connected_components(links, directed=False)[1].astype(np.int64)[own]
+
+
+def _links_by_copies(groups: np.ndarray, pictures: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs of a group and a picture in it, through which groups are joined.
+
+    A picture in three groups or more is a filler, such as a blank tile, and would join every patient into one. It
+    joins only those groups that hold little else, as when one patient is filed under several ids.
+    """
+    count = int(pictures.max()) + 1
+    groups, pictures = np.divmod(np.unique(groups * count + pictures), count)
+    is_filler = np.bincount(pictures)[pictures] > 2
+    filler_shares = np.bincount(groups, is_filler) / np.bincount(groups)
+    is_link = ~is_filler | (filler_shares[groups] > 0.5)
+    return groups[is_link], pictures[is_link]
 
 
 def seeded_split(groups: Sequence[str], *, keys: np.ndarray, labels: Sequence[Hashable] = ()) -> dict[str, list[int]]:

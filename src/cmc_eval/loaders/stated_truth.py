@@ -1,8 +1,7 @@
-"""Tags, numbers, splits and units in the columns of a `DatasetDict`."""
+"""Tags, numbers and splits in the columns of a `DatasetDict`."""
 
 from bisect import bisect_right
 from itertools import accumulate
-from typing import Any
 
 import datasets
 import numpy as np
@@ -10,8 +9,8 @@ import pyarrow as pa
 
 from cmc_eval.errors import InputError
 from cmc_eval.loaders.content import as_keys, item_digests, media_column
-from cmc_eval.loaders.groups import is_unit_column, notes_on_crossing
-from cmc_eval.loaders.labels import column_values, with_column
+from cmc_eval.loaders.copies import copy_keys_of_splits
+from cmc_eval.loaders.labels import cells_of, with_column
 from cmc_eval.loaders.roles import LABEL_ROLES, kind_of
 from cmc_eval.loaders.source import NUMBERS, CacheDir
 from cmc_eval.loaders.splits import is_split_column, name_splits, seeded_split, split_of_cell
@@ -28,12 +27,12 @@ def divided_by_column(splits: Splits, stated: list[str] | None) -> tuple[Splits,
     found = [
         name
         for name in found
-        if len(seen := set(_cells(first, name))) > 1 and name != "label" and is_split_column("", seen)
+        if len(seen := set(cells_of(first, name))) > 1 and name != "label" and is_split_column("", seen)
     ]
     if (column := next(iter(stated or found), None)) is None:
         return splits, None
     rows = datasets.concatenate_datasets(list(splits.values()))
-    cells = _cells(rows, column)
+    cells = cells_of(rows, column)
     known = {cell: split_of_cell(column, str(cell)) for cell in set(cells)}
     if odd := [cell for cell in known if known[cell] is None]:
         raise InputError(f"Row {cells.index(odd[0])} has the split {odd[0]!r}. Use train, validation or test.")
@@ -47,17 +46,11 @@ def divided_by_column(splits: Splits, stated: list[str] | None) -> tuple[Splits,
 def with_seeded_test(data: datasets.DatasetDict, cache_dir: CacheDir) -> datasets.DatasetDict:
     """Of standardized data that has `train` alone."""
     rows = data["train"]
-    keys = as_keys(item_digests(rows, media_column(rows.features), cache_dir=cache_dir))
-    groups = _cells(rows, "group") if "group" in rows.features else [*map(str, range(len(rows)))]
-    parts = seeded_split(groups, keys=keys, labels=_cells(rows, "label") if "label" in rows.features else ())
+    digests = item_digests(rows, media_column(rows.features), cache_dir=cache_dir)
+    keys = as_keys(copy_keys_of_splits([rows], [digests], cache_dir)[0])
+    groups = cells_of(rows, "group") if "group" in rows.features else [*map(str, range(len(rows)))]
+    parts = seeded_split(groups, keys=keys, labels=cells_of(rows, "label") if "label" in rows.features else ())
     return datasets.DatasetDict({name: rows.select(numbers) for name, numbers in parts.items()})
-
-
-def notes_on_unused_units(splits: Splits, roles: Roles) -> None:
-    taken = {name for names in roles.values() for name in names}
-    for name, feature in next(iter(splits.values())).features.items() if "group" not in roles else ():
-        if name not in taken and is_unit_column(name) and kind_of(feature) in ("text", "integer", "class"):
-            notes_on_crossing(name, {key: _cells(rows, name) for key, rows in splits.items() if name in rows.features})
 
 
 def with_truth_read(
@@ -86,13 +79,15 @@ def with_truth_read(
         at = bisect_right(starts, row) - 1
         return f"Row {row - starts[at]} of the {list(holders)[at]} split"
 
-    columns = {name: [cell for rows in holders.values() for cell in _cells(rows, name)] for name in names}
-    truth = read_truth(columns, role if is_stated or role != "label" else "", target, place)
+    declared = getattr(getattr(feature, "feature", feature), "names", None)
+    columns = {name: [cell for rows in holders.values() for cell in cells_of(rows, name)] for name in names}
+    truth = read_truth(columns, role if is_stated or role != "label" else "", target, place, is_declared=bool(declared))
     if truth.column == "label" and len(names) == 1 and kind_of(feature) not in ("number", "list"):
-        return as_classes
+        is_as_written = kind_of(feature) != "text" or set(truth.values) - {None} == set(columns[names[0]]) - {None, ""}
+        if is_as_written:
+            return as_classes
     values, kind = truth.values, NUMBERS if truth.column == "numbers" else datasets.Value("string")
     if truth.column == "tags":
-        declared = getattr(getattr(feature, "feature", feature), "names", None)
         found = {tag for tags in values for tag in tags or ()}
         kind = datasets.List(
             datasets.ClassLabel(names=declared or sorted(found, key=lambda tag: (tag.isdecimal() and int(tag), tag)))
@@ -107,12 +102,3 @@ def with_truth_read(
         rows = rows.remove_columns([name for name in names if name in rows.features])
         result[key] = with_column(rows, truth.column, pa.array(own, arrow_type), kind)
     return result, others | {truth.column: [truth.column]}, truth.names
-
-
-def _cells(rows: datasets.Dataset, name: str) -> list[Any]:
-    """With classes as their names."""
-    cells, feature = column_values(rows, name).to_pylist(), rows.features[name]
-    if not isinstance(classes := getattr(feature, "feature", feature), datasets.ClassLabel):
-        return cells
-    known = dict(enumerate(classes.names))
-    return [[*map(known.get, cell)] if isinstance(cell, list) else known.get(cell) for cell in cells]

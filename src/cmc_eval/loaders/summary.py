@@ -24,7 +24,7 @@ def what_was_read(
         count = len({group for rows in data.values() for group in rows.unique("group")})
         unit = f"{count:,} groups, from {facts.unit or 'its column of groups'}"
     else:
-        unit = "each image, with its exact copies"
+        unit = "each image, with its copies"
     layout = f" (layout {facts.layout})" * bool(facts.layout)
     division = f"{', '.join(sizes)}, from {facts.split_origin or 'its own splits'}"
     if folds:

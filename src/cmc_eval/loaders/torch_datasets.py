@@ -1,9 +1,9 @@
 """torch and torchvision datasets as `datasets` ones. Pictures that are not files already are kept in the cache."""
 
 import copy
-import logging
 import os
 import sys
+from bisect import bisect_right
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,11 +20,10 @@ from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.cells import file_cell
 from cmc_eval.files.images import encode_image, encode_map, read_depth, read_image, read_mask
 from cmc_eval.files.normals import encode_normals, read_normals
-from cmc_eval.loaders.facts import DatasetFacts, attach_facts
+from cmc_eval.loaders.facts import DatasetFacts, attach_facts, describe
 from cmc_eval.loaders.roles import is_usual_name
 from cmc_eval.loaders.source import CacheDir, Row
-
-logger = logging.getLogger(__name__)
+from cmc_eval.loaders.transforms import TransformedRows, is_applied, transform_to_apply
 
 
 def is_torch_dataset(value: object) -> bool:
@@ -33,19 +32,40 @@ def is_torch_dataset(value: object) -> bool:
     return torch is not None and isinstance(value, torch.utils.data.Dataset) and not is_ours
 
 
-def from_torch(dataset: Any, cache_dir: CacheDir = None) -> datasets.Dataset:
+def as_rows(split: Any, name: str, transform: str | None, cache_dir: CacheDir) -> Any:
+    """A split of either library as a `datasets` one, with its own transform applied or dropped as `transform` says."""
+    if is_torch_dataset(split):
+        return from_torch(split, cache_dir, transform)
+    if isinstance(split, datasets.Dataset) and split.format["type"] == "custom":
+        if is_applied("from with_transform", transform, f"the {name} split"):
+            rows = from_torch(TransformedRows(split), cache_dir)
+            attach_facts({name: rows}, describe({name: split}))
+            return rows
+        return split.with_format(None)
+    return split
+
+
+def from_torch(dataset: Any, cache_dir: CacheDir = None, transform: str | None = None) -> datasets.Dataset:
     """Items are (image, target) pairs, dicts or images alone."""
+    import torch
+
     if not hasattr(dataset, "__len__") or not len(dataset):
         raise InputError(
             f"dataset: expected a {type(dataset).__name__} with a length above 0, whose items have numbers."
         )
-    plain, folder = _without_transforms(dataset), cache_root(cache_dir).absolute() / "pictures"
+    plain, folder = _with_own_transforms(dataset, transform), cache_root(cache_dir).absolute() / "pictures"
     rows = []
-    for number in tqdm(range(len(plain)), f"Reading {type(dataset).__name__}", unit="item", delay=2, leave=False):
-        try:
-            rows.append({name: _stored(name, value, folder) for name, value in _fields(plain[number]).items()})
-        except InputError as error:
-            raise InputError(f"Item {number} of the {type(dataset).__name__}: {error}") from error
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # so that a random transform gives every run the same images
+        for number in tqdm(range(len(plain)), f"Reading {type(dataset).__name__}", unit="item", delay=2, leave=False):
+            try:
+                fields = _fields(plain[number])
+                rows.append({name: _stored(name, value, folder) for name, value in fields.items()})
+            except InputError as error:
+                raise InputError(f"Item {number} of the {type(dataset).__name__}: {error}") from error
+            # The file's name may tell its patient, and a picture in the cache has another.
+            if file := _file_of(plain, number) or getattr(fields.get("image"), "filename", None):
+                rows[-1].setdefault("file_name", os.fspath(file))
     _name_vectors(rows)
     split = datasets.Dataset.from_list(rows)
     for name, value in rows[0].items():
@@ -68,25 +88,38 @@ def _parts(dataset: Any) -> list[Any]:
     return [part for each in inner for part in _parts(each)] or [dataset]
 
 
-def _without_transforms(dataset: Any) -> Any:
-    """A copy that gives its images as they are stored, and an `ImageFolder`'s as paths."""
+def _file_of(dataset: Any, number: int) -> str | None:
+    """Of an item of an `ImageFolder`, also behind a `Subset` or a `ConcatDataset`."""
+    if hasattr(dataset, "indices") and hasattr(dataset, "dataset"):
+        return _file_of(dataset.dataset, int(dataset.indices[number]))
+    if hasattr(dataset, "cumulative_sizes"):
+        part = bisect_right(dataset.cumulative_sizes, number)
+        return _file_of(dataset.datasets[part], number - [0, *dataset.cumulative_sizes][part])
+    vision = sys.modules.get("torchvision.datasets")
+    return dataset.samples[number][0] if vision and isinstance(dataset, vision.DatasetFolder) else None
+
+
+def _with_own_transforms(dataset: Any, choice: str | None) -> Any:
+    """A copy that applies only the transforms that are to be. With none, an `ImageFolder` gives paths."""
     plain, vision = copy.copy(dataset), sys.modules.get("torchvision.datasets")
     if hasattr(plain, "indices") and hasattr(plain, "dataset"):
-        plain.dataset = _without_transforms(plain.dataset)
+        plain.dataset = _with_own_transforms(plain.dataset, choice)
     elif isinstance(getattr(plain, "datasets", None), list):
-        plain.datasets = [*map(_without_transforms, plain.datasets)]
+        plain.datasets = [_with_own_transforms(part, choice) for part in plain.datasets]
     elif vision and isinstance(plain, vision.VisionDataset):
-        joint = plain.transforms
-        if getattr(plain, "transform", None) or (joint and not isinstance(joint, vision.vision.StandardTransform)):
-            logger.warning(
-                "The transform of the %s is not applied: the encoder does its own preprocessing.", type(plain).__name__
-            )
+        owner = f"the {type(plain).__name__}"
+        is_joint = plain.transforms is not None and not isinstance(plain.transforms, vision.vision.StandardTransform)
+        joint = transform_to_apply(plain.transforms, choice, owner) if is_joint else None
+        of_images = transform_to_apply(getattr(plain, "transform", None), choice, owner)
         # Not None, as a subclass may call them unasked.
-        plain.transform, of_targets = lambda image: image, getattr(plain, "target_transform", None)
-        plain.transforms = vision.vision.StandardTransform(None, of_targets)
+        plain.transform = of_images or (lambda image: image)
+        plain.transforms = joint or vision.vision.StandardTransform(of_images, getattr(plain, "target_transform", None))
         is_stock = type(plain).__getitem__.__module__.startswith("torchvision.")
-        if is_stock and getattr(plain, "loader", None) is vision.folder.default_loader:
+        if is_stock and not of_images and getattr(plain, "loader", None) is vision.folder.default_loader:
             plain.loader = Path
+    elif choice == "drop" and getattr(plain, "transform", None):
+        transform_to_apply(plain.transform, choice, f"the {type(plain).__name__}")
+        plain.transform = lambda image: image
     return plain
 
 

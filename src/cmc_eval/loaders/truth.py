@@ -13,6 +13,7 @@ from cmc_eval.files.listing import composed
 from cmc_eval.files.numbers import check_decimal_marks, to_number
 from cmc_eval.files.tables import column_key, is_number
 from cmc_eval.loaders.roles import is_usual_name
+from cmc_eval.loaders.spellings import NO_VALUE, usual_spellings
 
 Place = Callable[[int], str]
 _QUANTITY = re.compile(
@@ -31,8 +32,13 @@ class Truth(NamedTuple):
     names: tuple[str, ...] = ()  # of the numbers
 
 
-def read_truth(columns: Mapping[str, Sequence[Any]], role: str, target: str | None, place: Place) -> Truth:
-    """`role` is the columns' stated one, or "" where they were found unasked. `target` is what the run predicts."""
+def read_truth(
+    columns: Mapping[str, Sequence[Any]], role: str, target: str | None, place: Place, *, is_declared: bool = False
+) -> Truth:
+    """`role` is the columns' stated one, or "" where they were found unasked. `target` is what the run predicts.
+
+    Names that are declared, as in a `ClassLabel`, were not typed row by row, so each is taken as it is written.
+    """
     if len(columns) > 1:
         return _from_several(columns, role if role in ("tags", "number") else target, place)
     [(name, given)] = columns.items()
@@ -44,10 +50,32 @@ def read_truth(columns: Mapping[str, Sequence[Any]], role: str, target: str | No
         return _numbers({name: cells}, place)
     if kind == "tags":
         separator = _separator(Counter(cell for cell in cells if isinstance(cell, str) and cell), are_tags=True)
-        return Truth("tags", [_tags(cell, separator) for cell in cells])
-    names = {str(cell) for cell in cells}
+        tags = [_tags(cell, separator) for cell in cells]
+        if is_declared:
+            return Truth("tags", tags)
+        if role != "tags":
+            _refuse_no_value(name, "tags", [own[0] if own and len(own) == 1 else None for own in tags], place)
+        usual = usual_spellings(tag for own in tags for tag in own or ())
+        return Truth("tags", [own and list(dict.fromkeys(usual.get(tag, tag) for tag in own)) for own in tags])
+    labels = [None if cell in (None, "") else str(cell) for cell in cells]
+    if is_declared:
+        return Truth("label", labels)
+    if role != "class":
+        _refuse_no_value(name, "class", labels, place)
+    names = set(filter(None, labels))
     whole = {name: name[:-2] for name in names if name.endswith(".0") and name[:-2] in names}
-    return Truth("label", [None if cell in (None, "") else whole.get(str(cell), str(cell)) for cell in cells])
+    labels = [label and whole.get(label, label) for label in labels]
+    usual = usual_spellings(filter(None, labels))
+    return Truth("label", [label and usual.get(label, label) for label in labels])
+
+
+def _refuse_no_value(column: str, role: str, labels: Sequence[str | None], place: Place) -> None:
+    for row, label in enumerate(labels):
+        if label in NO_VALUE:
+            raise InputError(
+                f"{place(row)} has {label!r} as its {column}, which usually marks a missing value. Fill it in, or "
+                f"remove the row. If it is a name, give --columns {role}={column}."
+            )
 
 
 def written_list(cell: object) -> Any:

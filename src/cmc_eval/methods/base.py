@@ -108,8 +108,8 @@ class Method(ABC, Generic[TargetType]):
 
     def draws(self, train: Examples, seeds: range) -> list[np.ndarray]:
         """For each of `seeds`, which of the examples a few-shot run trains on."""
-        members = self.target.members(train)
-        return [draw_shots(members, self.shots or 0, seed) for seed in seeds]
+        members, units = self.target.members(train), train.units
+        return [draw_shots(members, units, self.shots or 0, seed) for seed in seeds]
 
     def finish(self) -> None:
         """The run has been saved, so what was kept to resume it can go."""

@@ -1,16 +1,17 @@
 """Where a run's features come from: an encoder, or a folder of arrays."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
 import numpy as np
 import torch
 
-from cmc_eval.errors import InputError
 from cmc_eval.features.extraction import Extractor
+from cmc_eval.features.item_tables import PRETRAINED_ON
 from cmc_eval.features.precomputed import Precomputed
 from cmc_eval.loaders.content import as_keys
+from cmc_eval.loaders.labels import column_values
 from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Facts
 
@@ -37,27 +38,11 @@ class FromEncoder:
     def extract(self, split: Split, rows: np.ndarray) -> None:
         split.extract(self._extractor, rows)
 
-    def refuse_leakage(self, answer_views: Collection[str], train: Examples, test: Examples, dataset: str) -> None:
-        """The answer never reaches the encoder: neither through a view nor through pre-training.
-
-        Some public sets hold a few files in train and test. Every method trains on those, so they are only noted.
-        """
-        encoder = self._encoder
-        if leaking := [view for view in encoder.views if view in answer_views]:
-            others = [view for view in encoder.views if view not in answer_views] or ["VIEW"]
-            raise InputError(
-                f"The {leaking[0]} view is made from what is to be predicted. Probe without it: "
-                f"--views {','.join(others)}."
-            )
-        if encoder.seen_items is None:
-            return
-        seen = np.isin(test.keys, as_keys(encoder.seen_items)) & ~np.isin(test.keys, train.keys)
-        if seen.any():
-            raise InputError(
-                f"{encoder.origin['id']} was pre-trained on {seen.sum()} of the {len(seen)} test items of {dataset} "
-                f"(the first is row {test.rows[seen.argmax()]}), so its score would be inflated. Probe the split that "
-                "it was pre-trained for, or pre-train on this one's train split."
-            )
+    def was_pretrained_on(self, examples: Examples) -> np.ndarray:
+        """For each of the examples. Only our own pre-training records what it saw."""
+        if self._encoder.seen_items is None:
+            return np.zeros(len(examples), bool)
+        return np.isin(as_keys(examples.split.digests[examples.rows]), as_keys(self._encoder.seen_items))
 
 
 class FromArrays:
@@ -83,5 +68,6 @@ class FromArrays:
         split.extracted = np.unique(rows)
         split.features = {layer: self._arrays.rows(layer, split.dataset, split.extracted) for layer in self._layers}
 
-    def refuse_leakage(self, answer_views: Collection[str], train: Examples, test: Examples, dataset: str) -> None:
-        """Arrays do not tell what their encoder saw. `extract` notes it, where that is known."""
+    def was_pretrained_on(self, examples: Examples) -> np.ndarray:
+        """For each of the examples, as `extract` recorded it."""
+        return column_values(examples.split.dataset, PRETRAINED_ON).to_numpy()[examples.rows]

@@ -14,8 +14,14 @@ POOLINGS = ("default", "own", "cls", "mean", "cls+mean", "grid")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 STORAGES = ("fp32", "fp16")
 DEPTH_CROPS = ("eigen", "none")
+TRANSFORMS = ("apply", "drop")
+OVERLAPS = ("drop", "keep")
 HEADS = ("linear", "decoder")
 LARGEST_IMAGE_SIZE = 8192
+OVERLAP = Option(
+    "training items that share a group or a picture with test (default: drop; keep for official sets and mieb)",
+    choices=OVERLAPS,
+)
 
 
 class Device(Protocol):
@@ -49,7 +55,12 @@ class CopyOptions(TypedDict, total=False):
 
     data_dir: Annotated[PathLike | None, Option("an official set's files; without it they are downloaded", "P", Path)]
     allow_partial: Annotated[bool, Option("accept an incomplete copy of an official set", kind=bool, default=False)]
-    columns: Annotated[Columns | None, Option("such as label=breed,group=patient_id", "ROLE=NAME,...", dict)]
+    columns: Annotated[
+        Columns | None,
+        Option("such as label=breed,group=patient_id; group=none for independent rows", "ROLE=NAME,...", dict),
+    ]
+    group_pattern: Annotated[str | None, Option("its first capture, in each file's path, is the group", "REGEX")]
+    transform: Annotated[str | None, Option("a torch or Hugging Face dataset's own transform", choices=TRANSFORMS)]
     layout: Annotated[str | None, Option("settles a folder that can be read in two ways", "NAME")]
     bit_depth: Annotated[int | None, Option("the bits that 16-bit images use, such as 12", "N", int, least=8, most=16)]
     depth_scale: Annotated[float | None, Option("metres per unit of the depth files", "X", float)]
@@ -97,6 +108,7 @@ class FittingOptions(TypedDict, total=False):
     fractions: Annotated[
         Sequence[float] | float | None, Option("also train on these shares of the labels", "X,Y", float, many=True)
     ]
+    overlap: Annotated[str | None, OVERLAP]
     folds: Annotated[int | None, Option("cross-validate, and score every item once", "K", int, least=2, most=1000)]
 
 
@@ -152,7 +164,9 @@ class MemoryOptions(TypedDict, total=False):
 class CropOptions(TypedDict, total=False):
     """depth and normals"""
 
-    depth_crop: Annotated[str | None, Option("default: eigen for nyu_depth_v2's depth, else none", choices=DEPTH_CROPS)]
+    depth_crop: Annotated[
+        str | None, Option("default: eigen for the official nyu_depth_v2, else none", choices=DEPTH_CROPS)
+    ]
 
 
 class DepthOptions(TypedDict, total=False):
@@ -165,8 +179,14 @@ class NormalsOptions(TypedDict, total=False):
     """normals"""
 
     normals_from: Annotated[str | None, Option("default: files, if there are any", choices=("files", "depth"))]
+
+
+class CameraOptions(TypedDict, total=False):
+    """normals from depth"""
+
     intrinsics: Annotated[
-        Sequence[float] | str | None, Option("the camera, as fractions of the image's size", "FX,FY,CX,CY", many=True)
+        Sequence[float] | str | None,
+        Option("the camera, as fractions of the image's size; or nyu", "FX,FY,CX,CY", many=True),
     ]
 
 
@@ -199,12 +219,13 @@ class ProbeOptions(
     CropOptions,
     DepthOptions,
     NormalsOptions,
+    CameraOptions,
     total=False,
 ):
     """The keywords of `probe`."""
 
 
-class ExtractOptions(RunOptions, ArrayOptions, total=False):
+class ExtractOptions(RunOptions, CameraOptions, ArrayOptions, total=False):
     """The keywords of `extract`."""
 
 

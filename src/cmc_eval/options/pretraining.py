@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated, TypedDict
 
-from cmc_eval.options.groups import LARGEST_IMAGE_SIZE, CopyOptions
+from cmc_eval.options.groups import LARGEST_IMAGE_SIZE, OVERLAP, CopyOptions
 from cmc_eval.options.option import Option
 
 
@@ -25,6 +25,7 @@ class TrainingOptions(TypedDict, total=False):
     """training"""
 
     splits: Annotated[Sequence[str] | None, Option("default: train, and unlabeled if there is one", "A,B")]
+    overlap: Annotated[str | None, OVERLAP]
     core_view: Annotated[str | None, Option("contrast this view with each other one (default: all pairs)")]
     negatives: Annotated[str, Option("batch (default) or bank")]
     bank_negatives: Annotated[int, Option("negatives drawn from the memory bank (default: 16384)", "N", int)]

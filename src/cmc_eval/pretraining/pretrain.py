@@ -19,16 +19,18 @@ from cmc_eval.encoders.cmc.backbone import cmc_preprocessing
 from cmc_eval.encoders.cmc.config import CMCConfig
 from cmc_eval.encoders.cmc.model import CMCModel
 from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.features.camera import require_camera
 from cmc_eval.features.reading import FrameSampling
 from cmc_eval.features.view_reader import ViewReader, refuse_missing_columns
 from cmc_eval.loaders.content import item_digests
 from cmc_eval.loaders.facts import DatasetFacts, describe
 from cmc_eval.loaders.labels import is_unlabeled
 from cmc_eval.loaders.load import DatasetSource, as_dataset
+from cmc_eval.loaders.pixel_ranges import refuse_dark_images
 from cmc_eval.loaders.source import CacheDir
 from cmc_eval.loaders.splits import standard_split
 from cmc_eval.loaders.summary import what_was_read
-from cmc_eval.options.groups import DatasetOptions, MachineOptions, PathLike
+from cmc_eval.options.groups import OVERLAP, DatasetOptions, MachineOptions, PathLike
 from cmc_eval.options.option import checked_options, declared
 from cmc_eval.options.pretraining import PretrainOptions
 from cmc_eval.pretraining import run_folder
@@ -41,6 +43,8 @@ from cmc_eval.results.report.summary import printable
 from cmc_eval.runtime.machine import Runtime
 from cmc_eval.runtime.precision import full_float32
 from cmc_eval.runtime.training import training_arguments
+from cmc_eval.splits.examples import Split, find_copies
+from cmc_eval.splits.overlap import train_without_overlap
 
 logger = logging.getLogger(__name__)
 
@@ -77,6 +81,7 @@ def pretrain(
     values: dict[str, object] = {**settings, "cache_dir": cache_dir}
     values["config"], known = values.pop("dataset_config", None), declared(DatasetOptions)
     reading = checked_options({name: values.pop(name, None) for name in known}, known)
+    overlap = checked_options({"overlap": values.pop("overlap", None)}, {"overlap": OVERLAP}).get("overlap")
     chosen, folder = PretrainSettings.of(values), Path(out)
     checked_options({"workers": workers}, declared(MachineOptions))
     runtime = Runtime.choose(device, chosen.precision, cache_dir, workers=workers)
@@ -89,8 +94,12 @@ def pretrain(
         data = as_dataset(dataset, cast(DatasetOptions, reading))
     facts = describe(data)
     logger.info("Read %s.", printable(what_was_read(data, "pre-training", "")))
+    refuse_dark_images(data)
+    require_camera(config.views, facts, config.intrinsics)
     splits = _training_splits(data, chosen.splits)
-    crop = chosen.crop or ("patch" if facts.name == "nyu_depth_v2" else "resized")
+    if (overlap or ("keep" if facts.is_official else "drop")) == "drop":
+        splits = _apart_from_test(splits, data, runtime)
+    crop = chosen.crop or ("patch" if facts.is_official_nyu else "resized")
     if crop != "patch" and chosen.frame_scale != 1:
         raise InputError("--frame-scale does not apply to resized crops. Leave it out, or give --crop patch.")
     chosen = replace(chosen, splits=list(splits), crop=crop, learning_rate=chosen.rate, warmup=chosen.warmup_share)
@@ -158,6 +167,19 @@ def _training_splits(data: datasets.DatasetDict, asked: Sequence[str] | None) ->
         if name not in data:
             raise unknown_name("split", name, data)
     return {name: data[name] for name in names}
+
+
+def _apart_from_test(
+    splits: dict[str, datasets.Dataset], data: datasets.DatasetDict, runtime: Runtime
+) -> dict[str, datasets.Dataset]:
+    """Without the items that share a group or a picture with the split that a probe will score."""
+    name = "test" if "test" in data and not is_unlabeled(data["test"]) else "validation"
+    if name not in data:
+        return splits
+    test = Split(name, data[name], runtime).all_rows()
+    parts = {name: Split(name, rows, runtime).all_rows() for name, rows in splits.items()}
+    find_copies([test, *parts.values()], runtime)
+    return {name: splits[name].select(train_without_overlap(part, [test]).rows) for name, part in parts.items()}
 
 
 def _random_crops(

@@ -1,6 +1,5 @@
 """Picks the scores, the labels and the row names out of a file's arrays or columns."""
 
-import logging
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -12,9 +11,8 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.array_file import PREDICTION_NAMES, REFERENCE_NAMES, ROW_NAMES, ArrayFile, Entry
 from cmc_eval.files.listing import composed
 from cmc_eval.files.tables import column_key, is_number
+from cmc_eval.findings import caveat, info, report
 from cmc_eval.scoring.strays import without_strays
-
-logger = logging.getLogger(__name__)
 
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
 
@@ -54,7 +52,7 @@ def pick_predictions(
             return Picked(_as_matrix(file, others), _as_names(row_names), names if all(names) else None, spare)
         chosen = others[0]
     elif key is None and others:
-        logger.info("%s: the predictions are %r.", file.path, chosen.name)
+        report(info("target_guessed", f"{file.path}: the predictions are {chosen.name!r}."))
     return Picked(checked_values(file, chosen), _as_names(row_names), spare=file.without(chosen, references))
 
 
@@ -96,11 +94,11 @@ def _scores_beside(file: ArrayFile, predicted: Entry, others: list[Entry], class
     if differing and not (is_series or (classes and set(classes) <= set(names))):
         return []
     if differing:
-        logger.warning(
-            "%s: in %d rows %r is not the class of the highest score. The scores are read; for that column, give "
-            "--predictions-key %s.",
-            *(file.path, differing, predicted.name, predicted.name),
+        message = (
+            f"{file.path}: in {differing} rows {predicted.name!r} is not the class of the highest score. The scores "
+            f"are read; for that column, give --predictions-key {predicted.name}."
         )
+        report(caveat("predictions_differ", message))
     return columns
 
 

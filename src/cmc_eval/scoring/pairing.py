@@ -1,7 +1,6 @@
 """Which reference belongs to which prediction: by id wherever both files have one, and else by position."""
 
 import itertools
-import logging
 
 import numpy as np
 
@@ -9,9 +8,8 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.array_file import ArrayFile
 from cmc_eval.files.listing import composed
 from cmc_eval.files.tables import column_key
+from cmc_eval.findings import caveat, report
 from cmc_eval.scoring.columns import Picked
-
-logger = logging.getLogger(__name__)
 
 
 def reference_rows(predicted: Picked, true: Picked, predicted_file: ArrayFile, true_file: ArrayFile) -> np.ndarray:
@@ -33,12 +31,11 @@ def reference_rows(predicted: Picked, true: Picked, predicted_file: ArrayFile, t
         hint = " If a first line is a header, call the column of classes 'label'." * (abs(count - true_count) == 1)
         raise InputError(f"{predicted_file.path} has {count} rows and {true_file.path} has {true_count}.{hint}")
     if _starts_with_zero(predicted, predicted_file) and _starts_with_zero(true, true_file):
-        logger.warning(
-            "%s and %s both begin with 0, which is scored as a row. If it is pandas' header, save them with "
-            "header=False, or name the columns 'prediction' and 'label'.",
-            predicted_file.path,
-            true_file.path,
+        message = (
+            f"{predicted_file.path} and {true_file.path} both begin with 0, which is scored as a row. If it is "
+            "pandas' header, save them with header=False, or name the columns 'prediction' and 'label'."
         )
+        report(caveat("first_row_scored", message))
     if (
         predicted_file.index is not None
         and true_file.index is not None

@@ -1,6 +1,5 @@
 """Tells the columns of a table that hold each class's score from others, such as a loss."""
 
-import logging
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -10,8 +9,7 @@ import numpy as np
 from cmc_eval.errors import InputError, some
 from cmc_eval.files.array_file import ArrayFile, Entry
 from cmc_eval.files.tables import column_key
-
-logger = logging.getLogger(__name__)
+from cmc_eval.findings import info, report
 
 _NEVER_A_CLASS = re.compile(
     r"(.*_)?(loss|nll|entropy|conf|confidence|uncertainty|margin|epoch|seed|correct|latency|timestamp)(_.*)?|"
@@ -31,9 +29,8 @@ def without_strays(file: ArrayFile, columns: Sequence[Entry], classes: Collectio
         strays += find(_less(columns, strays))
     strays = [entry for entry in strays if column_key(entry.name) not in known]
     if strays:
-        logger.warning(
-            "%s: not read as the scores of a class: %s.", file.path, some(repr(each.name) for each in strays)
-        )
+        names = some(repr(stray.name) for stray in strays)
+        report(info("columns_not_scores", f"{file.path}: not read as the scores of a class: {names}."))
     return _less(columns, strays)
 
 

@@ -47,8 +47,11 @@ def split_for_validation(
     return np.flatnonzero(~validating), np.flatnonzero(validating)
 
 
-def draw_shots(members: Sequence[tuple[str, np.ndarray]], shots: int, seed: int) -> np.ndarray:
-    """The row numbers of `shots` items of each class, given each class's name and rows."""
+def draw_shots(members: Sequence[tuple[str, np.ndarray]], units: np.ndarray, shots: int, seed: int) -> np.ndarray:
+    """The row numbers of `shots` items of each class, given each class's name and rows.
+
+    A unit gives a second item only when every other has given one, as two tiles of a slide are hardly two examples.
+    """
     rng = np.random.default_rng(seed)
     drawn = []
     for name, rows in members:
@@ -56,8 +59,17 @@ def draw_shots(members: Sequence[tuple[str, np.ndarray]], shots: int, seed: int)
             raise InputError(
                 f"Class {name!r} has {len(rows)} training items, fewer than --shots {shots}. Ask for fewer."
             )
-        drawn.append(rng.permutation(rows)[:shots])
+        shuffled = rng.permutation(rows)
+        drawn.append(shuffled[np.argsort(_rank_within(units[shuffled]), kind="stable")[:shots]])
     return np.unique(np.concatenate(drawn))
+
+
+def _rank_within(units: np.ndarray) -> np.ndarray:
+    """For each entry, how many earlier ones have its unit."""
+    order = np.argsort(units, kind="stable")
+    ranks = np.empty(len(units), np.int64)
+    ranks[order] = np.arange(len(units)) - np.searchsorted(units[order], units[order])
+    return ranks
 
 
 def draw_fraction(strata: np.ndarray, units: np.ndarray, fraction: float, seed: int) -> np.ndarray:

@@ -11,6 +11,7 @@ from cmc_eval.features.extraction import Extractor
 from cmc_eval.features.item_tables import COPY_KEY, DIGEST
 from cmc_eval.features.rows import Rows
 from cmc_eval.loaders.content import as_keys, item_digests, media_column, name_of_row, undecoded
+from cmc_eval.loaders.copies import copy_keys_of_splits
 from cmc_eval.loaders.labels import column_values
 from cmc_eval.loaders.splits import number_units
 from cmc_eval.runtime.machine import Runtime
@@ -19,18 +20,24 @@ from cmc_eval.runtime.machine import Runtime
 class Split:
     """What is known of every row of a split, whatever is to be predicted."""
 
-    def __init__(self, name: str, dataset: datasets.Dataset, runtime: Runtime) -> None:
+    def __init__(self, name: str, dataset: datasets.Dataset, runtime: Runtime, is_further_set: bool = False) -> None:
         self.name, self.dataset = name, undecoded(dataset)
+        self.is_further_set = is_further_set  # from another dataset than the one that trains
         if DIGEST in dataset.features:  # precomputed features, whose pictures are not at hand
             stated = (b"".join(column_values(dataset, column).to_pylist()) for column in (DIGEST, COPY_KEY))
             self.digests, self.copy_keys = (np.frombuffer(each, np.uint8).reshape(-1, 16) for each in stated)
         else:
-            self.digests = self.copy_keys = self._digests(media_column(dataset.features), runtime)
+            self.digests = self._digests(media_column(dataset.features), runtime)
+            self.copy_keys = self.digests.copy()  # until `find_copies` has looked at the pixels
         self.inputs = self.digests  # of all that the encoder reads, which may be more than the image
         has_groups = "group" in dataset.features
         self.groups = np.array(column_values(dataset, "group").to_pylist(), str) if has_groups else None
         self.features: dict[str, Rows] = {}
         self.extracted = np.empty(0, np.int64)  # the rows that have features, in order
+
+    def all_rows(self) -> "Examples":
+        """As examples with no truth."""
+        return Examples(self, np.arange(len(self.dataset)), np.empty((len(self.dataset), 0)))
 
     def extract(self, extractor: Extractor, rows: np.ndarray) -> None:
         others = (self._digests(column, extractor.runtime) for column in extractor.reader.columns[1:])
@@ -53,7 +60,7 @@ class Examples:
 
     @property
     def keys(self) -> np.ndarray:
-        """Equal for exact copies of an image or a video."""
+        """Equal for copies of an image or a video."""
         return as_keys(self.split.copy_keys[self.rows])
 
     @property
@@ -96,6 +103,17 @@ class Examples:
     def as_dataset(self) -> datasets.Dataset:
         """Undecoded."""
         return self.split.dataset.select(self.rows)
+
+
+def find_copies(parts: Sequence[Examples], runtime: Runtime) -> None:
+    """Give equal `keys` to the copies within and across all the parts."""
+    if DIGEST in parts[0].split.dataset.features:
+        return  # precomputed features bring their keys
+    splits = [part.as_dataset() for part in parts]
+    digests = [part.split.digests[part.rows] for part in parts]
+    keys = runtime.processes.on_main(lambda: copy_keys_of_splits(splits, digests, runtime.cache_dir))
+    for part, own_keys in zip(parts, keys, strict=True):
+        part.split.copy_keys[part.rows] = own_keys
 
 
 def shared_units(parts: Sequence[Examples]) -> list[np.ndarray]:

@@ -36,7 +36,7 @@ class Depth(Geometry):
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
-        self.crop = job.options.get("depth_crop") or ("eigen" if job.facts.name == "nyu_depth_v2" else "none")
+        self.crop = job.options.get("depth_crop") or ("eigen" if job.facts.is_official_nyu else "none")
         self.rules = DepthRules(
             depth_scale_of(job, "--target depth"), job.options.get("max_depth") or USUAL_MAX_DEPTH, self.crop
         )

@@ -12,8 +12,10 @@ from torch.nn import functional
 from tqdm.auto import tqdm
 
 from cmc_eval.errors import InputError
-from cmc_eval.findings import caveat, info, report
+from cmc_eval.files.images import read_depth
+from cmc_eval.findings import info, report
 from cmc_eval.job import Job
+from cmc_eval.loaders.content import undecoded
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.headers import check_headers
 from cmc_eval.results.sections import Section
@@ -21,6 +23,9 @@ from cmc_eval.results.tally import Tally
 from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Facts, Merit, Outcome, Target
 from cmc_eval.targets.geometry_report import Panels, geometry_section
+
+_MAPS_FOR_UNITS = 16
+_MOST_DEPTH_RATIO = 8  # centimetres are ten millimetres
 
 Coarse = Iterable[torch.Tensor]  # each image's (C, h, w) map, as a head gives it
 
@@ -103,7 +108,7 @@ class Geometry(Target[Coarse]):
                 f"its depth is in units of {facts.depth_scale:g} m, and that of {own.name} is not. Save both alike."
             )
         if self.column == "depth" and facts.depth_scale is None:
-            report(caveat("x", f"The depth of {facts.name} is read in the units and with the camera of {own.name}."))
+            self._require_same_units(rows)
         return rows, ()
 
     def strata(self, examples: Examples) -> np.ndarray:
@@ -127,6 +132,21 @@ class Geometry(Target[Coarse]):
             return self.panels(self.at_full_size(coarse, truth.shape[1:]), truth)
 
         return [geometry_section(test, self.scores[0], outcome.items, predict, drawn, self.legend)]
+
+    def _require_same_units(self, rows: datasets.Dataset) -> None:
+        """For a further test set that does not state its units. Only `--depth-scale` speaks for it too."""
+        name = self.job.facts.name
+        if "depth_scale" not in self.job.options:
+            raise InputError(
+                f"it does not state the units of its depth. If they are those of {name}, give --depth-scale "
+                f"{self.job.facts.depth_scale:g}; if not, save both alike."
+            )
+        ratio = _typical_depth(rows) / _typical_depth(self.job.data[0]["train"])
+        if ratio > _MOST_DEPTH_RATIO or ratio < 1 / _MOST_DEPTH_RATIO:
+            raise InputError(
+                f"its stored depths are {ratio:.2g} times those of {name}, so their units seem to differ. Save both "
+                "alike or, if they are alike, say so with `cmc-eval export-dataset --depth-scale`."
+            )
 
     def _scores_by_image(self, examples: Examples, predictions: Sequence[Coarse]) -> np.ndarray:
         """(predictions, images, scores). Each truth is read once for all."""
@@ -156,6 +176,13 @@ class Geometry(Target[Coarse]):
     def _identifying(self, cell: object, values: np.ndarray) -> bytes:
         """Bytes that are the same on every machine."""
         return values.tobytes()
+
+
+def _typical_depth(rows: datasets.Dataset) -> float:
+    """The median stored value of a few maps; NaN if they have none."""
+    sample = undecoded(rows).select_columns("depth")[:_MAPS_FOR_UNITS]["depth"]
+    values = np.concatenate([read_depth(cell).ravel() for cell in sample])
+    return float(np.median(values[values > 0])) if (values > 0).any() else float("nan")
 
 
 def depth_scale_of(job: Job, what: str) -> float:

@@ -2,22 +2,25 @@
 
 from collections.abc import Mapping
 
+import datasets
 import numpy as np
 import torch
 
 from cmc_eval.errors import InputError
+from cmc_eval.features.camera import require_camera
 from cmc_eval.features.geometry import ANGLE_LIMITS, DepthRules, angles_between, in_crop, predicted_normals
 from cmc_eval.files.normals import read_normals
 from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
 from cmc_eval.loaders.content import content_digest
+from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.options.option import refuse
 from cmc_eval.results.score import Score
 from cmc_eval.splits.examples import Examples
 from cmc_eval.targets.base import Facts, Outcome
 from cmc_eval.targets.geometry import Geometry, depth_scale_of
 from cmc_eval.targets.geometry_report import Panels, shaded
-from cmc_eval.views.depth import NYU_INTRINSICS, surface_normals
+from cmc_eval.views.depth import surface_normals
 
 _WORST_SHOWN = 60
 
@@ -43,7 +46,7 @@ class Normals(Geometry):
         if source == "files":
             refuse(job.options, ["intrinsics"], "to normals that are read from files")
         else:
-            self._depth, self._camera = DepthRules(depth_scale_of(job, "Deriving normals")), _camera_of(job)
+            self._depth, self._camera = DepthRules(depth_scale_of(job, "Deriving normals")), _camera_of(job.facts)
 
     def truth_map(self, cell: object) -> np.ndarray:
         if self._depth is None or self._camera is None:
@@ -78,6 +81,12 @@ class Normals(Geometry):
             np.asarray(truth.any(axis=0)),
         )
 
+    def adopt(self, rows: datasets.Dataset, facts: DatasetFacts) -> tuple[datasets.Dataset, tuple[int, ...]]:
+        is_stated_for_all = facts.intrinsics is None and "intrinsics" in self.job.options
+        if self._camera is not None and not is_stated_for_all and not np.allclose(_camera_of(facts), self._camera):
+            raise InputError(f"its camera is not that of {self.job.facts.name}. Save its normals as files.")
+        return super().adopt(rows, facts)
+
     def in_words(self) -> str:
         return "from files" if self._depth is None else "derived from depth"
 
@@ -98,24 +107,8 @@ class Normals(Geometry):
         return content_digest(cell) + repr((self.column, self.crop, self._camera)).encode()
 
 
-def _camera_of(job: Job) -> list[float]:
+def _camera_of(facts: DatasetFacts) -> list[float]:
     """fx, fy, cx, cy as fractions of the frame's width and height."""
-    if given := job.options.get("intrinsics"):
-        try:
-            camera = [float(each) for each in (given.split(",") if isinstance(given, str) else given)]
-        except (TypeError, ValueError):
-            camera = []
-        if len(camera) != 4 or not (min(camera) > 0 and max(camera[:2]) < 20 and max(camera[2:]) < 1):
-            raise InputError(
-                f"--intrinsics takes fx, fy, cx and cy as fractions of the image's width and height, got {given!r:.60}."
-            )
-        return camera
-    if own := job.facts.intrinsics:
-        return list(own.as_fractions())
-    report(
-        caveat(
-            "x",
-            f"{job.facts.name} states no camera, so its normals assume NYU-Depth-V2's. For another, give --intrinsics.",
-        )
-    )
-    return list(NYU_INTRINSICS)
+    require_camera(["normals"], facts)
+    assert facts.intrinsics is not None
+    return list(facts.intrinsics.as_fractions())

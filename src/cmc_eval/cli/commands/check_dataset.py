@@ -21,16 +21,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cmc_eval.loaders.check import check_source, findings_as_text
+    from cmc_eval.loaders.check import check_as_text, check_source
     from cmc_eval.loaders.load import load_source
 
     if args.samples and args.samples.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"Expected --samples to end in .png or .jpg, got {args.samples}.")
     source = load_source(args.dataset, dataset_options(args))
-    findings, samples = check_source(source)
-    print(json.dumps(dataclasses.asdict(findings), indent=2) if args.json else findings_as_text(findings))
+    check, samples = check_source(source, args.cache_dir)
+    print(json.dumps(dataclasses.asdict(check), indent=2) if args.json else check_as_text(check))
     if args.samples:
         from cmc_eval.loaders.contact_sheet import save_contact_sheet
 
         save_contact_sheet(source, samples, args.samples)
-    return 0 if findings.passes(allow_partial=bool(args.allow_partial)) else 1
+    return 0 if check.passes(allow_partial=bool(args.allow_partial)) else 1

@@ -19,6 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         groups.DatasetOptions,
         groups.MachineOptions,
         groups.VideoOptions,
+        groups.CameraOptions,
         groups.ArrayOptions,
     ):
         add_group(parser, group)

@@ -25,14 +25,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="the new model folder")
     parser.add_argument("--resume", action="store_true", help="continue from the last checkpoint in --out")
     parser.add_argument("--num-labels", type=int, metavar="N", help="the classes of the labels view")
-    camera = "the camera behind normals, as fractions of the image's width and height"
-    parser.add_argument("--intrinsics", type=float, nargs=4, metavar=("FX", "FY", "CX", "CY"), help=camera)
+    camera = "the camera behind normals, as fx fy cx cy in fractions of the image's width and height; or nyu"
+    parser.add_argument("--intrinsics", nargs="+", metavar="X", help=camera)
     for group in (DatasetOptions, NetworkOptions, TrainingOptions, ProgressOptions):
         add_group(parser, group)
 
 
 def run(args: argparse.Namespace) -> None:
     from cmc_eval.encoders.cmc.config import CMCConfig, parse_views
+    from cmc_eval.features.camera import read_camera
     from cmc_eval.loaders.facts import describe
     from cmc_eval.loaders.load import as_dataset
     from cmc_eval.pretraining.pretrain import pretrain
@@ -42,11 +43,12 @@ def run(args: argparse.Namespace) -> None:
     CMCConfig(**checked_options(networks, declared(NetworkOptions)))  # a bad value shows before a long download
     data = as_dataset(args.dataset, dataset_options(args))
     facts = describe(data)
-    if facts.name == "nyu_depth_v2" and args.crop != "resized":
+    if facts.is_official_nyu and args.crop != "resized":
         networks.setdefault("image_size", _NYU_PATCH)
     if "labels" in views:
         networks["mask_classes"] = args.num_labels or len(facts.class_names)
-    config = CMCConfig(views=views, intrinsics=args.intrinsics, **networks)
+    camera = args.intrinsics and list(read_camera(",".join(args.intrinsics)).as_fractions())
+    config = CMCConfig(views=views, intrinsics=camera, **networks)
     options = given(args, TrainingOptions) | given(args, ProgressOptions)
     pretrain(config, data, out=args.out, resume=args.resume, cache_dir=args.cache_dir, **options)
     if Processes.current().is_main:

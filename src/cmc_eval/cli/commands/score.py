@@ -10,6 +10,7 @@ import math
 from typing import Any
 
 from cmc_eval.errors import InputError
+from cmc_eval.findings import Finding, collecting
 
 _COUNTS = ("n", "tied")
 
@@ -57,11 +58,12 @@ def run(args: argparse.Namespace) -> None:
     if args.class_names:
         arguments["class_names"] = read_lines(args.class_names)
     try:
-        result = score_files(**arguments)
+        with collecting([]) as findings:
+            result = score_files(**arguments)
     except InputError as error:
         raise InputError(_with_flags(str(error), arguments)) from None
     result = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in result.items()}
-    print(_as_json(result) if args.json else _as_table(result))
+    print(_as_json(result, findings) if args.json else _as_table(result, findings))
 
 
 def _cutoffs(text: str) -> list[int]:
@@ -84,15 +86,17 @@ def _with_flags(message: str, arguments: dict[str, Any]) -> str:
     return message
 
 
-def _as_json(result: dict[str, Any]) -> str:
+def _as_json(result: dict[str, Any], findings: list[Finding]) -> str:
     strict = {
         key: [None if math.isnan(item) else item for item in value] if isinstance(value, list) else value
         for key, value in result.items()
     }
+    if findings:
+        strict["findings"] = [finding.to_dict() for finding in findings]
     return json.dumps(strict, indent=2, allow_nan=False)
 
 
-def _as_table(result: dict[str, Any]) -> str:
+def _as_table(result: dict[str, Any], findings: list[Finding]) -> str:
     scalars = {key: value for key, value in result.items() if not isinstance(value, list)}
     width = max(map(len, scalars))
     lines = [f"{key:<{width}}  {value if key in _COUNTS else _percent(value):>7}" for key, value in scalars.items()]
@@ -100,6 +104,8 @@ def _as_table(result: dict[str, Any]) -> str:
         lines += ["", f"{'class':>5}  {'IoU':>7}  {'accuracy':>8}"]
         classes = zip(result["per_category_iou"], result["per_category_accuracy"], strict=True)
         lines += [f"{label:>5}  {_percent(iou):>7}  {_percent(right):>8}" for label, (iou, right) in enumerate(classes)]
+    if findings:
+        lines += ["", *(f"{'Caveat' if finding.is_caveat else 'Note'}: {finding.message}" for finding in findings)]
     return "\n".join(lines)
 
 

@@ -1,6 +1,6 @@
 """From a layout's items to a `Source`: one set of classes, units, and a seeded split where none is given."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -10,18 +10,18 @@ import datasets
 from cmc_eval.errors import InputError, some
 from cmc_eval.files.cells import file_cell
 from cmc_eval.files.listing import VIDEO_SUFFIXES, suffix
-from cmc_eval.findings import caveat, info, report
-from cmc_eval.loaders.content import file_keys
+from cmc_eval.findings import info, report
+from cmc_eval.loaders.content import as_keys
+from cmc_eval.loaders.copies import copy_keys_of_files
 from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.groups import notes_on_crossing, source_video
+from cmc_eval.loaders.groups import SOURCE_VIDEO, GroupEvidence, Groups, settle_groups
 from cmc_eval.loaders.layouts.fit import Item, Listing
 from cmc_eval.loaders.layouts.map_cells import map_cell
 from cmc_eval.loaders.layouts.tree import Tree
 from cmc_eval.loaders.roles import MAP_ROLES, ROLES
 from cmc_eval.loaders.source import CAPTIONS, NUMBERS, UNLABELED, Row, Source, Split
+from cmc_eval.loaders.spellings import usual_spellings
 from cmc_eval.loaders.splits import SEEDED, SEEDED_TEST, SEEDED_VALIDATION, name_splits, seeded_split
-
-_MISSING = frozenset({"NA", "N/A", "n/a", "#N/A", "<NA>", "nan", "NaN", "NULL", "null", "?"})
 
 
 def assemble(tree: Tree, listing: Listing) -> Source:
@@ -33,9 +33,9 @@ def assemble(tree: Tree, listing: Listing) -> Source:
     media, maps = _media_column(items), [column for column in MAP_ROLES if column in truth]
     used = [*listing.used, *(item.path for item in items), *(item.truth[column] for item in items for column in maps)]
     tree.report_unused(used)
-    names = list(listing.names) or _names_found(tree, items)
+    names = list(listing.names) or _names_found(items)
     unit = _with_groups(tree, listing, media)
-    origin = _with_splits(tree, listing)
+    origin = _with_splits(tree, listing, media, unit)
     by_split = defaultdict(list)
     for item in items:
         by_split[item.split].append(item)
@@ -44,13 +44,13 @@ def assemble(tree: Tree, listing: Listing) -> Source:
         present = {item.truth["label"] for item in own}
         if present != {None} and (absent := [name for name in names if name not in present]):
             report(info("class_absent_from_split", f"the {split} split has no items of {some(absent)}"))
-    for column, values in listing.unused_units.items() if not listing.unit.startswith("the column") else ():
-        notes_on_crossing(column, {split: [values.get(item.path) for item in own] for split, own in by_split.items()})
     columns = [column for column in ROLES if column in (media, *truth, *["group"] * bool(unit))]
     features = datasets.Features({column: _feature(column, names) for column in columns})
     splits = {split: _split(own, media, columns[1:], names, listing.recode) for split, own in by_split.items()}
     named = {"number_names" if "numbers" in truth else "class_names": tuple(names)}
-    facts = {"name": tree.name, "split_origin": origin, "unit": unit} | named | listing.facts
+    facts = (
+        {"name": tree.name, "split_origin": origin, "unit": unit, "has_settled_groups": True} | named | listing.facts
+    )
     return Source(DatasetFacts(**facts), features, splits)  # type: ignore[arg-type]
 
 
@@ -62,40 +62,40 @@ def _media_column(items: Sequence[Item]) -> str:
     return "video" if videos else "image"
 
 
-def _names_found(tree: Tree, items: Sequence[Item]) -> list[str]:
-    by_split: dict[str, set[str]] = defaultdict(set)
+def _names_found(items: Sequence[Item]) -> list[str]:
+    """Of the classes or tags. The folders train/cat and test/Cat are one class."""
+    usual = usual_spellings(item.truth["label"] for item in items if item.truth.get("label") is not None)
+    names: set[str] = set()
     for item in items:
-        label = item.truth.get("label")
-        by_split[item.split].update(item.truth.get("tags") or () if label is None else (label,))
-    names = sorted(set().union(*by_split.values()))
-    spellings: dict[str, str] = {}
-    for name in names:
-        other = spellings.setdefault(name.casefold().strip(), name)
-        if other != name and not any({name, other} <= split for split in by_split.values()):
-            raise InputError(f"{tree.root} spells a class {other!r} in one split and {name!r} in another. Rename one.")
-    counts = Counter(name.casefold() for name in names)
-    if alike := [name for name in names if counts[name.casefold()] > 1]:
-        report(caveat("x", f"these are separate classes, though only letter case tells them apart: {some(alike, 4)}"))
-    if missing := [name for name in names if name in _MISSING]:
-        report(
-            caveat(
-                "x", f"{some(map(repr, missing))} is read as a class or a tag. If it marks no value, remove its rows"
-            )
-        )
-    return names
+        if (label := item.truth.get("label")) is None:
+            names.update(item.truth.get("tags") or ())
+        else:
+            item.truth["label"] = usual.get(label, label)
+            names.add(item.truth["label"])
+    return sorted(names)
 
 
 def _with_groups(tree: Tree, listing: Listing, media: str) -> str:
-    """Gives every item a group if any has one, and says what they are."""
-    if media == "image" and not any(item.group for item in listing.items):
-        return ""
-    for item in listing.items:
-        named = source_video(item.path, item.truth.get("label") or "") if media == "video" else None
-        item.group = item.group or named or tree.relative(item.path)
-    return listing.unit or "the source video"
+    """Gives every item a group if any has one, and says where they come from."""
+    items = listing.items
+    folders = [item.group or "" for item in items]
+    evidence = GroupEvidence(
+        paths=[tree.relative(item.path) for item in items],
+        class_names=[item.truth.get("label") or "" for item in items],
+        columns={name: [cells.get(item.path) for item in items] for name, cells in listing.group_columns.items()},
+        folders=Groups(folders, listing.unit) if any(folders) else None,
+        is_video=media == "video",
+        reads_names=not listing.is_official,
+    )
+    groups = settle_groups(evidence, tree.request)
+    if groups is None and media == "video" and not tree.request.has_independent_rows:
+        groups = Groups([""] * len(items), SOURCE_VIDEO)
+    for row, item in enumerate(items):
+        item.group = None if groups is None else groups.values[row] or evidence.paths[row]
+    return "" if groups is None else groups.origin
 
 
-def _with_splits(tree: Tree, listing: Listing) -> str:
+def _with_splits(tree: Tree, listing: Listing, media: str, unit: str) -> str:
     """Holds out a part where nothing else could be scored, and says where the splits come from."""
     items, given = listing.items, {item.split for item in listing.items}
     if "captions" in items[0].truth:
@@ -109,7 +109,7 @@ def _with_splits(tree: Tree, listing: Listing) -> str:
     pool, held = [item for item in items if item.split in labelled], "validation" if "test" in given else "test"
     parts = seeded_split(
         [item.group or tree.relative(item.path) for item in pool],
-        keys=file_keys([item.path for item in pool], tree.request.cache_dir),
+        keys=as_keys(copy_keys_of_files([item.path for item in pool], media == "video", tree.request.cache_dir)),
         labels=[item.truth.get("label") for item in pool],
     )
     for split, rows in parts.items():
@@ -117,14 +117,8 @@ def _with_splits(tree: Tree, listing: Listing) -> str:
             pool[row].split = held if split == "test" else split
     if "test" in parts:
         report(SEEDED_TEST if held == "test" else SEEDED_VALIDATION)
-    elif listing.unit:
-        report(
-            caveat(
-                "x",
-                f"nothing is held out, as each class has one group, from {listing.unit}. If those are no clips or "
-                "patients, rename them",
-            )
-        )
+    elif unit:
+        report(info("nothing_held_out", f"nothing is held out, as each class has one group, from {unit}"))
     return SEEDED if held == "test" else f"{listing.origin}, and for validation {SEEDED}"
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from cmc_eval.errors import InputError, some
 from cmc_eval.files.listing import MEDIA_SUFFIXES, composed, list_files, list_folders
-from cmc_eval.loaders.groups import names_a_being, names_a_unit, source_video
+from cmc_eval.loaders.group_names import names_a_being, names_a_unit, source_video
 from cmc_eval.loaders.layouts.documents import Document
 from cmc_eval.loaders.layouts.fit import Fit, Item, Listing
 from cmc_eval.loaders.layouts.pairing import companions, folders_with_maps, paired_folders

@@ -13,10 +13,10 @@ from cmc_eval.files.sheets import SHEET_SUFFIXES, Sheet, read_sheet
 from cmc_eval.files.tables import column_key, is_number
 from cmc_eval.files.text import read_text
 from cmc_eval.loaders.layouts.locator import Locator
-from cmc_eval.loaders.layouts.sheet_roles import FILE_COLUMNS, HEADER_WORDS, SheetRoles, sheet_roles, with_header
+from cmc_eval.loaders.layouts.sheet_roles import HEADER_WORDS, SheetRoles, sheet_roles, with_header
 from cmc_eval.loaders.layouts.tree import Tree, folder_of
 from cmc_eval.loaders.request import AbsentColumnError
-from cmc_eval.loaders.roles import is_usual_name
+from cmc_eval.loaders.roles import FILE_COLUMNS, is_usual_name
 from cmc_eval.loaders.splits import listed_split_of, split_of_cell
 
 _SAMPLE = 50

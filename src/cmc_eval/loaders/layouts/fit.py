@@ -21,12 +21,13 @@ class Listing:
     origin: str = "the folders"  # of the splits that the items have
     used: list[str] = field(default_factory=list)  # other files that it accounts for
     names: Sequence[str] = ()  # of the classes or the numbers, where their order is given
-    unit: str = ""  # where the groups come from
-    unused_units: dict[str, dict[str, str]] = field(default_factory=dict)  # by column, then by path
+    unit: str = ""  # where the items' own groups come from
+    group_columns: dict[str, dict[str, str]] = field(default_factory=dict)  # by column, then by path
     facts: dict[str, Any] = field(default_factory=dict)  # fields of `DatasetFacts`
     lacking: dict[str, str] = field(default_factory=dict)  # files that lie among its items, and what each lacks
     harmless: list[str] = field(default_factory=list)  # tables that it does not use, and that say nothing else
     is_table: bool = False
+    is_official: bool = False
     recode: Callable[[Row], Row] | None = None
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from cmc_eval.errors import InputError, some
+from cmc_eval.files.tables import column_key
 from cmc_eval.findings import caveat, report
 from cmc_eval.loaders.layouts.documents import Document
 from cmc_eval.loaders.layouts.fit import Item, Listing
@@ -16,7 +17,7 @@ def apply_documents(tree: Tree, listing: Listing, documents: Sequence[Document])
         return
     items = {item.path: item for item in listing.items}
     for document in documents:
-        _take_units(listing, items, document)
+        _take_group_columns(listing, document)
     lists = [each for each in documents if each.path not in listing.used and any(each.splits)]
     # trainval.txt repeats train.txt and val.txt.
     whole = [each for each in lists if each.own_split and "trainval" in each.path.lower().replace("_", "")]
@@ -42,17 +43,13 @@ def _report_unread_split_columns(document: Document) -> None:
             report(caveat("split_column_unread", message))
 
 
-def _take_units(listing: Listing, items: dict[str, Item], document: Document) -> None:
+def _take_group_columns(listing: Listing, document: Document) -> None:
     roles, sheet = document.roles, document.sheet
-    for key in roles.unused_units:
-        listing.unused_units.setdefault(sheet.title(key), {}).update(zip(document.paths, sheet.texts(key), strict=True))
-    if roles.group is None:
-        return
-    for path, group in zip(document.paths, sheet.texts(roles.group), strict=True):
-        if path in items:
-            items[path].group = group or None
-    listing.unit = f"the column {sheet.title(roles.group)!r}"
-    if not any(document.splits) and not roles.targets:
+    titles = {column_key(title): title for title in listing.group_columns}  # train.csv and test.csv may differ in case
+    for key in roles.groups:
+        by_path = listing.group_columns.setdefault(titles.get(key, sheet.title(key)), {})
+        by_path.update(zip(document.paths, sheet.texts(key), strict=True))
+    if roles.groups and not any(document.splits) and not roles.targets:
         listing.used.append(document.path)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from cmc_eval.errors import InputError, some, unknown_name
 from cmc_eval.files.listing import IMAGE_SUFFIXES, composed, list_folders
 from cmc_eval.files.text import read_text
-from cmc_eval.loaders.groups import names_a_unit
+from cmc_eval.loaders.group_names import names_a_unit
 from cmc_eval.loaders.layouts.documents import Document
 from cmc_eval.loaders.layouts.fit import Fit, Item, Listing
 from cmc_eval.loaders.layouts.pairing import NAME_ENDING, companions, folders_with_maps

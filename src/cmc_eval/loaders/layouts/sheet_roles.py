@@ -8,16 +8,12 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.listing import is_media_name, suffix
 from cmc_eval.files.sheets import Sheet
 from cmc_eval.files.tables import column_key, is_number
-from cmc_eval.loaders.groups import is_unit_column
+from cmc_eval.loaders.group_names import may_name_groups
 from cmc_eval.loaders.request import Request, how_to_choose
-from cmc_eval.loaders.roles import MAP_ROLES, is_identifier, is_usual_name
+from cmc_eval.loaders.roles import FILE_COLUMNS, MAP_ROLES, is_identifier, is_usual_name
 from cmc_eval.loaders.splits import is_split_column
 from cmc_eval.loaders.truth import are_flags
 
-FILE_COLUMNS = (  # the likeliest first
-    *("file_name", "filename", "filepath", "file_path", "image_path", "path", "file", "image", "image_name"),
-    *("image_file", "img", "video", "name", "image_id", "img_id", "id"),
-)
 HEADER_WORDS = (*FILE_COLUMNS, "caption", "captions", "text", "label", "labels", "class", "tags", "split")
 _UNIT_OR_CLASS = ("scene", "animal")
 
@@ -28,8 +24,7 @@ class SheetRoles:
 
     targets: dict[str, list[str]]
     split: str | None = None
-    group: str | None = None
-    unused_units: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()  # the columns that are stated to hold groups, or are named so
     is_guess: bool = False  # nothing but their being left over points to the targets
     doubt: str | None = None  # why no target could be chosen
 
@@ -43,10 +38,11 @@ def sheet_roles(sheet: Sheet, file: str, request: Request) -> SheetRoles:
     free = [key for key in sheet.columns if key != file and not any(key in keys for keys in stated.values())]
     splits = [key for key in free if is_split_column(key, sheet.columns[key])]
     split = next(iter(stated.pop("split", []) or sorted(splits, key=lambda key: key != "split")), None)
-    group = next(iter(stated.pop("group", []) or [key for key in free if key == "group" != split]), None)
-    free = [key for key in free if key not in (split, group)]
-    units = tuple(key for key in free if is_unit_column(key))
-    roles = SheetRoles(stated, split, group, units)
+    stated.pop("group", None)
+    stated_groups = [key for name in request.columns.get("group", ()) if (key := column_key(name)) in sheet.columns]
+    free = [key for key in free if key not in (split, *stated_groups)]
+    units = (*stated_groups, *(key for key in free if may_name_groups(key, sheet.columns[key])))
+    roles = SheetRoles(stated, split, units)
     free = [key for key in free if key not in units or key in _UNIT_OR_CLASS]
     maps = {
         role: [key]
@@ -61,7 +57,7 @@ def sheet_roles(sheet: Sheet, file: str, request: Request) -> SheetRoles:
     found = _with_found_targets(roles, sheet, free, request.target)
     if request.target == "none" and (found.is_guess or found.doubt):
         return roles
-    return replace(found, unused_units=tuple(key for key in units if key not in found.targets.get("", ())))
+    return replace(found, groups=tuple(key for key in units if key not in found.targets.get("", ())))
 
 
 def with_header(sheet: Sheet, file: str, is_a_list: bool) -> tuple[Sheet, str]:

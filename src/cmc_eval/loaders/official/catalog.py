@@ -29,7 +29,9 @@ def official_source(
     # Only `..` is resolved: a link to a folder keeps its name and its neighbours.
     folder = folder.resolve() if folder is not None and ".." in folder.parts else folder
     source = loader.source(RawFiles(name, folder, cache_dir), chosen)
-    facts = dataclasses.replace(source.facts, split_origin="the official files", is_official=True)
+    facts = dataclasses.replace(
+        source.facts, split_origin="the official files", is_official=True, has_settled_groups=True
+    )
     return dataclasses.replace(source, facts=facts)
 
 

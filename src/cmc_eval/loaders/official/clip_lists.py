@@ -8,7 +8,7 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.listing import VIDEO_SUFFIXES, composed, entries, walk_files
 from cmc_eval.files.text import read_text
 from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.groups import source_video
+from cmc_eval.loaders.group_names import source_video
 from cmc_eval.loaders.source import Source, labeled_features, listed_split
 
 CONFIGS = ("split1", "split2", "split3")

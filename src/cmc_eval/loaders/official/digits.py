@@ -29,7 +29,7 @@ def digits_source() -> Source:
     parts = seeded_split([*map(str, range(len(labels)))], keys=np.arange(len(labels)), labels=labels)
     splits = {name: Split(len(own), partial(rows, own), tuple, ("digits", own)) for name, own in parts.items()}
     return Source(
-        DatasetFacts("digits", findings=(SEEDED_TEST,), split_origin=SEEDED),
+        DatasetFacts("digits", findings=(SEEDED_TEST,), split_origin=SEEDED, has_settled_groups=True),
         labeled_features(list("0123456789")),
         splits,
     )

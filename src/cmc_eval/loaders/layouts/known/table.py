@@ -38,6 +38,8 @@ def known_source(tree: Tree) -> Source | None:
     known, request = KNOWN_SETS[name], tree.request
     if request.columns:
         raise InputError(f"--columns does not apply to {known.title}, which {home} holds. Leave it out.")
+    if request.group_pattern or request.has_independent_rows:
+        raise InputError(f"The groups of {known.title}, which {home} holds, are known. Leave out the option on groups.")
     if request.config is not None and not known.configs:
         raise InputError(f"{known.title} has no configs, but {request.config!r} was asked for.")
     config = (
@@ -47,7 +49,9 @@ def known_source(tree: Tree) -> Source | None:
         read = known.read(tree, home, config)
         source = read if isinstance(read, Source) else _assembled(tree, home, read)
     sizes = {split: own.size for split, own in source.splits.items()}
-    facts = dataclasses.replace(source.facts, layout=name, config=config or None, is_official=True)
+    facts = dataclasses.replace(
+        source.facts, layout=name, config=config or None, is_official=True, has_settled_groups=True
+    )
     if not any(official.items() <= sizes.items() for official in known.sizes):
         differences = (
             f"{split} has {sizes.get(split, 0):,} items, not {size:,}"
@@ -64,4 +68,5 @@ def _assembled(tree: Tree, home: Path, listing: Listing) -> Source:
     require_files(tree, [*(item.path for item in listing.items), *maps])
     # What else it ships, such as boxes, is no news.
     listing.used += [path for path in tree.files if path.startswith(str(home))]
+    listing.is_official = True
     return assemble(tree, listing)

@@ -1,0 +1,32 @@
+"""The camera behind normals that are derived from depth. It is stated, never assumed."""
+
+from collections.abc import Collection, Sequence
+
+from cmc_eval.errors import InputError
+from cmc_eval.loaders.facts import DatasetFacts, Intrinsics
+from cmc_eval.views.depth import NYU_INTRINSICS
+
+
+def read_camera(given: Sequence[float] | str) -> Intrinsics:
+    """From `--intrinsics`: fx, fy, cx and cy as fractions of the image's width and height, or `nyu`."""
+    try:
+        parts = [str(part).strip().lower() for part in (given.split(",") if isinstance(given, str) else given)]
+        fx, fy, cx, cy = NYU_INTRINSICS if parts == ["nyu"] else map(float, parts)
+        is_plausible = 0 < fx < 10 and 0 < fy < 10 and 0 < cx < 1 and 0 < cy < 1
+    except (TypeError, ValueError):
+        is_plausible = False
+    if not is_plausible:
+        raise InputError(
+            "--intrinsics takes fx, fy, cx and cy as fractions of the image's width and height, or nyu; got "
+            f"{given!r:.60}."
+        )
+    return Intrinsics(fx, fy, cx, cy, width=1, height=1)
+
+
+def require_camera(views: Collection[str], facts: DatasetFacts, own_camera: Sequence[float] | None = None) -> None:
+    """`own_camera` is one that the encoder's config states."""
+    if "normals" in views and "depth" in facts.columns and not (facts.intrinsics or own_camera):
+        raise InputError(
+            f"Normals from depth need the camera, and {facts.name} states none. Give --intrinsics FX,FY,CX,CY as "
+            "fractions of the image's width and height, or --intrinsics nyu for NYU-Depth-V2's."
+        )
