@@ -7,7 +7,10 @@ import importlib
 
 import lazy_loader
 
+from cmc_eval.metrics.evaluate_ids import register_metrics as _register_metrics
 from cmc_eval.version import __version__ as __version__
+
+_register_metrics()
 
 # Imported on first use, so that `import cmc_eval` loads neither torch nor evaluate.
 _imported, _, __all__ = lazy_loader.attach_stub(__name__, __file__)

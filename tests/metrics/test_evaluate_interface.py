@@ -11,7 +11,7 @@ import pytest
 
 from cmc_eval import load_metric
 from cmc_eval.metrics.catalog import SCORERS
-from cmc_eval.metrics.loading import register_metrics
+from cmc_eval.metrics.evaluate_ids import register_metrics
 
 ROOT = Path(__file__).parents[2]
 HITS = {"predictions": [[1, 0, 0]] * 2, "references": [0, 0]}
@@ -36,6 +36,8 @@ def passed_on(monkeypatch):
 def test_cards_run_as_typed_in_a_clone(name, monkeypatch, tmp_path):
     monkeypatch.chdir(ROOT)
     monkeypatch.setattr(evaluate.config, "HF_EVALUATE_OFFLINE", True)
+    stock = evaluate.loading.evaluation_module_factory.__wrapped__  # the cards do not import cmc_eval
+    monkeypatch.setattr(evaluate.loading, "evaluation_module_factory", stock)
     failed, attempted = doctest.testfile(f"metrics/{name}/README.md", module_relative=False)
     assert attempted > 3 and not failed
 

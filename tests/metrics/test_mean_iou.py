@@ -92,7 +92,8 @@ def test_pooled_and_per_image():
 
 def test_per_image_says_when_a_mask_has_no_valid_pixel(caplog):
     metric = load_metric("mean_iou", num_labels=1, ignore_index=255, per_image=True)
-    assert metric.compute(predictions=[[[0]], [[0]]], references=[[[0]], [[255]]])["mean_iou"] == 1
+    scores = metric.compute(predictions=[[[0]], [[0]]], references=[[[0]], [[255]]])
+    assert (scores["mean_iou"], scores["empty_masks"]) == (1, 1)
     assert "left out of the mean: 1" in caplog.text
 
 

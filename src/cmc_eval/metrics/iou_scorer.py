@@ -77,9 +77,11 @@ class IouScorer(Scorer):
         scores = self._scores(total)
         if self.per_image:
             scores.update(zip(_AVERAGED_PER_IMAGE, np.mean(image_means, axis=0), strict=True))
-            if len(image_means) < len(parts):
-                logger.warning("Masks with no valid pixel, left out of the mean: %d.", len(parts) - len(image_means))
-        return {key: self._reported(value) for key, value in scores.items()}
+        reported: dict[str, Any] = {key: self._reported(value) for key, value in scores.items()}
+        if self.per_image and (empty := len(parts) - len(image_means)):
+            reported["empty_masks"] = empty
+            logger.warning("Masks with no valid pixel, left out of the mean: %d.", empty)
+        return reported
 
     def _scores(self, counts: np.ndarray) -> dict[str, Any]:
         return iou_scores(counts, ignore_index=self.ignore_index, absent=self.absent)

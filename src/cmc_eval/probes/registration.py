@@ -2,11 +2,14 @@
 
 import functools
 
+from cmc_eval.metrics.evaluate_ids import register_metrics
+
 
 def register() -> None:
-    """From here on `evaluate.load("cmc/<name>")` gives the installed modules, and `pipeline` opens saved probes."""
-    from cmc_eval.metrics.loading import register_metrics
+    """From here on `pipeline` and the Auto classes open saved probes and CMC encoders.
 
+    `evaluate.load("cmc/<name>")` gives the installed modules, as it does once `cmc_eval` is imported.
+    """
     register_metrics()
     register_models()
 
