@@ -49,6 +49,7 @@ def test_an_adapters_folder(tmp_path, kind, options):
     images = encoder.example_input(2)
     expected = model.get_base_model().base_model(images).last_hidden_state[:, 0]
     assert error(encoder(images)["block2"], expected) < 1e-3 and encoder.origin["adapter"]["type"] == "LORA"
+    assert "adapter_merged" in [finding.code for finding in encoder.backbone.findings]
     assert error(FrozenEncoder.from_pretrained(tmp_path / "base")(images)["block2"], expected) > 0.01
     encoder.save_pretrained(tmp_path / "merged")
     assert error(FrozenEncoder.from_pretrained(tmp_path / "merged")(images)["block2"], expected) < 1e-3
@@ -140,7 +141,9 @@ def test_open_clip_by_name_takes_its_tags_activation_and_a_training_checkpoint(t
         images = encoder.example_input(2)
         return error(encoder(images)["block2"] @ model.visual.proj, model.encode_image(images))
 
-    assert distance("open_clip:ViT-B-32/openai") < 1e-5 < distance("open_clip:ViT-B-32")
+    assert distance("open_clip:ViT-B-32/openai") < 1e-5 < distance("open_clip:ViT-B-32", model_args="quick_gelu=false")
+    with pytest.raises(InputError, match="--model-args quick_gelu=true"):
+        distance("open_clip:ViT-B-32")
     assert distance("open_clip:ViT-B-32", model_args="quick_gelu=true") < 1e-5
     with pytest.raises(InputError, match="Did you mean 'openai'"):
         FrozenEncoder.from_pretrained("open_clip:ViT-B-32/open_ai")

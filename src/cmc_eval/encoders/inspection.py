@@ -30,6 +30,7 @@ def inspect_encoder(encoder: FrozenEncoder, pooling: str = "default") -> dict[st
         "frames": encoder.backbone.frames,
         "preprocessing": encoder.preprocessing.to_dict(),
         "layers": layers,
+        "findings": [finding.to_dict() for finding in encoder.backbone.findings],
         "notes": [finding.message for finding in encoder.backbone.findings],
     }
 
@@ -53,10 +54,15 @@ def inspection_lines(found: dict[str, Any]) -> list[str]:
         "normalise": f"mean {steps['mean']}, std {steps['std']}" if found["views"] == ["RGB"] else "as each view is",
         "positions": found.get("position_embedding"),
     }
-    rows = [[each["name"], _by(each["map"]), each["pooling"], each["dimensions"]] for each in found["layers"]]
+    rows = [[layer["name"], _by(layer["map"]), layer["pooling"], layer["dimensions"]] for layer in found["layers"]]
     table = tabulate(rows, ["layer", "map", "pooling", "dimensions"], tablefmt="plain")
     lines = [found["id"], *(f"  {name:12} {text}" for name, text in facts.items() if text), "", *table.splitlines()]
-    return lines + [""] * bool(found["notes"]) + [f"Note: {note}" for note in found["notes"]]
+    if found["findings"]:
+        lines.append("")
+    for finding in found["findings"]:
+        label = "Caveat" if finding["level"] == "caveat" else "Note"
+        lines.append(f"{label}: {finding['message']}")
+    return lines
 
 
 def _by(sides: list[int]) -> str:

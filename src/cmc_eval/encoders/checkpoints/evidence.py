@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cmc_eval.encoders.backbone import Backbone
+from cmc_eval.encoders.backbone import Backbone, TwoTowers
 from cmc_eval.encoders.checkpoints.matching import Checkpoint, Match
+from cmc_eval.errors import InputError
 
 # By library: a tensor that the file has and the encoder lacks, then the reverse, and the settings that mend each.
 _SURPLUS: dict[str, dict[str, dict[str, Any]]] = {
@@ -48,15 +49,30 @@ def evidence_in(checkpoint: Checkpoint, match: Match, backbone: Backbone, ignore
     yield from _of_the_positions(match, backbone)
 
 
-def doubts_about(match: Match, backbone: Backbone, settings: Mapping[str, Any]) -> Iterator[str]:
-    """Where no shape can tell whether a setting is the one that was trained with."""
-    if _may_be_moco_v3s(match, backbone) and "num_heads" not in settings:
-        yield "The keys are MoCo v3's, whose ViT-S has 12 heads, and 6 are used. If so, give --model-args num_heads=12."
-    is_clip = backbone.library == "open_clip" or _is_timms_clip(backbone)
+def refuse_unshown_settings(
+    checkpoint: Checkpoint, match: Match, backbone: Backbone, settings: Mapping[str, Any]
+) -> None:
+    """Where two settings are both in common use, fit the same shapes and give different features."""
+    stated = {*settings, *getattr(backbone, "arguments", ())}  # a timm folder's config may state them too
+    may_be_moco_v3 = _has_moco_v3s_keys(match) or _names_moco_v3s_vit_s(checkpoint)
+    if may_be_moco_v3 and _is_timms_vit_s(backbone) and "num_heads" not in stated:
+        raise InputError(
+            f"{checkpoint.path} looks like MoCo v3's, and does not show its number of heads. Give --model-args "
+            "num_heads=12 for MoCo v3's own ViT-S, or num_heads=6 for timm's."
+        )
     is_quick = any("QuickGELU" in type(part).__name__ for part in backbone.network.modules())
-    if is_clip and not is_quick and not settings.keys() & {"act_layer", "quick_gelu"}:
-        fix = "quick_gelu=true" if backbone.library == "open_clip" else "act_layer=quick_gelu"
-        yield f"GELU is used. If the weights come from OpenAI's CLIP, MetaCLIP or DFN, give --model-args {fix}."
+    if is_quick or stated & {"act_layer", "quick_gelu"}:
+        return
+    if _is_timms_clip(backbone):
+        quick, plain = "act_layer=quick_gelu", "act_layer=gelu"
+    elif _runs_open_clips_transformer(backbone):
+        quick, plain = "quick_gelu=true", "quick_gelu=false"
+    else:
+        return
+    raise InputError(
+        f"{checkpoint.path} does not show its activation. Give --model-args {quick} if its weights come from "
+        f"OpenAI's CLIP, MetaCLIP or DFN, or {plain} if it was trained with GELU, as most of LAION's were."
+    )
 
 
 def _of_a_timm_transformer(checkpoint: Checkpoint, match: Match, backbone: Backbone) -> Iterator[Evidence]:
@@ -78,10 +94,8 @@ def _of_a_timm_transformer(checkpoint: Checkpoint, match: Match, backbone: Backb
         yield Evidence({"no_embed_class": True}, "only its patches have positions")
     if any(name.endswith("relative_position_bias_table") for name in match.misshapen):
         yield Evidence({"img_size": backbone.preprocessing.crop[0]}, "its windows are not those of the default size")
-    if _may_be_moco_v3s(match, backbone) and checkpoint.content.get("arch") in ("vit_small", "vit_conv_small"):
+    if _is_timms_vit_s(backbone) and _has_moco_v3s_keys(match) and _names_moco_v3s_vit_s(checkpoint):
         yield Evidence({"num_heads": 12}, "it is a ViT-S of MoCo v3's code")
-    if _is_timms_clip(backbone) and "openai" in checkpoint.path.name.lower():
-        yield Evidence({"act_layer": "quick_gelu"}, "its name says that it is OpenAI's")
 
 
 def _of_the_positions(match: Match, backbone: Backbone) -> Iterator[Evidence]:
@@ -97,10 +111,25 @@ def _of_the_positions(match: Match, backbone: Backbone) -> Iterator[Evidence]:
                 yield Evidence({setting: math.isqrt(patches) * patch}, f"{name} has {patches} positions")
 
 
-def _may_be_moco_v3s(match: Match, backbone: Backbone) -> bool:
+def _is_timms_vit_s(backbone: Backbone) -> bool:
     attention = getattr(next(iter(getattr(backbone.network, "blocks", ())), None), "attn", None)
-    is_small = getattr(backbone.network, "embed_dim", None) == 384 and getattr(attention, "num_heads", None) == 6
-    return is_small and "base_encoder" in match.flags
+    return getattr(backbone.network, "embed_dim", None) == 384 and getattr(attention, "num_heads", None) == 6
+
+
+def _has_moco_v3s_keys(match: Match) -> bool:
+    return any(name in match.flags for name in ("base_encoder", "momentum_encoder"))
+
+
+def _names_moco_v3s_vit_s(checkpoint: Checkpoint) -> bool:
+    name = checkpoint.content.get("arch")
+    return isinstance(name, str) and name in ("vit_small", "vit_conv_small")
+
+
+def _runs_open_clips_transformer(backbone: Backbone) -> bool:
+    """Its ResNets, and the towers that it takes from timm, have an activation of their own."""
+    if backbone.library != "open_clip":
+        return False
+    return isinstance(backbone, TwoTowers) or hasattr(backbone.network.visual, "transformer")
 
 
 def _is_timms_clip(backbone: Backbone) -> bool:

@@ -1,19 +1,16 @@
 """Builds the network that a checkpoint was trained as, and loads all of it or none."""
 
-import logging
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
 from cmc_eval.encoders.backbone import Backbone
-from cmc_eval.encoders.checkpoints.evidence import Evidence, doubts_about, evidence_in
+from cmc_eval.encoders.checkpoints.evidence import Evidence, evidence_in, refuse_unshown_settings
 from cmc_eval.encoders.checkpoints.matching import Checkpoint, Match
 from cmc_eval.encoders.request import Request, spelt
 from cmc_eval.errors import InputError, some
-from cmc_eval.findings import caveat, info
-
-logger = logging.getLogger(__name__)
+from cmc_eval.findings import info
 
 
 def load_checkpoint(
@@ -36,21 +33,22 @@ def load_checkpoint(
         match = checkpoint.nearest_match(backbone)
         inferred.append(new[0])
     _refuse_differences(checkpoint, match, request.ignore_weights)
+    refuse_unshown_settings(checkpoint, match, backbone, settings)
     weights = {name: tensor for name, tensor in match.weights.items() if name in match.layout}
     if broken := [match.names[name] for name, tensor in weights.items() if tensor.isnan().any()]:
         raise InputError(f"{checkpoint.path} has NaN in {some(broken)}. Use an earlier checkpoint.")
     backbone.load_weights(weights)
     unused = sorted(match.tensors.keys() - {match.names[name] for name in weights})
     ignored = [match.names[name] for name in match.dropped()]
-    logger.warning("Loaded %d tensors from %s, as with %s.", len(weights), checkpoint.path, match.flags)
-    if unused:
-        logger.warning("%d unused keys: %s", len(unused), some(unused, 12))
     name = checkpoint.path.name
-    backbone.findings += [
+    findings = [info("checkpoint_loaded", f"Loaded {len(weights)} tensors from {name}, as with {match.flags}.")]
+    if unused:
+        findings.append(info("unused_weights", f"{name} has {len(unused)} unused keys: {some(unused, 12)}."))
+    findings += [
         info("settings_inferred", f"{name} is read with --model-args {spelt(each.settings)}, as {each.reason}.")
         for each in inferred
     ]
-    backbone.findings += [caveat("guessed_setting", doubt) for doubt in doubts_about(match, backbone, settings)]
+    backbone.findings += findings
     backbone.ignored_weights += ignored
     return backbone, {"file": name, "key": match.key, "prefix": match.prefix, "unused_keys": unused}
 

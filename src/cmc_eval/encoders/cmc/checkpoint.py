@@ -1,6 +1,5 @@
 """Imports the checkpoints of the authors' CMC and PyContrast code."""
 
-import logging
 import os
 import re
 from pathlib import Path
@@ -14,9 +13,8 @@ from cmc_eval.encoders.cmc.model import CMCModel
 from cmc_eval.encoders.families.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError, some, unknown_name
 from cmc_eval.files.atomic import staged
+from cmc_eval.findings import info, report
 from cmc_eval.views.color import COLOR_SPACES
-
-logger = logging.getLogger(__name__)
 
 _WRAPPERS = r"(?:encoder\.)?(?:module\.)?"
 _NETWORK_KEY = re.compile(_WRAPPERS + r"(?:(?P<first>l_to_ab|encoder1)|ab_to_l|encoder2)\.(?P<name>.+)")
@@ -79,7 +77,8 @@ def _split_by_view(path: Path, weights: dict[str, Tensor]) -> tuple[dict[str, Te
     if unexpected:
         raise InputError(f"{path} has unexpected keys: {some(unexpected, 4)}. Only the authors' networks convert.")
     if heads:
-        logger.info("Leaving out PyContrast's projection heads, which no probe reads: %s.", some(heads, 4))
+        message = f"Leaving out PyContrast's projection heads, which no probe reads: {some(heads, 4)}."
+        report(info("unused_weights", message))
     return first, second
 
 

@@ -1,6 +1,5 @@
 """PEFT adapters, merged into the weights of the model that they were trained on."""
 
-import logging
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,7 @@ from cmc_eval.encoders.checkpoints.naming import is_ignored, is_spare
 from cmc_eval.encoders.checkpoints.reading import Tensors, read_checkpoint
 from cmc_eval.encoders.request import Request
 from cmc_eval.errors import InputError, explained, some
-
-logger = logging.getLogger(__name__)
+from cmc_eval.findings import info
 
 ADAPTER_CONFIG = "adapter_config.json"
 _FILES = ("adapter_model.safetensors", "adapter_model.bin")
@@ -46,7 +44,12 @@ def merge_adapter(backbone: Backbone, source: str, request: Request) -> None:
         raise InputError(f"The adapter {source} holds tensors that its base has no place for, such as {some(dropped)}.")
     backbone.ignored_weights += unused
     backbone.adapter = {"folder": Path(source).name, "type": config.peft_type.value, "base_revision": backbone.revision}
-    logger.warning("Merged %d tensors of the adapter %s.", len(tensors) - len(names), source)
+    adapter_name = Path(source).name
+    merged = len(tensors) - len(names)
+    backbone.findings.append(info("adapter_merged", f"Merged {merged} tensors of the adapter {adapter_name}."))
+    if names:
+        message = f"The adapter {adapter_name} has {len(names)} unused keys: {some(sorted(names), 12)}."
+        backbone.findings.append(info("unused_weights", message))
 
 
 def _as_trained(backbone: Backbone, keys: list[str]) -> tuple[nn.Module, str]:
