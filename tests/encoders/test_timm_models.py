@@ -25,9 +25,7 @@ def test_the_last_layer_is_what_the_model_pools(tmp_path, name, size, layers):
     images, model = encoder.example_input(2), encoder.backbone.network
     features = encoder(images, "all")
     assert list(features) == layers
-    final = model.forward_features(images)
-    expected = final[:, 0] if final.ndim == 3 else final.mean(dim=(1, 2) if "swin" in name else (2, 3))
-    torch.testing.assert_close(features[layers[-1]], expected)
+    torch.testing.assert_close(features[layers[-1]], model(images))  # it has no classifier
     torch.testing.assert_close(encoder(images, layers[1])[layers[1]], features[layers[1]])
     encoder.save_pretrained(tmp_path)
     reloaded = FrozenEncoder.from_pretrained(tmp_path)
@@ -40,9 +38,8 @@ def test_transformers_without_a_class_token(name):
     encoder = FrozenEncoder.from_pretrained(f"random:{name}", image_size=48)
     images, model = encoder.example_input(2), encoder.backbone.network
     tokens = model.forward_features(images)
-    expected = model(images) if model.attn_pool is not None else tokens[:, model.num_prefix_tokens :].mean(1)
     [features], [grid] = encoder(images).values(), encoder.feature_maps(images).values()
-    torch.testing.assert_close(features, expected)
+    torch.testing.assert_close(features, model(images))
     torch.testing.assert_close(grid[:, :, 1, 0], tokens[:, model.num_prefix_tokens + 3])
 
 
@@ -79,7 +76,7 @@ def test_bad_requests_name_their_fix(tmp_path):
     with pytest.raises(InputError, match="Did you mean 'stage4'"):
         encoder.resolve_layers("stage_4")
     with pytest.raises(InputError, match="--image-size"):
-        FrozenEncoder.from_pretrained("random:test_vit", image_size=50)
+        FrozenEncoder.from_module(torch.nn.Conv2d(3, 2, 5), image_size=4)
     with pytest.raises(InputError, match="does not exist"):
         FrozenEncoder.from_pretrained(tmp_path / "missing")
     with pytest.raises(InputError, match="cmc-eval pretrain --views L,ab"):

@@ -59,7 +59,7 @@ def distance(encoder, model, pooling="default"):
 )
 def test_settings_that_the_keys_show_are_worked_out_and_recorded(load, settings, inferred):
     encoder = load(model := trained(**settings))
-    assert distance(encoder, model, "own" if "class_token" in settings else "default") < 1e-3
+    assert distance(encoder, model) < 1e-3
     assert encoder.origin["model_args"] == SHALLOW | inferred
     assert all(key in str(encoder.backbone.findings) for key in inferred)
 
@@ -116,20 +116,25 @@ def test_moco_v3s_twelve_heads(load):
     keys = {f"module.base_encoder.{key}": value for key, value in model.state_dict().items()}
     assert distance(load({"arch": "vit_small", "state_dict": keys}, name), model) < 1e-3
     assert distance(load(model, name, model_args={"num_heads": 12}), model) < 1e-3
-    doubted = load({"state_dict": keys}, name)
-    assert distance(doubted, model) > 1e-3 and "num_heads=12" in doubted.backbone.findings[0].message
+    momentum = {key.replace("base_encoder", "momentum_encoder"): value for key, value in keys.items()}
+    for content in ({"state_dict": keys}, {"state_dict": momentum}, {"arch": "vit_small", "model": model.state_dict()}):
+        with pytest.raises(InputError, match="--model-args num_heads=12"):
+            load(content, name)
+    assert distance(load({"state_dict": keys}, name, model_args={"num_heads": 6}), model) > 1e-3
 
 
-def test_openais_clip_gets_quick_gelu_under_a_gelu_name(load):
+def test_a_clip_checkpoints_activation_is_stated_or_refused(load):
     name, narrow = "vit_base_patch32_clip_224", {"embed_dim": 48}
     model = trained("vit_base_patch32_clip_quickgelu_224", **narrow)
     for block in model.blocks:
         block.mlp.fc1.weight *= 20
         block.mlp.fc2.weight *= 20
     assert distance(load(model, f"{name}.openai", model_args=narrow), model) < 1e-3
-    assert distance(load(model, name, "openai_b32.pt", narrow), model) < 1e-3
-    doubted = load(model, name, model_args=narrow)
-    assert distance(doubted, model) > 1e-3 and "act_layer=quick_gelu" in doubted.backbone.findings[0].message
+    for file in ("run.pth", "beats_openai.pt"):
+        with pytest.raises(InputError, match=r"--model-args act_layer=quick_gelu .* or act_layer=gelu"):
+            load(model, name, file, narrow)
+    assert distance(load(model, name, model_args=narrow | {"act_layer": "quick_gelu"}), model) < 1e-3
+    assert distance(load(model, name, "beats_openai.pt", narrow | {"act_layer": "gelu"}), model) > 1e-3
 
 
 @pytest.mark.parametrize(
@@ -181,14 +186,20 @@ def test_numpy_values_and_paths_among_the_bookkeeping(tmp_path, zipped):
         *(("transformers", name, "own") for name in ("beit", "cvt", "hiera", "aimv2_vision_model", "blip")),
         ("transformers", "focalnet", "own"),
         ("transformers", "pvt", "cls"),
-        ("timm", "convnext_atto", "mean"),
-        ("timm", "mobilenetv3_small_050", "mean"),
-        ("timm", "deit_tiny_distilled_patch16_224", "cls"),
+        ("timm", "convnext_atto", "own"),
+        ("timm", "mobilenetv3_small_050", "own"),
+        ("timm", "deit_tiny_distilled_patch16_224", "own"),
     ],
 )
 def test_a_sample_of_the_families(library, name, default):
     outcome, details = verdict(library, name)
     assert outcome == "right" and f"default is {default}," in details.replace("attention", "own"), details
+
+
+@pytest.mark.parametrize(("name", "expected"), [("test_vit", "cls"), ("test_resnet", "mean")])
+def test_a_head_that_pools_nothing_gives_no_default(name, expected):
+    encoder = FrozenEncoder.from_pretrained(f"random:{name}", model_args={"global_pool": ""})
+    assert encoder.pooling_used(encoder.layer_names[-1], "default") == expected
 
 
 def test_an_untrained_class_token_is_read_at_no_layer(load):

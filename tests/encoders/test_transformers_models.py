@@ -119,7 +119,8 @@ def test_swin_maps_are_channels_first(tmp_path, config):
 )
 def test_convolutional_stem_and_stages(tmp_path, config):
     model, encoder = saved(tmp_path, config, hf.AutoModelForImageClassification)
-    features = encoder(IMAGES, "all")
+    torch.testing.assert_close(encoder(IMAGES)["stage2"], model.base_model(IMAGES).pooler_output.flatten(1))
+    features = encoder(IMAGES, "all", pooling="mean")
     assert list(features) == ["stem", "stage1", "stage2"]
     for ours, theirs in zip(features.values(), model(IMAGES, output_hidden_states=True).hidden_states, strict=True):
         torch.testing.assert_close(ours, theirs.mean(dim=(2, 3)))

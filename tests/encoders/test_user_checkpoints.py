@@ -52,7 +52,9 @@ def test_key_layouts(tmp_path, content, options):
 
 
 def test_unused_keys_are_listed(tmp_path, caplog):
-    found = load(tmp_path / "run.pth", DINO).origin["checkpoint"]
+    encoder = load(tmp_path / "run.pth", DINO)
+    assert [finding.code for finding in encoder.backbone.findings] == ["checkpoint_loaded", "unused_weights"]
+    found = encoder.origin["checkpoint"]
     assert found == {"file": "run.pth", "key": "teacher", "prefix": "backbone.", "unused_keys": ["head.fc.0.weight"]}
     assert "head.fc.0.weight" in caplog.text
 

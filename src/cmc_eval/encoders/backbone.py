@@ -1,7 +1,6 @@
 """What an adapter tells FrozenEncoder about one family of networks."""
 
 import importlib
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +19,6 @@ from cmc_eval.errors import InputError
 from cmc_eval.findings import Finding
 
 EMBEDDING = "embedding"
-_NOT_CONVOLUTIONAL = re.compile("Attention|Attn|LayerNorm|GroupNorm|RmsNorm", re.IGNORECASE)
 SIZE_ERRORS = (RuntimeError, ValueError, AssertionError, TypeError)  # how networks refuse a size
 WRAP_IT = "Name its layers yourself with FrozenEncoder.from_module(model, layers=[...])."
 
@@ -46,7 +44,7 @@ class Backbone(nn.Module, ABC):
     frames = 1  # of one input; more for a model that takes a whole clip
     default_pooling = "default"
     has_trained_class_token = True
-    keeps_plain_pooling = False  # its class token or its patch mean is the default, though its head reads more
+    head_reads_own_feature = True  # False where its library's head reads something other than what was trained
     pools_by_attention = False
     had_class_token_in_format_1 = True
     min_crop_area = 0.08
@@ -74,12 +72,6 @@ class Backbone(nn.Module, ABC):
         self.pixel_std: torch.Tensor
         self.register_buffer("pixel_mean", 255.0 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
         self.register_buffer("pixel_std", 255.0 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
-
-    @property
-    def is_convolutional(self) -> bool:
-        """Whether its default is the mean of its last map, before any layers that follow its pooling."""
-        kinds = [type(part).__name__ for part in self.network.modules()]
-        return any("convnext" in kind.lower() for kind in kinds) or not any(map(_NOT_CONVOLUTIONAL.search, kinds))
 
     def describe(self) -> dict[str, Any]:
         """For the record: choices of its library that a reader could not tell from its name."""

@@ -3,8 +3,8 @@
 import copy
 import json
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -13,14 +13,17 @@ import numpy as np
 import torch
 from torch import nn
 
+from cmc_eval.encoders import patches
 from cmc_eval.encoders.assembly import assemble
 from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput, is_close
 from cmc_eval.encoders.families.module_backbone import OUTPUT, ModuleBackbone
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
 from cmc_eval.encoders.layers import resolve_layers
+from cmc_eval.encoders.patches import ImageSizeError
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.request import Request, read_model_args
 from cmc_eval.errors import InputError, explained, first_line, unknown_name
+from cmc_eval.findings import report
 from cmc_eval.options.groups import POOLINGS, EncoderOptions
 from cmc_eval.options.option import declared
 
@@ -69,6 +72,7 @@ class FrozenEncoder(nn.Module):
         `random:NAME` gives its architecture with weights drawn from `seed`. `weights` is a checkpoint of your own for
         that architecture; `weights_key` and `strip_prefix` say where in it the encoder is, and `ignore_weights` which
         of its tensors may go unused. `model_args`, `mean` and `std` are settings that no shape shows.
+        `image_size` is rounded to whole patches.
         """
         identifier = os.fspath(name_or_path)
         image_size = image_size and cast(int, declared(EncoderOptions)["image_size"].checked("image_size", image_size))
@@ -84,7 +88,6 @@ class FrozenEncoder(nn.Module):
             name,
             pretrained=not is_random,
             revision=revision,
-            image_size=image_size,
             views=_listed(views) or saved.get("views"),
             model_args=read_model_args(model_args),
             ignore_weights=_listed(ignore_weights),
@@ -92,15 +95,25 @@ class FrozenEncoder(nn.Module):
             colours=colours,
             with_text=cls._with_text,
         )
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(int(seed) if is_random else 0)
-            backbone, facts = assemble(request, None if weights is None else Path(weights), weights_key, strip_prefix)
-        steps = preprocessing.with_image_size(image_size) if preprocessing else backbone.preprocessing
-        backbone.use_preprocessing(replace(steps, **colours))  # type: ignore[arg-type]
-        origin = {"id": identifier, **facts, **backbone.describe()}
-        if is_random:
-            origin["seed"], backbone.seen_items = int(seed), None
-        return cls(backbone, origin, image_size or saved.get("image_size"))
+        checkpoint = None if weights is None else Path(weights)
+
+        def build(size: int | None) -> FrozenEncoder:
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(int(seed) if is_random else 0)
+                backbone, facts = assemble(replace(request, image_size=size), checkpoint, weights_key, strip_prefix)
+            steps = preprocessing.with_image_size(size) if preprocessing else backbone.preprocessing
+            backbone.use_preprocessing(replace(steps, **colours))  # type: ignore[arg-type]
+            origin = {"id": identifier, **facts, **backbone.describe()}
+            if is_random:
+                origin["seed"] = int(seed)
+                backbone.seen_items = None
+            return cls(backbone, origin, size or saved.get("image_size"))
+
+        encoder = _reported(_with_whole_patches(build, image_size))
+        # Left for a run to report: a saved probe is right to keep the size that it was trained at.
+        if image_size is None and encoder.image_size and encoder.image_size % encoder.size_multiple:
+            encoder.backbone.findings.append(patches.partial_patches(encoder.image_size, encoder.size_multiple))
+        return cast(Self, encoder)
 
     @classmethod
     def from_module(
@@ -119,18 +132,24 @@ class FrozenEncoder(nn.Module):
 
         `layers` are names from `module.named_modules()`, or "output". The default preprocessing is ImageNet's: 256,
         then 224 pixels. `prefix_tokens` counts the class and register tokens before the patches, and `channels_last`
-        says that maps are (B, H, W, C); both are otherwise read from the shapes.
+        says that maps are (B, H, W, C); both are otherwise read from the shapes. `image_size` is rounded to whole
+        patches.
         """
         preprocessing = Preprocessing(mean=tuple(mean), std=tuple(std), interpolation=interpolation)
         names = [layers] if isinstance(layers, str) else list(layers)
         if not names:
             raise InputError('layers is empty. Name submodules, or "output".')
-        backbone = ModuleBackbone(
-            module, preprocessing.with_image_size(image_size), names, prefix_tokens, channels_last
-        )
-        encoder = cls(backbone, {"id": f"module:{type(module).__name__}", "revision": None}, image_size)
-        backbone.inspect_layers()
-        return encoder
+        origin = {"id": f"module:{type(module).__name__}", "revision": None}
+
+        def build(size: int | None) -> FrozenEncoder:
+            backbone = ModuleBackbone(module, preprocessing.with_image_size(size), names, prefix_tokens, channels_last)
+            encoder = cls(backbone, origin, size)
+            backbone.inspect_layers()
+            if backbone.channels_last_layers or backbone.layer_names != names:
+                encoder._try_image_size()  # only now are its maps the right way round, and in order
+            return encoder
+
+        return cast(Self, _reported(_with_whole_patches(build, image_size)))
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the weights, in their own library's format, with the preprocessing and views in use."""
@@ -200,13 +219,10 @@ class FrozenEncoder(nn.Module):
         names, found = self.resolve_layers(layers), {}
         outputs = self._run(pixel_values, names)
         for name, output in ((name, outputs[name]) for name in names):
-            patches = output.grid.flatten(2).mT if output.patches is None else output.patches
-            has_token = output.cls is not None and output.cls.shape[1] == patches.shape[2]
-            found[name] = (
-                torch.cat([output.cls[:, None], patches], 1).float()
-                if has_token and output.cls is not None
-                else patches.float()
-            )
+            tokens = output.grid.flatten(2).mT if output.patches is None else output.patches
+            if output.cls is not None and output.cls.shape[1] == tokens.shape[2]:
+                tokens = torch.cat([output.cls[:, None], tokens], 1)
+            found[name] = tokens.float()
         return found
 
     def resolve_layers(self, layers: Layers) -> list[str]:
@@ -233,9 +249,19 @@ class FrozenEncoder(nn.Module):
         """The same weights behind another resize and crop."""
         backbone = copy.copy(self.backbone)
         backbone.preprocessing = preprocessing
-        resized = type(self)(backbone, self.origin, preprocessing.crop[0])
+        backbone.findings = [finding for finding in backbone.findings if finding.code not in patches.SIZE_FINDINGS]
+        origin = {key: value for key, value in self.origin.items() if key != "position_embedding"}
+        resized = type(self)(backbone, origin | backbone.describe(), preprocessing.crop[0])
         resized.default_poolings = self.default_poolings
         return resized
+
+    def with_image_size(self, image_size: int | None) -> Self:
+        """The same weights behind a resize to `image_size`, rounded to whole patches, and a centre crop."""
+
+        def build(size: int | None) -> FrozenEncoder:
+            return self if size is None else self.with_preprocessing(self.preprocessing.with_image_size(size))
+
+        return cast(Self, _with_whole_patches(build, image_size))
 
     def weights_fingerprint(self) -> str:
         """A hash of every weight and saved buffer."""
@@ -287,16 +313,21 @@ class FrozenEncoder(nn.Module):
 
     @torch.no_grad()
     def _try_image_size(self) -> None:
+        height, width = self.preprocessing.crop
         try:
-            self._choose_poolings(self._run(self.example_input(1), self.layer_names))
+            with patches.traced_convolutions(self.backbone.network) as calls:
+                outputs = self._run(self.example_input(1), self.layer_names)
+            self._choose_poolings(outputs)
         except InputError:
             raise
         except (*SIZE_ERRORS, AttributeError) as error:
-            height, width = self.preprocessing.crop
-            raise InputError(
+            raise ImageSizeError(
                 f"{self.origin['id']} cannot take {height} x {width} images ({first_line(error)}). "
-                "Choose another --image-size, or wrap it with FrozenEncoder.from_module."
+                "Choose another --image-size, or wrap it with FrozenEncoder.from_module.",
+                self.backbone.network,
             ) from error
+        map_rows = [outputs[name].grid.shape[2] for name in self.layer_names]
+        self.size_multiple = patches.size_multiple(self.backbone.network, calls, height, map_rows)
 
     def _choose_poolings(self, outputs: dict[str, LayerOutput]) -> None:
         """The model's own feature goes by a plainer name where it equals one."""
@@ -310,8 +341,43 @@ class FrozenEncoder(nn.Module):
             own, known = top.own().float(), {"cls": top.cls, "mean": top.grid.float().mean(dim=(2, 3))}
             equal = [name for name, vector in known.items() if vector is not None and is_close(vector.float(), own)]
             self._own_poolings = plain | {last: "attention" if backbone.pools_by_attention else [*equal, "own"][0]}
-            if not (backbone.is_convolutional or backbone.keeps_plain_pooling):
+            if backbone.head_reads_own_feature:
                 self.default_poolings = self._own_poolings
+
+
+def _with_whole_patches(build: Callable[[int | None], FrozenEncoder], asked: int | None) -> FrozenEncoder:
+    """The encoder at the size nearest to `asked` that whole patches cover and that its network takes.
+
+    Only a pass through the network shows its patches, and some networks are built for one size, so it may be built
+    more than once. `build(None)` gives it at its own size.
+    """
+    if asked is None:
+        return build(None)
+    try:
+        encoder = build(asked)
+        multiple = encoder.size_multiple
+        if asked % multiple == 0:
+            return encoder
+        del encoder  # a large one may not fit in memory twice
+    except ImageSizeError as refusal:
+        multiple = refusal.patch
+        with suppress(InputError):  # not every encoder has a size of its own
+            multiple = build(None).size_multiple
+        if asked % multiple == 0:
+            raise
+    # A fixed table of positions may allow only as many patches as `asked` holds.
+    for size in (patches.nearest_multiple(asked, multiple), max(asked // multiple, 1) * multiple):
+        with suppress(InputError):
+            encoder = build(size)
+            encoder.backbone.findings.append(patches.whole_patches(size, asked))
+            return encoder
+    return build(asked)  # either the one size that it was made for, or its refusal
+
+
+def _reported(encoder: FrozenEncoder) -> FrozenEncoder:
+    for finding in encoder.backbone.findings:
+        report(finding)
+    return encoder
 
 
 def _listed(names: str | Sequence[str] | None) -> list[str]:

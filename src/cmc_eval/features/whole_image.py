@@ -1,14 +1,13 @@
 """How a whole image, of any shape, is given to an encoder so that its maps cover every pixel."""
 
-import math
 from dataclasses import asdict, dataclass, replace
-from typing import Any
 
 import torch
 from torch import nn
 
 from cmc_eval.encoders.backbone import SIZE_ERRORS
 from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.encoders.patches import nearest_multiple
 from cmc_eval.encoders.preprocessing import Preprocessing, Window
 from cmc_eval.errors import InputError, first_line
 
@@ -28,7 +27,7 @@ class WholeImage(Preprocessing):
         if not isinstance(self.resize, int):
             return self.resize
         aspect = min(max(height, width) / min(height, width), self.max_aspect)
-        long_side = _rounded(self.resize * aspect, self.multiple)
+        long_side = nearest_multiple(self.resize * aspect, self.multiple)
         return (self.resize, long_side) if height <= width else (long_side, self.resize)
 
     def test_window(self, height: int, width: int) -> Window:
@@ -37,8 +36,8 @@ class WholeImage(Preprocessing):
 
 def whole_image_for(encoder: FrozenEncoder, image_size: int | None = None) -> WholeImage:
     """The short side is `image_size`, or the encoder's own. If it takes one shape only, images get that."""
-    crop, multiple = encoder.preprocessing.crop, _size_multiple(encoder)
-    side = _rounded(image_size or min(crop), multiple)
+    crop, multiple = encoder.preprocessing.crop, encoder.size_multiple
+    side = nearest_multiple(image_size or min(crop), multiple)
     free = WholeImage(**asdict(encoder.preprocessing.with_image_size(side)), multiple=multiple)
     candidates = [free, replace(free, resize=free.crop)]
     if image_size is None or crop == (image_size, image_size):
@@ -67,24 +66,6 @@ def map_channels(encoder: FrozenEncoder, whole: WholeImage) -> dict[str, int]:
     return channels
 
 
-def _rounded(side: float, multiple: int) -> int:
-    return max(int(side / multiple + 0.5), 1) * multiple
-
-
 def _example_maps(encoder: FrozenEncoder, whole: WholeImage) -> dict[str, torch.Tensor]:
     oblong = whole.input_size(2, 3)
     return encoder.feature_maps(nn.functional.interpolate(encoder.example_input(1), oblong), "all")
-
-
-def _size_multiple(encoder: FrozenEncoder) -> int:
-    """The side of a patch, doubled for each later halving of the map; 1 for networks that pad and so drop nothing."""
-    rows = [grid.shape[2] for grid in encoder.feature_maps(encoder.example_input(1), "all").values()]
-    rows = [count for count in rows if count > 1] or [1]
-    first: Any = next((part for part in encoder.modules() if isinstance(part, nn.Conv2d)), None)
-    if first is None:
-        patch = encoder.preprocessing.crop[0] // max(rows)
-    elif first.kernel_size == first.stride and first.stride[0] > 1:
-        patch = math.lcm(*first.stride)
-    else:
-        return 1
-    return max(patch, 1) * 2 ** round(math.log2(max(rows) / min(rows)))

@@ -15,7 +15,9 @@ from filelock import FileLock
 
 from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.encoders.patches import nearest_multiple, whole_patches
 from cmc_eval.features.rows import row_blocks
+from cmc_eval.findings import report
 from cmc_eval.job import Job
 from cmc_eval.methods.base import Ballot, Candidate, Plan
 from cmc_eval.methods.logreg import LinearMethod
@@ -31,6 +33,7 @@ from cmc_eval.targets.classes import Classes
 logger = logging.getLogger(__name__)
 
 _SCHEDULE = Schedule(60, [0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0], 256)
+_RESIZE, _CROP = 256, 224
 _MOMENTUM = 0.9
 _DECAY = 0.2
 _DECAY_AT = (30 / 60, 40 / 60, 50 / 60)  # of the whole run
@@ -56,7 +59,11 @@ class AugmentedSgd(LinearMethod):
         encoder = super().encoder
         if encoder.image_size is not None:
             return encoder
-        return encoder.with_preprocessing(replace(encoder.preprocessing, resize=256, crop=(224, 224)))
+        side = nearest_multiple(_CROP, encoder.size_multiple)
+        if side != _CROP:
+            report(whole_patches(side, _CROP))
+        steps = replace(encoder.preprocessing, resize=round(side * _RESIZE / _CROP), crop=(side, side))
+        return encoder.with_preprocessing(steps)
 
     def fitted_on(self, plan: Plan) -> Examples:
         return plan.fitting

@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from cmc_eval.encoders.frozen import FrozenEncoder
-from cmc_eval.errors import InputError
+from cmc_eval.encoders.patches import whole_patches
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.findings import info, report
 from cmc_eval.methods.base import Candidate, Method, Plan, TargetType
@@ -41,16 +40,6 @@ class MapMethod(Method[TargetType]):
         return self.new_probe()
 
     @cached_property
-    def encoder(self) -> FrozenEncoder:
-        try:
-            return super().encoder
-        except InputError:
-            if "image_size" not in self.options:
-                raise
-        # Some refuse a size that their patches do not divide, which is rounded later. Other faults show again here.
-        return self.job.load_encoder(FrozenEncoder, None)
-
-    @cached_property
     def layers(self) -> tuple[str, ...]:
         return tuple(spec["layers"][-1] for spec in self.layout.config.heads)
 
@@ -65,10 +54,8 @@ class MapMethod(Method[TargetType]):
                     f"The encoder takes one shape only, so every image is squeezed to {size[0]} x {size[1]} pixels.",
                 )
             )
-        elif asked not in (None, size):
-            report(
-                info("whole_patches", f"The short side is {size} pixels, not {asked}, so that whole patches cover it.")
-            )
+        elif asked is not None and asked != size:
+            report(whole_patches(size, asked))
         return Extractor(self.encoder, Readout(tuple(self.layout.layers), pooling=None), reader, self.job.runtime)
 
     def probe(self, selected: Candidate) -> MapProbe:

@@ -11,6 +11,7 @@ from torch import nn
 from cmc_eval.encoders.backbone import Backbone, LayerOutput, tapped
 from cmc_eval.encoders.families.arranging import from_tokens
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
+from cmc_eval.encoders.patches import ImageSizeError
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, unknown_name
 
@@ -89,7 +90,7 @@ class ModuleBackbone(Backbone):
         if found := from_tokens(tokens, (height, width), (0, 1) if prefix is None else (prefix,)):
             has_class_token = found[1] > 0 and getattr(self.network, "has_class_token", True)
             return LayerOutput(found[0].grid, cls=tokens[:, 0] if has_class_token else None)
-        raise InputError(
+        raise ImageSizeError(
             f"The {count} tokens of layer {name!r} make no patch grid for a {height} x {width} image. "
             "Pass prefix_tokens=, the number of class and register tokens before the patches."
         )

@@ -86,6 +86,15 @@ def _own_preprocessing(network: nn.Module, image_size: int | None) -> Preprocess
     ).with_image_size(image_size)
 
 
+def _pools_nothing(network: nn.Module) -> bool:
+    """Whether it was built with `global_pool=""`, so that its head reads a whole map or every token."""
+    for owner in (network, getattr(network, "head", None)):
+        pool = getattr(owner, "global_pool", None)
+        if getattr(pool, "pool_type", pool) == "":
+            return True
+    return False
+
+
 class TimmBackbone(Backbone):
     library = "timm"
 
@@ -96,7 +105,10 @@ class TimmBackbone(Backbone):
         self.patch_size = patch[0] if isinstance(patch, Sequence) else None
         # DINOv3 trains its class token, though timm's head reads the patches.
         is_dinov3 = "dinov3" in getattr(network, "pretrained_cfg", {}).get("architecture", "")
-        self.has_trained_class_token = is_dinov3 or getattr(network, "global_pool", "token") in ("token", "")
+        pool = getattr(network, "global_pool", "token")
+        self.has_trained_class_token = is_dinov3 or pool in ("token", "")
+        has_class_token = getattr(network, "cls_token", None) is not None
+        self.head_reads_own_feature = not (is_dinov3 and has_class_token) and not _pools_nothing(network)
         self.taps: list[dict[str, Any]] = []
         self.heads_the_final_map = False
         self.layer_names = ["final"]
@@ -125,8 +137,6 @@ class TimmBackbone(Backbone):
         except (*SIZE_ERRORS, LookupError):
             self.heads_the_final_map = False
         self.pools_by_attention = self.is_flat and self._pools_by_attention(last)
-        is_plain = last.cls is None or self.has_trained_class_token
-        self.keeps_plain_pooling = self.is_flat and is_plain and not self.pools_by_attention
 
     def _stock_feature(self, pixel_values: torch.Tensor) -> torch.Tensor:
         return self._head(self.network.forward_features(pixel_values))

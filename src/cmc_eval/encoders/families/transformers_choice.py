@@ -1,5 +1,7 @@
 """Picks the adapter for a transformers model, by trying those that its config suggests."""
 
+from typing import Any
+
 import torch
 
 from cmc_eval.encoders.backbone import SIZE_ERRORS, WRAP_IT, Backbone
@@ -13,13 +15,14 @@ from cmc_eval.encoders.families.transformers_backbones import (
     blocks_of,
 )
 from cmc_eval.encoders.families.transformers_video import ClipBackbone, clip_frames
+from cmc_eval.encoders.patches import ImageSizeError
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, first_line
 
 
 def adapt(model: object, preprocessing: Preprocessing) -> Backbone:
     """For the model, or for its image tower."""
-    network = getattr(model, "vision_model", getattr(model, "vision_tower", model))
+    network: Any = getattr(model, "vision_model", getattr(model, "vision_tower", model))
     bare, errors = bare_model(network), []
     if clip_frames(bare.config) > 1:
         if not blocks_of(bare):
@@ -44,7 +47,8 @@ def adapt(model: object, preprocessing: Preprocessing) -> Backbone:
         raise errors[0]
     if isinstance(errors[0], TypeError) or "'indices'" in str(errors[0]):
         raise InputError(f"{type(network).__name__} needs other input than an image's pixels. {WRAP_IT}") from errors[0]
-    raise InputError(
+    raise ImageSizeError(
         "{} cannot take {} x {} images".format(type(network).__name__, *preprocessing.crop)
-        + f" ({first_line(errors[0])}). Choose another --image-size, or wrap it with FrozenEncoder.from_module."
+        + f" ({first_line(errors[0])}). Choose another --image-size, or wrap it with FrozenEncoder.from_module.",
+        network,
     ) from errors[0]
