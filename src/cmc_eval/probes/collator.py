@@ -3,12 +3,14 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import torch
 
 from cmc_eval.errors import InputError
 from cmc_eval.features.reading import StackReader
+from cmc_eval.probes.crop_seeds import CROP_SEED
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,8 @@ class ProbeCollator:
             batch = {"stacks": self._read(rows)}
         else:
             wanted = " and ".join(self.reader.columns)
-            raise InputError(f"Expected rows with {wanted} or pixel_values, got the columns {', '.join(first)}.")
+            columns = ", ".join(name for name in first if name != CROP_SEED)
+            raise InputError(f"Expected rows with {wanted} or pixel_values, got the columns {columns}.")
         for name in ("label", "labels"):
             if name in first:
                 batch["labels"] = torch.stack([_as_label(row[name]) for row in rows])
@@ -41,8 +44,10 @@ class ProbeCollator:
 
     def _read(self, rows: Sequence[Mapping[str, object]]) -> torch.Tensor:
         rngs: Sequence[np.random.Generator | None] = [None] * len(rows)
-        if self.min_area is not None:
-            # From torch's generator, which Trainer seeds, checkpoints and forks for its workers.
+        if self.min_area is not None and CROP_SEED in rows[0]:
+            rngs = [np.random.default_rng(cast(Sequence[int], row[CROP_SEED])) for row in rows]
+        elif self.min_area is not None:
+            # A stream's rows have no numbers. Trainer seeds torch's generator, and forks it for its workers.
             rngs = np.random.default_rng(int(torch.randint(1 << 62, ()))).spawn(len(rows))
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             return torch.stack(list(pool.map(self.reader.read, rows, rngs, [self.min_area or 1.0] * len(rows))))

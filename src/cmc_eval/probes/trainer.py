@@ -13,6 +13,7 @@ from cmc_eval.errors import InputError
 from cmc_eval.loaders.content import undecoded
 from cmc_eval.loaders.torch_datasets import from_torch, is_torch_dataset
 from cmc_eval.probes.collator import ProbeCollator
+from cmc_eval.probes.crop_seeds import EpochCounter, SeededRows
 from cmc_eval.probes.probe_model import ProbeModel
 
 logger = logging.getLogger(__name__)
@@ -22,7 +23,8 @@ class LinearProbeTrainer(Trainer):
     """Takes what `Trainer` takes, and runs on CUDA, MPS or the CPU as it does.
 
     For a `LinearProbe`, rows may hold `image` or `video` and `label` as they are loaded, or `pixel_values` from a
-    transform, and evaluation reports top-1 and top-5. `augment` trains on random resized crops and flips.
+    transform, and evaluation reports top-1 and top-5. `augment` trains on random resized crops and flips,
+    which depend on the seed, the epoch and the row, and not on the number of workers.
     """
 
     def __init__(
@@ -49,19 +51,28 @@ class LinearProbeTrainer(Trainer):
         if augment and not isinstance(self.data_collator, ProbeCollator):
             raise InputError("augment needs the default data_collator. Augment inside your own instead.")
         self.augment = augment
+        self._epoch_counter = EpochCounter() if augment else None
+        if self._epoch_counter:
+            self.add_callback(self._epoch_counter)
 
     def train(self, *args: Any, **kwargs: Any) -> Any:
         with self.model.encoder.checked_frozen():
             return super().train(*args, **kwargs)
 
     def get_train_dataloader(self) -> Any:
-        plain: Any = self.data_collator
-        if self.augment:
-            self.data_collator = replace(plain, min_area=self.model.encoder.backbone.min_crop_area)
+        if self._epoch_counter is None:
+            return super().get_train_dataloader()
+        collator: Any = self.data_collator
+        rows = self.train_dataset
+        self.data_collator = replace(collator, min_area=self.model.encoder.backbone.min_crop_area)
+        if rows is not None and not isinstance(rows, torch.utils.data.IterableDataset):
+            seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+            self.train_dataset = SeededRows(rows, seed, self._epoch_counter)
         try:
             return super().get_train_dataloader()
         finally:
-            self.data_collator = plain
+            self.data_collator = collator
+            self.train_dataset = rows
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         heads = self.model.parameter_groups()
