@@ -13,13 +13,14 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 import cmc_eval
+from cmc_eval.job import Job
 from cmc_eval.methods.resuming import ResumingTrainer
 from cmc_eval.pretraining.trainer import ContrastiveTrainer
 from cmc_eval.runtime import machine, workers
 from cmc_eval.runtime.precision import full_float32
 from tests.evaluation.test_battery import PAIRS, encoders, for_each, pair  # noqa: F401
 from tests.pretraining.tiny_runs import tiny_run
-from tests.tiny import tinted_data
+from tests.tiny import tinted_data, tiny_encoder
 
 
 def test_every_method_and_pre_training_on_a_stand_in_device():
@@ -64,6 +65,44 @@ def test_the_mixed_precision_of_accelerate_launch_is_not_taken_up(tmp_path, monk
     plain = tiny_run(tmp_path / "plain", epochs=1).state_dict()
     monkeypatch.setenv("ACCELERATE_MIXED_PRECISION", "bf16")
     torch.testing.assert_close(tiny_run(tmp_path / "launched", epochs=1).state_dict(), plain, rtol=0, atol=0)
+
+
+@pytest.fixture
+def cuda_card(monkeypatch):
+    """Runtime takes it for a CUDA card, and is told whether that has bf16."""
+
+    def install(has_bf16):
+        monkeypatch.setattr(machine, "_choose_device", lambda *_: torch.device("cuda", 0))
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation: has_bf16)
+
+    return install
+
+
+@pytest.mark.parametrize(
+    ("has_bf16", "options", "expected"),
+    [
+        (True, {}, "bf16"),
+        (False, {}, "fp32"),
+        (False, {"precision": "fp16"}, "fp16"),
+        (True, {"target": "none"}, "fp32"),
+        (True, {"target": "none", "precision": "bf16"}, "bf16"),
+    ],
+)
+def test_the_default_precision_on_cuda(cuda_card, has_bf16, options, expected):
+    cuda_card(has_bf16)
+    assert Job("unused", tinted_data(6, 3), {"workers": 0, **options}).runtime.precision == expected
+
+
+def test_the_monitor_measures_rankme_in_float32(cuda_card):
+    monitors = [cmc_eval.ProbeMonitor(tinted_data(30, 3), scores=scores) for scores in (None, "top1_accuracy")]
+    cuda_card(True)
+    assert [monitor._runtime(torch.nn.Identity()).precision for monitor in monitors] == ["fp32", "bf16"]
+
+
+@pytest.mark.parametrize("options", [{}, {"precision": "bf16"}, {"storage": "fp16"}], ids=str)
+def test_rankme_in_16_bits_has_a_caveat(options, undrawn_charts):
+    result = cmc_eval.probe(tiny_encoder(), tinted_data(30, 3), target="none", **options)
+    assert any(finding.code == "rankme_in_16_bits" for finding in result.findings) == bool(options)
 
 
 def test_free_memory_counts_what_torch_has_cached(monkeypatch):

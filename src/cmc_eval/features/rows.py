@@ -46,4 +46,6 @@ def row_blocks(
         if isinstance(block, torch.Tensor):
             yield rows, block.detach().to(device, torch.float32, copy=True)
         else:
-            yield rows, torch.from_numpy(np.require(block, np.float32, ["C", "O", "W"])).to(device)
+            with np.errstate(over="ignore"):  # infinity is refused by whoever reads it
+                block = np.require(block, np.float32, ["C", "O", "W"])
+            yield rows, torch.from_numpy(block).to(device)

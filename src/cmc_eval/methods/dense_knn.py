@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
 from tqdm.auto import tqdm
 
 from cmc_eval.errors import InputError
+from cmc_eval.features.float32 import unit_vectors
 from cmc_eval.methods.base import Ballot, Candidate, Plan
 from cmc_eval.methods.on_maps import MapMethod, StoredMaps, map_candidate
 from cmc_eval.probes.maps.heads import NeighbourHead
@@ -81,7 +81,7 @@ class DenseNeighbours(MapMethod[Masks]):
             if len(kept) > allowed:
                 commonness = present[kept] @ present.sum(dim=0) * torch.rand(len(kept), generator=generator)
                 kept = kept[commonness.topk(allowed, largest=False).indices]
-            yield functional.normalize(grid.flatten(1).T[kept]), shares[kept]
+            yield unit_vectors(grid.flatten(1).T[kept]), shares[kept]
 
     def _class_shares(self, mask: np.ndarray, size: Sequence[int]) -> torch.Tensor:
         """(patches, classes): each class's share of a patch's pixels. Unlabelled ones are no class's."""

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from cmc_eval.errors import InputError
+from cmc_eval.features.float32 import magnitudes, refuse_lost_variation
 from cmc_eval.features.rows import Features, row_blocks
 from cmc_eval.runtime.machine import free_memory
 from cmc_eval.runtime.products import product
@@ -14,6 +15,7 @@ _HELD_BYTES = 1 << 30
 _EXACT_SPECTRUM_WIDTH = 1024
 _SKETCH_RANK = 256
 _SPECTRUM_ROWS = 50_000
+_LEAST_DEVIATION = 1 / float(np.finfo(np.float32).max)
 
 
 Spectrum = tuple[torch.Tensor, torch.Tensor, float]
@@ -25,6 +27,7 @@ class Design:
     def __init__(self, features: Features, device: torch.device, max_memory: int | None = None) -> None:
         self.features, self.device = features, device
         self.rows, self.width = features.shape
+        refuse_lost_variation(features)
         self.mean, self.scale = self._moments()
         self._held: list[tuple[slice, torch.Tensor]] = []
         if max_memory is None:
@@ -65,9 +68,12 @@ class Design:
             # Measured from the first row, so that a large mean costs no precision and a constant gives exactly 0.
             origin = block[0].clone() if origin is None else origin
             shifted = block - origin
-            centre = shifted.mean(0)
+            units = magnitudes(shifted, 0)[0]
+            centre = shifted.div_(units).mean(0)
             spread = shifted.sub_(centre).square_().mean(0)
-            centre64, spread64 = centre.cpu().double().numpy(), spread.cpu().double().numpy()
+            units64 = units.cpu().double().numpy()
+            centre64 = centre.cpu().double().numpy() * units64
+            spread64 = spread.cpu().double().numpy() * units64**2
             if not np.isfinite(spread64).all():
                 row = rows.start + int(block.abs().nan_to_num(torch.inf).amax(1).argmax())
                 raise InputError(f"features: expected finite numbers that fit float32, got others in row {row}.")
@@ -75,7 +81,7 @@ class Design:
         assert origin is not None
         shift, square = sums / self.rows
         mean, std = origin.cpu().double().numpy() + shift, np.sqrt(np.maximum(square - shift**2, 0))
-        varies = std > 1e-7 * np.abs(mean)  # anything less is float32's rounding
+        varies = std > np.maximum(1e-7 * np.abs(mean), _LEAST_DEVIATION)  # anything less is float32's rounding
         scale = np.divide(1, std, out=np.zeros_like(std), where=varies)
         return torch.from_numpy(mean).float().to(self.device), torch.from_numpy(scale).float().to(self.device)
 

@@ -6,9 +6,9 @@ from typing import cast
 
 import numpy as np
 import torch
-from torch.nn import functional
 from tqdm.auto import tqdm
 
+from cmc_eval.features.float32 import refuse_lost_variation, sample_rows, unit_vectors
 from cmc_eval.features.rows import Features, row_blocks
 from cmc_eval.methods.base import Ballot, Candidate, Method, Plan
 from cmc_eval.splits.examples import Examples
@@ -18,6 +18,7 @@ from cmc_eval.targets.classes import Classes
 UNTUNED_COUNT = 20
 _COUNTS = (10, 20, 100, 200)
 _TEMPERATURE = 0.07
+_NARROW = 1e-4  # the mean of 1 - cosine, below which float32's rounding would choose among the neighbours
 _SIMILARITIES_AT_ONCE = {"cpu": 1 << 22, "cuda": 1 << 27}
 
 
@@ -51,6 +52,7 @@ class NearestNeighbours(Method[Classes]):
 
     def _search(self, bank: Examples, layer: str, queries: Examples, k: int) -> "Neighbours":
         classes, device = len(self.target.names), self.job.runtime.device
+        refuse_lost_variation(bank.features(layer))
         return find_neighbours(bank.features(layer), bank.clip_truth, classes, queries.features(layer), k, device)
 
 
@@ -76,17 +78,26 @@ def find_neighbours(
     train: Features, labels: np.ndarray, classes: int, queries: Features, k: int, device: torch.device
 ) -> Neighbours:
     """The training features pass by once per block of queries, so neither set need fit in memory."""
+    dtype = torch.float64 if _point_one_way(train) else torch.float32
+    if dtype == torch.float64 and device.type != "cuda":
+        device = torch.device("cpu")  # MPS has no float64
     on_device = torch.tensor(labels, dtype=torch.int64, device=device)
     blocks = row_blocks(queries, device, values=1 << 24)
-    found = [_nearest(train, on_device, classes, functional.normalize(block, eps=1e-30), k) for _, block in blocks]
+    found = [_nearest(train, on_device, classes, unit_vectors(block.to(dtype)), k) for _, block in blocks]
     return Neighbours(*(torch.cat(parts) for parts in zip(*found, strict=True)))
+
+
+def _point_one_way(features: Features) -> bool:
+    """As features do that share a large offset."""
+    directions = unit_vectors(torch.from_numpy(sample_rows(features)).double())
+    return float(directions.var(0, correction=0).sum()) < _NARROW
 
 
 def _nearest(train: Features, labels: torch.Tensor, classes: int, queries: torch.Tensor, k: int) -> list[torch.Tensor]:
     best, by_class = queries.new_empty(len(queries), 0), queries.new_full((len(queries), classes), -2)
     best_labels = torch.empty_like(best, dtype=torch.int64)
     for rows, block in row_blocks(train, queries.device):
-        block, own, tops = functional.normalize(block, eps=1e-30), labels[rows], []
+        block, own, tops = unit_vectors(block.to(queries.dtype)), labels[rows], []
         step = max(_SIMILARITIES_AT_ONCE.get(queries.device.type, 1 << 25) // len(block), 1)
         for part, nearest in zip(queries.split(step), by_class.split(step), strict=True):
             similarities = part @ block.T

@@ -1,6 +1,5 @@
 """Logistic regression on standardised features, with the L2 strength chosen on validation."""
 
-import logging
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -11,7 +10,9 @@ import xxhash
 from numpy.typing import ArrayLike
 
 from cmc_eval.errors import InputError
+from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.features.rows import Features, Rows, row_blocks
+from cmc_eval.findings import caveat, collecting, report
 from cmc_eval.loaders.splits import number_units
 from cmc_eval.methods.sweep import L2_STRENGTHS, Fitter
 from cmc_eval.metrics.inputs import as_label_vector
@@ -21,8 +22,6 @@ from cmc_eval.runtime.precision import full_float32
 from cmc_eval.splits.draws import TooLittleDataError, split_for_validation
 from cmc_eval.targets.base import Merit
 from cmc_eval.targets.classes import judge_logits
-
-logger = logging.getLogger(__name__)
 
 
 @full_float32()
@@ -51,8 +50,24 @@ def fit_linear_probe(
     table, targets = _checked(features, labels, "")
     strengths = check_strengths(l2)
     fitter = Fitter(Runtime.choose(device).device, max_memory)
-    if len(strengths) == 1:
-        return fitter.fit(table, targets, strengths[0])
+    with collecting([]) as findings:
+        if len(strengths) == 1:
+            fit = fitter.fit(table, targets, strengths[0])
+        else:
+            fit = _fit_best(fitter, table, targets, strengths, validation, groups, seed)
+    return replace(fit, findings=tuple(findings))
+
+
+def _fit_best(
+    fitter: Fitter,
+    table: Features,
+    targets: np.ndarray,
+    strengths: Sequence[float],
+    validation: tuple[ArrayLike | Features, ArrayLike] | None,
+    groups: ArrayLike | None,
+    seed: int,
+) -> LinearFit:
+    """Choose among `strengths` on validation, and refit on all the rows."""
     if validation is not None:
         fitting, (held_features, held_labels) = (table, targets), _checked(*validation, "validation ")
     else:
@@ -81,7 +96,8 @@ def _held_out(
         return split_for_validation(labels, number_units(keys, groups), seed)
     except TooLittleDataError:
         parts = split_for_validation(labels, groups, seed, "Pass one l2")
-        logger.warning("The features have too few distinct rows to keep equal ones on one side of validation.")
+        message = "The features have too few distinct rows to keep equal ones on one side of validation."
+        report(caveat("copies_in_validation", message))
         return parts
 
 
@@ -98,4 +114,5 @@ def _checked(features: ArrayLike | Features, labels: ArrayLike, role: str) -> tu
         raise InputError(f"{role}labels: expected one for each of the {table.shape[0]} rows, got {len(targets)}.")
     if targets.min() < 0:
         raise InputError(f"{role}labels: expected class ids from 0, got {targets.min()}. Leave out unlabelled rows.")
+    refuse_lost_variation(table, f"{role}features")
     return table, targets

@@ -8,6 +8,8 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from cmc_eval.errors import InputError
+from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.methods.base import Ballot, Candidate, Plan
 from cmc_eval.methods.logreg import LinearMethod
 from cmc_eval.probes.linear_fit import LinearFit, over_all_classes
@@ -17,6 +19,10 @@ from cmc_eval.targets.base import Facts
 
 _SHOTS, _SAMPLER_SEED = 16, 42
 _CLASSIFIER = {"C": 1.0, "max_iter": 100}
+# Beyond these, scikit-learn's solver stalls at its first steps, whatever the features tell of the classes.
+_LEAST_SPREAD = 1e-3
+_GREATEST_SPREAD = 1e12
+_GREATEST_OFFSET = 300  # in spreads
 
 
 class Mieb(LinearMethod):
@@ -37,8 +43,10 @@ class Mieb(LinearMethod):
 
     def propose(self, plan: Plan, ballot: Ballot) -> None:
         for layer in self.layers:
+            features = plan.train.features(layer)[:]
+            _refuse_extreme_scale(features, layer)
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it stops at 100 steps
-                model = LogisticRegression(**_CLASSIFIER).fit(plan.train.features(layer)[:], plan.train.clip_truth)
+                model = LogisticRegression(**_CLASSIFIER).fit(features, plan.train.clip_truth)
             weight, bias = torch.from_numpy(model.coef_).float(), torch.from_numpy(model.intercept_).float()
             if len(weight) == 1:  # of two classes, scikit-learn scores the second against the first
                 weight, bias = torch.cat([0 * weight, weight]), torch.cat([0 * bias, bias])
@@ -55,3 +63,16 @@ class Mieb(LinearMethod):
         logits = np.full((len(scores), len(self.target.names)), -1e30, scores.dtype)
         logits[:, model.classes_] = scores if scores.ndim > 1 else np.stack([0 * scores, scores], axis=1)
         return logits
+
+
+def _refuse_extreme_scale(features: np.ndarray | torch.Tensor, layer: str) -> None:
+    """The protocol forbids standardising, so such features cannot be put right."""
+    refuse_lost_variation(features)
+    values = np.asarray(features, np.float64)
+    spread = values.std(axis=0).max()
+    offset = np.abs(values.mean(axis=0)).max()
+    if spread > 0 and not (_LEAST_SPREAD <= spread <= _GREATEST_SPREAD and offset <= _GREATEST_OFFSET * spread):
+        raise InputError(
+            f"The features of {layer} vary by {spread:.2g} around values of up to {offset:.2g}. --protocol mieb takes "
+            "them unscaled, and its solver cannot fit those. Use --protocol logreg --shots 16, which standardises."
+        )

@@ -5,6 +5,8 @@ from typing import Self
 
 import torch
 
+from cmc_eval.features.float32 import magnitudes
+
 Line = tuple[torch.Tensor, torch.Tensor]  # the (outputs, D) weights and the bias, for features as they were given
 _CONSTANT = 1e-7  # of a feature's mean; any less spread is float32's rounding
 
@@ -24,7 +26,11 @@ class RunningSums:
         rows = torch.cat([features.to(targets.dtype), targets], dim=1)
         mean = weights.to(rows.dtype) @ (rows - rows[0]) / total + rows[0]
         centred = (rows - mean) * weights.sqrt()[:, None]
-        self._merge(total, mean.cpu().double(), (centred[:, : self.width].T @ centred).cpu().double())
+        units = magnitudes(centred, 0)
+        centred /= units
+        products = (centred[:, : self.width].T @ centred).cpu().double()
+        units = units.cpu().double()
+        self._merge(total, mean.cpu().double(), products.mul_(units).mul_(units.T[: self.width]))
 
     def __add__(self, other: Self) -> Self:
         both = type(self)(self.width)

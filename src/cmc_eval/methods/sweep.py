@@ -1,7 +1,6 @@
 """Logistic regressions along a grid of L2 strengths: which are worth solving, and in what order."""
 
 import itertools
-import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,13 +11,12 @@ from tqdm.auto import tqdm
 
 from cmc_eval.errors import InputError
 from cmc_eval.features.rows import Features, Rows
+from cmc_eval.findings import caveat, report
 from cmc_eval.methods.design import Design
 from cmc_eval.methods.solver import Solver, Start, TagSolver
 from cmc_eval.probes.linear_fit import LinearFit
 from cmc_eval.splits.draws import members_of
 from cmc_eval.targets.base import Merit
-
-logger = logging.getLogger(__name__)
 
 # From 1,000 down to 1e-11, where float32 can tell no more. The grid grows into the outer ones two at a time.
 _LADDER = tuple(float(f"{10 ** (3 - step / 2):.3g}") for step in range(29))
@@ -58,7 +56,7 @@ class Fitter:
         # Without one, a few stronger penalties first: each is quick, and starts the next near its solution.
         for stronger in () if path.is_warm else (l2 * 10**power for power in range(12, 0, -1)):
             if stronger <= 1:
-                path.solve(stronger, _SWEEP_TOLERANCE)
+                path.solver.solve(stronger, _SWEEP_TOLERANCE)
         return path.solve(l2, _FINAL_TOLERANCE_OF_MANY if path.is_large else _FINAL_TOLERANCE)
 
     def sweep(self, features: Features, labels: np.ndarray, strengths: Sequence[float], judge: Judge) -> Choice:
@@ -102,7 +100,11 @@ class _Path:
 
     def solve(self, l2: float, tolerance: float) -> LinearFit:
         if not self.solver.solve(l2, tolerance):
-            logger.warning("Logistic regression with l2=%g stopped before it had converged.", l2)
+            message = (
+                f"Logistic regression with l2={l2:g} stopped before it had converged, so its score may differ from "
+                "the exact solution's. A stronger --l2 converges sooner."
+            )
+            report(caveat("not_converged", message))
         weights, bias = self.solver.parameters[:, :-1], self.solver.parameters[:, -1]
         return LinearFit(weights, bias, self.design.mean, self.design.scale, self.classes, l2)
 

@@ -14,7 +14,9 @@ from cmc_eval.encoders.frozen import FrozenEncoder, Layers
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.features.extraction import Extractor, Readout
+from cmc_eval.features.float32 import refuse_lost_variation, unit_vectors
 from cmc_eval.features.reader_choice import reader_for
+from cmc_eval.findings import Finding, caveat, collecting, report
 from cmc_eval.loaders.facts import describe
 from cmc_eval.loaders.labels import column_values, is_unlabeled
 from cmc_eval.loaders.load import DatasetSource, as_dataset
@@ -38,7 +40,7 @@ class ProbeMonitor:
     """Call it with the live module: `monitor(model)` gives `{"<layer>/top1_accuracy": ..., "<layer>/rankme": ...}`.
 
     It reads a frozen copy of the module, and the train split alone, of which a fifth is held out for top-1. The module
-    and every random generator stay as they were.
+    and every random generator stay as they were. `findings` gathers what the calls have reported, each once.
 
     Args:
         dataset: A `DatasetDict`, or what `load_dataset` takes. With no class labels there is no top-1.
@@ -80,6 +82,7 @@ class ProbeMonitor:
             raise InputError(f"max_items must be at least 2, got {max_items}.")
         if encoder is not None and (image_size, mean, std) != (None, Preprocessing.mean, Preprocessing.std):
             raise InputError("image_size, mean and std do not apply beside encoder. Give them to its FrozenEncoder.")
+        self.findings: list[Finding] = []
         self._freeze, self._layers, self._input = encoder, layers, (image_size, mean, std)
         self._protocol, self._l2, self._device, self._cache_dir = protocol, check_strengths(l2), device, cache_dir
         with random_state_kept(torch.device("cpu")):
@@ -99,7 +102,7 @@ class ProbeMonitor:
 
     def __call__(self, module: torch.nn.Module) -> dict[str, float]:
         runtime = self._runtime(module)
-        with random_state_kept(runtime.device), full_float32():
+        with random_state_kept(runtime.device), full_float32(), collecting(self.findings):
             encoder, layers = self._frozen(module, runtime)
             reader = reader_for(encoder, self._facts, cache_dir=runtime.cache_dir)
             # Kept in memory: weights that change at every step would only fill the cache.
@@ -113,14 +116,14 @@ class ProbeMonitor:
     def check(self, module: torch.nn.Module) -> None:
         """Find a wrong layer or input size now, not after hours."""
         runtime = self._runtime(module)
-        with random_state_kept(runtime.device):
+        with random_state_kept(runtime.device), collecting(self.findings):
             self._frozen(module, runtime)
 
     def _runtime(self, module: torch.nn.Module) -> Runtime:
         if not isinstance(module, torch.nn.Module):
             raise InputError(f"Expected the torch module that is in training, got a {type(module).__name__}.")
         device = self._device or next(module.parameters(), torch.empty(0)).device
-        return Runtime.choose(device, cache_dir=self._cache_dir, workers=0)
+        return Runtime.choose(device, cache_dir=self._cache_dir, workers=0, measures_rank="rankme" in self._scores)
 
     def _frozen(self, module: torch.nn.Module, runtime: Runtime) -> tuple[FrozenEncoder, tuple[str, ...]]:
         layers = self._layers
@@ -141,17 +144,21 @@ class ProbeMonitor:
     def _score(self, key: str, features: np.ndarray, device: torch.device) -> float:
         if not np.isfinite(features).all():
             return float("nan")  # whether a diverged run stops is for its owner to decide
+        try:
+            refuse_lost_variation(features)
+        except InputError:
+            report(caveat("features_beyond_float32", "Scores are NaN where float32 cannot hold a layer's differences."))
+            return float("nan")
         if key == "rankme":
             return rank_me(torch.from_numpy(features))[0]
         if key == "spread":
-            return (
-                float(torch.nn.functional.normalize(torch.from_numpy(features)).std(0).mean())
-                * features.shape[1] ** 0.5
-            )
+            return float(unit_vectors(torch.from_numpy(features)).std(0).mean()) * features.shape[1] ** 0.5
         train, labels = features[self._fitting], self._labels[self._fitting]
         held, truth = features[self._held], self._labels[self._held]
         if self._protocol == "logreg":
-            return float((fit_linear_probe(train, labels, l2=self._l2, device=device).predict(held) == truth).mean())
+            fit = fit_linear_probe(train, labels, l2=self._l2, device=device)
+            self.findings += [finding for finding in fit.findings if finding not in self.findings]
+            return float((fit.predict(held) == truth).mean())
         neighbours = find_neighbours(train, labels, len(self._facts.class_names), held, UNTUNED_COUNT, device)
         return float((neighbours.log_votes(UNTUNED_COUNT).argmax(1) == truth).mean())
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from cmc_eval.errors import InputError
 from cmc_eval.features.rows import Features, row_blocks
+from cmc_eval.findings import Finding
 from cmc_eval.runtime.precision import full_float32
 from cmc_eval.runtime.products import product
 
@@ -25,6 +26,7 @@ class LinearFit:
     classes: np.ndarray
     l2: float | None = None
     validation_accuracy: dict[float, float] = field(default_factory=dict)  # top-1, for each strength tried
+    findings: tuple[Finding, ...] = ()  # those of `fit_linear_probe`, which has no record to hold them
 
     @full_float32()
     def decision_function(self, features: ArrayLike | Features) -> np.ndarray:
@@ -70,7 +72,7 @@ def over_all_classes(fit: LinearFit, count: int) -> LinearFit:
 def as_features(features: ArrayLike | Features, name: str) -> Features:
     if not hasattr(features, "shape") or hasattr(features, "to_numpy"):  # lists, columns and data frames
         try:
-            features = np.asarray(features, np.float32)
+            features = np.asarray(features, np.float64)
         except (TypeError, ValueError) as error:
             raise InputError(f"{name}: expected a table of numbers, with rows of one length.") from error
     table = cast(Features, features)

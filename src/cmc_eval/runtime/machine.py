@@ -40,13 +40,18 @@ class Runtime:
         cache_dir: PathLike | None = None,
         batch_size: int | None = None,
         workers: int | None = None,
+        *,
+        measures_rank: bool = False,
     ) -> Self:
+        """`auto` precision is bf16 on a CUDA card that has it, and else fp32: some models overflow in fp16.
+
+        With `measures_rank` it is always fp32, because RankMe would count the rounding noise as further directions.
+        """
         processes = Processes.current()
         chosen = _choose_device(device, processes.local_rank)
         if precision == "auto":
-            precision = "fp32"
-            if chosen.type == "cuda":
-                precision = "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+            has_bf16 = chosen.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+            precision = "bf16" if has_bf16 and not measures_rank else "fp32"
         if workers is None:
             workers = default_workers(processes.local_size) if chosen.type == "cuda" else 0
         return cls(chosen, precision, cache_root(cache_dir), batch_size, workers, processes)

@@ -9,6 +9,7 @@ import torch
 from matplotlib.figure import Figure
 
 from cmc_eval.errors import InputError
+from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.features.rows import Features, row_blocks
 from cmc_eval.findings import caveat, report
 from cmc_eval.results.report.charts import as_svg
@@ -41,6 +42,7 @@ class Spread(Target[Features]):
         return ""
 
     def judge(self, examples: Examples, prediction: Features, taught: Examples) -> Outcome:
+        refuse_lost_variation(prediction)
         rows = np.concatenate([block.numpy() for _, block in row_blocks(prediction, torch.device("cpu"))])
         values, shifts, spectrum = rank_me(torch.from_numpy(clips_averaged(rows, len(examples))))
         tally = Tally.linearised(np.array([values]), shifts[:, None], np.ones((len(shifts), 1)))
@@ -59,13 +61,28 @@ class Spread(Target[Features]):
                     "Compare it only with runs on the same items.",
                 )
             )
+        if self._is_rounded_to_16_bits():
+            report(
+                caveat(
+                    "rankme_in_16_bits",
+                    "The features were computed or stored in 16 bits, and RankMe counts the rounding noise as further "
+                    "directions. To compare it with others, encode with --precision fp32 and --storage fp32.",
+                )
+            )
         return {"protocol": {"split": test.split.name}}
+
+    def _is_rounded_to_16_bits(self) -> bool:
+        if self.job.arrays:
+            formats = {self.job.arrays.made.get("precision"), self.job.arrays.made.get("storage")}
+        else:
+            formats = {self.job.runtime.precision, self.job.runtime.storage}
+        return bool(formats & {"bf16", "fp16"})
 
     def sections(self, test: Examples, outcome: Outcome, predict: Callable[[Examples], Features]) -> list[Section]:
         values = np.asarray(outcome.details["singular_values"])
         figure = Figure(figsize=(8, 3.2))
         axes = figure.subplots()
-        axes.semilogy(np.arange(1, len(values) + 1), np.maximum(values / max(values[0], 1e-30), 1e-8))
+        axes.semilogy(np.arange(1, len(values) + 1), np.maximum(values / (values[0] or 1), 1e-8))
         axes.set(xlabel="direction", ylabel="share of the largest")
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 import torch
 from torch import nn
-from torch.nn import functional
 
+from cmc_eval.features.float32 import magnitudes, unit_vectors
 from cmc_eval.features.masks import upsampled
 
 VARIANCE_FLOOR = 1e-3  # of the layer's mean variance, so that a channel which seldom fires is not blown up
@@ -26,7 +26,7 @@ class Standardiser(nn.Module):
 
     def calibrate(self, moments: Iterable[torch.Tensor]) -> None:
         """From each image's `moments_of`."""
-        variances, means = torch.stack(list(moments)).cpu().double().unbind(1)
+        variances, means = torch.stack(list(moments)).unbind(1)
         variance = variances.mean(0) + means.var(0, correction=0)
         floored = variance + VARIANCE_FLOOR * variance.mean()
         self.mean.copy_(means.mean(0)[:, None, None].float())
@@ -34,7 +34,11 @@ class Standardiser(nn.Module):
 
     @staticmethod
     def moments_of(grid: torch.Tensor) -> torch.Tensor:
-        return torch.stack(torch.var_mean(grid.float(), (1, 2), correction=0))
+        """Each channel's variance and mean, in float64: the variance of large values overflows float32."""
+        units = magnitudes(grid.float(), (1, 2))
+        variance, mean = torch.stack(torch.var_mean(grid / units, (1, 2), correction=0)).cpu().double()
+        units = units.flatten().cpu().double()
+        return torch.stack([variance * units**2, mean * units])
 
     def forward(self, grid: torch.Tensor) -> torch.Tensor:
         return (grid - self.mean) * self.scale
@@ -117,7 +121,7 @@ class NeighbourHead(nn.Module):
 
     def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
         grid = joined(maps)
-        queries, votes = functional.normalize(grid.permute(0, 2, 3, 1).flatten(0, 2)), []
+        queries, votes = unit_vectors(grid.permute(0, 2, 3, 1).flatten(0, 2)), []
         for part in queries.split(max(_SIMILARITIES_AT_ONCE // len(self.keys), 16)):
             nearest = (part @ self.keys.T).topk(min(self.NEIGHBOURS, len(self.keys)), sorted=False)
             weights = (nearest.values / self.TEMPERATURE).softmax(1)
