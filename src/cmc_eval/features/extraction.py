@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import datasets
@@ -25,6 +25,7 @@ from cmc_eval.features.batches import stream_stacks
 from cmc_eval.features.reading import FrameSampling, StackReader
 from cmc_eval.features.room import Room
 from cmc_eval.features.rows import Rows
+from cmc_eval.features.signatures import decoder_versions, read_fixed_items, rounded_signature
 from cmc_eval.features.store import Entry, Located, Shard, plan_shards, shard_size
 from cmc_eval.files.images import upright_size
 from cmc_eval.loaders.content import as_keys, item_digests, undecoded
@@ -40,6 +41,7 @@ TOKENS = "tokens"
 _MAPS_PER_SHARD = 8
 _TOKEN_ITEMS_PER_SHARD = 32
 _TEXTS_PER_BATCH = {"cpu": 16, "cuda": 256}
+_FIXED_TEXT = "A photo of 2 cafés, by the sea."
 _WORTH_REWRITING = 64 * 224 * 224  # pixels
 _Batch = dict[str, torch.Tensor]
 # From batches of row numbers, and the layers wanted of each, to their features.
@@ -75,10 +77,7 @@ class Extractor:
         )  # images or clips
         self._step = max(self._pass_limit * self._frames // self.sampling.count, 1)  # items in a batch
         self._architecture = encoder.backbone.architecture()
-        pooling = readout.pooling and [readout.pooling_at(encoder, layer) for layer in encoder.layer_names]
-        recipe = [encoder.views, reader.describe(), pooling, readout.last_blocks]
-        label = {"pooling": readout.pooling or "none", "size": "{}x{}".format(*reader.preprocessing.crop)}
-        self._entries = {layer: self._entry(layer, recipe, label) for layer in readout.layers}
+        self._poolings = readout.pooling and [readout.pooling_at(encoder, layer) for layer in encoder.layer_names]
 
     def extract(
         self, dataset: datasets.Dataset, name: str, rows: np.ndarray | None = None, digests: np.ndarray | None = None
@@ -113,7 +112,7 @@ class Extractor:
         distinct = sorted(set(map(tuple, tokens)), key=lambda ids: (len(ids), ids))  # like lengths pad least
         digests = b"".join(xxhash.xxh3_128_digest(np.array(ids, np.int64).tobytes()) for ids in distinct)
         rows, plan = np.arange(len(distinct)), partial(plan_shards, size=shard_size(len(distinct)))
-        entry = self._entry("text", [tower.describe_text()], {})
+        entry = self._text_entry(tower)
 
         def encoding(batches: Sequence[np.ndarray], _: object) -> Iterator[_Batch]:
             for rows in batches:
@@ -151,13 +150,37 @@ class Extractor:
 
     @property
     def keys(self) -> list[str]:
-        """Of each layer's recipe."""
+        """The cache's key for each layer. In a distributed job, every process must ask for them."""
         return [entry.folder.name for entry in self._entries.values()]
+
+    def text_key(self, tower: "ImageTextEncoder") -> str:
+        """The cache's key for texts. In a distributed job, every process must ask for it."""
+        return self._text_entry(tower).folder.name
+
+    @cached_property
+    def _entries(self) -> dict[str, Entry]:
+        encoder, reader, readout = self.encoder, self.reader, self.readout
+        stacks = read_fixed_items(reader)
+        with torch.inference_mode():
+            pixel_values = encoder.backbone.to_pixel_values(stacks[0][: self._frames].to(encoder.device))
+            outputs = self._encode(encoder, pixel_values, readout.layers)
+        reading = [reader.describe(), decoder_versions(reader), [rounded_signature(stack) for stack in stacks]]
+        recipe = [encoder.views, reading, self._poolings, readout.last_blocks]
+        label = {"pooling": readout.pooling or "none", "size": "{}x{}".format(*reader.preprocessing.crop)}
+        return {
+            layer: self._entry(layer, [*recipe, rounded_signature(outputs[layer])], label) for layer in readout.layers
+        }
+
+    def _text_entry(self, tower: "ImageTextEncoder") -> Entry:
+        tokens, _ = tower.tokenize([_FIXED_TEXT])
+        return self._entry("text", [tower.describe_text(), rounded_signature(tower.embed_tokens(tokens))], {})
 
     def _entry(self, layer: str, recipe: Sequence[object], label: Mapping[str, str]) -> Entry:
         """Its key holds all that decides a feature, besides the item's content."""
         machine = [self.runtime.precision, self.runtime.storage, self.runtime.is_eager, self.runtime.device.type]
-        key = json_fingerprint([self.weights, self._architecture, layer, recipe, machine, __version__])
+        versions = [__version__, torch.__version__]
+        own_key = json_fingerprint([self.weights, self._architecture, layer, recipe, machine, versions])
+        key = self.runtime.processes.on_main(lambda: own_key)  # two devices may round a signature apart
         named = {"encoder": self.encoder.origin["id"], "layer": layer, "precision": self.runtime.precision}
         return Entry(self.runtime.cache_dir, key, {**named, **label})
 

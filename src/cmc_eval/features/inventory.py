@@ -8,6 +8,8 @@ from pathlib import Path
 
 from cmc_eval.features.store import FEATURES_FOLDER, RECIPE_FILE
 from cmc_eval.features.view_flow import FLOW_FOLDER
+from cmc_eval.files.atomic import remove_leftovers
+from cmc_eval.files.ownership import NOTES_FOLDER
 from cmc_eval.loaders.official.catalog import OFFICIAL
 
 FEATURES, FLOW, DOWNLOAD = "features", "optical flow", "download"
@@ -24,6 +26,8 @@ _FILES = {
     FLOW: f"{FLOW_FOLDER}/??/{_LONG}.npz",
     "pictures of torch datasets": f"pictures/??/{_LONG}.*",
     "digests of files": "file_digests.sqlite",
+    "thumbnails that find copies": "copies.sqlite",
+    "hashes of written tables and pictures": f"{NOTES_FOLDER}/{_LONG}",
 }
 
 
@@ -65,6 +69,14 @@ def kept_in(root: Path) -> Iterator[Kept]:
     for name in OFFICIAL:
         if (folder := root / "downloads" / name).is_dir():
             yield Kept.at(DOWNLOAD, [folder], {"name": name})
+
+
+def remove_all_leftovers(root: Path) -> None:
+    """Remove the drafts that killed processes left anywhere in the cache."""
+    patterns = [f"{FEATURES_FOLDER}/{_LONG}", f"{FLOW_FOLDER}/??", "pictures/??", *_FOLDERS.values()]
+    for pattern in patterns:
+        for folder in root.glob(pattern):
+            remove_leftovers(folder)
 
 
 def beyond(kept: Sequence[Kept], size: float) -> list[Kept]:

@@ -1,15 +1,13 @@
 """The disk and the time that a split's features will take, judged from the first few."""
 
 import logging
-import shutil
 import time
 from collections import Counter
 from collections.abc import Mapping
 
-from tqdm.auto import tqdm
-
 from cmc_eval.errors import InputError
 from cmc_eval.features.store import Shard
+from cmc_eval.files.disk import free_bytes, shown_size
 from cmc_eval.runtime.machine import Runtime
 
 logger = logging.getLogger(__name__)
@@ -44,22 +42,18 @@ class Room:
         elif not self._has_spoken and (seconds := time.monotonic() - self._first[0]) >= _SECONDS_TO_JUDGE:
             self._has_spoken, left = True, seconds * (self._total - self._items) / (self._items - self._first[1])
             if self._needed > _BYTES_WORTH_SAYING or left > _SECONDS_WORTH_SAYING:
-                said = (self._name, _shown(self._needed), self._runtime.cache_dir, max(round(left / 60), 1))
+                said = (self._name, shown_size(self._needed), self._runtime.cache_dir, max(round(left / 60), 1))
                 logger.info("The features of %s will take about %s in %s, and %d min more.", *said)
 
     def _bytes_that_fit(self) -> float:
         cache, is_half = self._runtime.cache_dir, self._runtime.storage == "fp16"
         values = sum(self._values[layer] * self._wanted[layer] / seen for layer, seen in self._seen.items())
         needed = values * (2 if is_half else 4)
-        free = shutil.disk_usage(next(each for each in (cache, *cache.absolute().parents) if each.exists())).free
-        if 0 < free < needed:  # some network file systems report 0
+        free = free_bytes(cache)
+        if free < needed:
             raise InputError(
-                f"The features of {self._name} need about {_shown(needed)}, and {cache} has {_shown(free)} free. "
+                f"The features of {self._name} need about {shown_size(needed)}, and {cache} has {shown_size(free)} free. "
                 f"{'Ask' if is_half else 'Halve that with --storage fp16, ask'} for fewer layers or a smaller "
                 "--image-size, free some space (`cmc-eval cache`), or give another --cache-dir."
             )
         return needed
-
-
-def _shown(size: float) -> str:
-    return str(tqdm.format_sizeof(size, "B"))

@@ -105,6 +105,11 @@ class Entry:
                 os.fsync(file.fileno())
             self._checked.add(self.path(shard))
         except OSError as error:
+            if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
+                raise InputError(
+                    f"{self.folder.parent} lacks some of this run's features, and is read-only. "
+                    "Give another --cache-dir."
+                ) from error
             cause = "the disk is full" if error.errno in (errno.ENOSPC, errno.EDQUOT) else error.strerror
             raise InputError(
                 f"Cannot write features to {self.folder.parent}: {cause}. Free some space (`cmc-eval cache --clear`) "

@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import xxhash
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.atomic import staged
+from cmc_eval.version import __version__
 from cmc_eval.views.flow import stacked_flow
 
 FLOW_FOLDER = "flow"
@@ -19,7 +21,8 @@ def cached_flow(frames: np.ndarray, method: str, short_side: int, cache_dir: Pat
     """`stacked_flow` of (T, H, W, 3) frames resized to `short_side`, to a sixteenth of a pixel, cached or not."""
     import cv2
 
-    key = xxhash.xxh3_128(f"{frames.shape} {method} {short_side} {_STEPS_PER_PIXEL} {cv2.__version__}".encode())
+    recipe = f"{frames.shape} {method} {short_side} {_STEPS_PER_PIXEL} {cv2.__version__} {__version__}"
+    key = xxhash.xxh3_128(recipe.encode())
     key.update(np.ascontiguousarray(frames).data)
     path = cache_dir / FLOW_FOLDER / key.hexdigest()[:2] / f"{key.hexdigest()}.npz"
     try:
@@ -35,6 +38,7 @@ def cached_flow(frames: np.ndarray, method: str, short_side: int, cache_dir: Pat
         except ValueError as error:
             raise InputError(str(error)) from error
         steps = np.rint(flow * _STEPS_PER_PIXEL).clip(-(2**15), 2**15 - 1).astype(np.int16, order="C")
-        with staged(path) as draft, draft.open("wb") as stream:
+        # Where the cache is read-only or full, the flow is computed again next time.
+        with suppress(OSError), staged(path) as draft, draft.open("wb") as stream:
             np.savez_compressed(stream, steps=steps)
     return steps.astype(np.float32) / _STEPS_PER_PIXEL

@@ -10,25 +10,31 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import rarfile
 import xxhash
-from filelock import FileLock
 from tqdm.auto import tqdm
 
 from cmc_eval.errors import InputError, explained
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.cache_root import cache_root
-from cmc_eval.files.listing import file_stamp, is_junk, list_files, walk_files
+from cmc_eval.files.disk import free_bytes, shown_size
+from cmc_eval.files.listing import is_junk, list_files, walk_files
+from cmc_eval.files.seals import sealed
 from cmc_eval.findings import info, report
 
 _ARCHIVE_NAME = re.compile(r"\.(zip|rar|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 _CHUNK = 1 << 20
 _UTF8_NAMES = 0x800
 _HIDDEN_PER_FILE = 20  # they are not unpacked, but passing over them takes time
+_MOST_BYTES_READ_TWICE = 256 << 20
 
-Member = tuple[str, Callable[[], Any]]  # a file's name in the archive, and what opens it
+
+class Member(NamedTuple):
+    name: str
+    size: int  # as the archive declares it
+    open: Callable[[], Any]
 
 
 @dataclass
@@ -79,11 +85,19 @@ def unpack(
 
 
 def unpacked(archive: Path, cache_dir: str | os.PathLike[str] | None = None, *, nested: bool = False) -> Path:
-    """The folder in the cache that holds the contents of `archive` as it is now."""
-    key = xxhash.xxh3_64_hexdigest(file_stamp(archive.resolve()) + bytes([nested]))
-    target = cache_root(cache_dir).absolute() / "unpacked" / key / _ARCHIVE_NAME.sub("", archive.name)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(f"{target.parent}.lock"):
+    """The folder in the cache that holds the contents of `archive` as it is now.
+
+    A copy that has lost, gained or changed files is unpacked again.
+    """
+    source = archive.resolve()
+    with explained(f"Cannot read {archive}", "Restore the file."):
+        status = source.stat()
+    # The key only places the copy. Its seal tells whether it is still this archive's.
+    key = xxhash.xxh3_64_hexdigest(os.fsencode(f"{source} {status.st_size} {status.st_mtime_ns} {archive.name} {nested}"))
+    with sealed(cache_root(cache_dir).absolute() / "unpacked" / key, source=source) as folder:
+        # The seal passes over hidden names.
+        name = _ARCHIVE_NAME.sub("", archive.name)
+        target = folder / ("archive" if not name or is_junk(name) else name)
         if not target.is_dir():
             unpack(archive, target, nested=nested)
     for note in notes_on_names(archive):
@@ -116,8 +130,11 @@ def _damage_named(name: str) -> Iterator[None]:
 
 
 def _extract(archive: Path, folder: Path, budget: _Budget, progress: tqdm) -> None:
+    free, needed = free_bytes(folder), 0
+    if budget.max_bytes is None or budget.max_bytes > free:
+        _require_room(archive, _declared_size(archive, free), free)
     with _damage_named(archive.name), contextlib.closing(_members(archive)) as members:  # type: ignore[type-var]
-        for name, open_member in members:
+        for name, size, open_member in members:
             parts = [part for part in name.replace("\\", "/").split("/") if part not in ("", ".")]
             if not parts or name.startswith(("/", "\\")) or ".." in parts or re.fullmatch("[A-Za-z]:", parts[0]):
                 raise InputError(f"{archive.name} holds {name!r}, which would be written outside its folder.")
@@ -125,6 +142,9 @@ def _extract(archive: Path, folder: Path, budget: _Budget, progress: tqdm) -> No
                 budget.spend(hidden=1)
                 continue
             budget.spend(files=1)
+            needed += size
+            if budget.max_bytes is None:
+                _require_room(archive, needed, free)
             path = folder.joinpath(*parts)
             if path.exists():
                 raise InputError(f"{archive.name} holds {name!r} twice. Pack it again.")
@@ -133,6 +153,31 @@ def _extract(archive: Path, folder: Path, budget: _Budget, progress: tqdm) -> No
                 while chunk := source.read(_CHUNK):
                     budget.spend(size=len(chunk))
                     progress.update(copy.write(chunk))
+
+
+def _declared_size(archive: Path, enough: float) -> int:
+    """The bytes that an archive unpacks to, counted until they pass `enough`.
+
+    A compressed tar is listed only by reading all of it, so a large one gives its own size, which is the least.
+    """
+    packed_size = archive.stat().st_size
+    if packed_size > _MOST_BYTES_READ_TWICE and not archive.name.lower().endswith((".zip", ".rar", ".tar")):
+        return packed_size
+    total = 0
+    with _damage_named(archive.name), contextlib.closing(_members(archive)) as members:  # type: ignore[type-var]
+        for member in members:
+            total += member.size
+            if total > enough:
+                break
+    return total
+
+
+def _require_room(archive: Path, needed: int, free: float) -> None:
+    if needed > free:
+        raise InputError(
+            f"{archive.name} unpacks to {shown_size(needed)} or more, and the disk has {shown_size(free)} free. "
+            "Free some space, or give a --cache-dir on another disk."
+        )
 
 
 def _members(archive: Path) -> Iterator[Member]:
@@ -176,7 +221,7 @@ def _listed_members(archive: Path, *, is_rar: bool) -> Iterator[Member]:
             if member.is_symlink() if is_rar else stat.S_ISLNK(member.external_attr >> 16):
                 raise _not_a_file(archive, name)
             if not name.endswith(("/", "\\")):
-                yield name, partial(packed.open, member)
+                yield Member(name, member.file_size, partial(packed.open, member))
 
 
 def _known_name(member: zipfile.ZipInfo) -> str | None:
@@ -211,7 +256,7 @@ def _tar_members(archive: Path) -> Iterator[Member]:
     with tarfile.open(archive) as packed:
         for member in packed:
             if member.isfile() or member.islnk():  # a hard link is read from its twin in the archive
-                yield member.name, partial(packed.extractfile, member)
+                yield Member(member.name, member.size, partial(packed.extractfile, member))
             elif not member.isdir():
                 raise _not_a_file(archive, member.name)
         _require_end_marker(packed)

@@ -10,7 +10,8 @@ import xxhash
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
-from cmc_eval.files.seals import sealed
+from cmc_eval.files.read_only import writable_view
+from cmc_eval.files.seals import is_scratch_of_datasets, sealed
 from cmc_eval.loaders.facts import attach_facts
 from cmc_eval.loaders.source import CacheDir, Row, Source, Split
 from cmc_eval.version import __version__
@@ -42,8 +43,8 @@ def build(source: Source, *, streaming: bool = False, cache_dir: CacheDir = None
     data = datasets.IterableDatasetDict() if streaming else datasets.DatasetDict()
     for name, split in source.splits.items():
         key = xxhash.xxh3_128_hexdigest(f"{__version__} {name} {source.features.to_dict()} {split.key()}".encode())
-        with sealed(folder := cache_root(cache_dir) / "datasets" / key):
-            builder = SplitBuilder(name, split, source.features, folder)
+        with sealed(cache_root(cache_dir) / "datasets" / key, ignore=is_scratch_of_datasets) as folder:
+            builder = SplitBuilder(name, split, source.features, writable_view(folder))
             data[name] = builder.as_streaming_dataset(name) if streaming else _prepared(builder, name)
         data[name].info.dataset_name, data[name].info.config_name = source.facts.name, source.facts.config
     attach_facts(data, source.facts)

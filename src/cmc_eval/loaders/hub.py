@@ -10,7 +10,8 @@ import datasets
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.listing import MEDIA_SUFFIXES, file_stamp, suffix, walk_files
-from cmc_eval.files.seals import sealed
+from cmc_eval.files.read_only import writable_view
+from cmc_eval.files.seals import is_scratch_of_datasets, sealed
 from cmc_eval.loaders.source import CacheDir, short_hash
 
 _TABLE_SUFFIXES = frozenset({".parquet", ".arrow", ".tar"})
@@ -38,15 +39,16 @@ def load_tables(path: Path, config: str | None, *, streaming: bool, cache_dir: C
     stamps = b"".join(map(file_stamp, walk_files(path) if path.is_dir() else [path]))
     one_file = {"path": "parquet", "data_files": glob.escape(str(path))}
     source = {"path": str(path), "name": config} if path.is_dir() else one_file
-    with sealed(folder := cache_root(cache_dir) / "tables" / short_hash(stamps)):
-        return _named_errors(str(path), datasets.load_dataset, **source, streaming=streaming, cache_dir=str(folder))
+    with sealed(cache_root(cache_dir) / "tables" / short_hash(stamps), ignore=is_scratch_of_datasets) as folder:
+        view = str(writable_view(folder))
+        return _named_errors(str(path), datasets.load_dataset, **source, streaming=streaming, cache_dir=view)
 
 
 def load_from_hub(
     repo_id: str, config: str | None, *, revision: str | None, streaming: bool, cache_dir: CacheDir
 ) -> Any:
     # With no cache_dir, the copy that `datasets` may already hold is used.
-    folder = None if cache_dir is None else str(cache_root(cache_dir) / "hub")
+    folder = None if cache_dir is None else str(writable_view(cache_root(cache_dir) / "hub"))
     what = f"{repo_id!r} from the Hub (there is no folder of that name)"
     options = {"revision": revision, "streaming": streaming, "cache_dir": folder}
     return _named_errors(what, datasets.load_dataset, repo_id, config, **options)

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.features.inventory import FEATURES, FLOW, beyond, kept_in
+    from cmc_eval.features.inventory import FEATURES, FLOW, beyond, kept_in, remove_all_leftovers
     from cmc_eval.files.cache_root import cache_root
     from cmc_eval.results.report.summary import table_text
     from cmc_eval.results.sections import Table
@@ -24,6 +24,8 @@ def run(args: argparse.Namespace) -> None:
     if args.prune is not None and not args.prune >= 0:
         raise InputError(f"--prune must be a number of gigabytes from 0, got {args.prune}.")
     root, removes = cache_root(args.cache_dir), args.clear or args.prune is not None
+    if removes:
+        remove_all_leftovers(root)
     entries = [each for each in kept_in(root) if args.encoder in (None, each.label.get("encoder"))]
     if removes and not args.all:
         entries = [each for each in entries if each.kind in (FEATURES, FLOW)]

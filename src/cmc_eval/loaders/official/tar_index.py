@@ -35,8 +35,9 @@ fsspec.register_implementation(SLICE_PROTOCOL, SliceFileSystem, clobber=True)
 
 def images_in_tar(tar: Path, cache_dir: CacheDir) -> list[tuple[str, str]]:
     """Each image's name in the tar, and a path that reads it."""
-    index = cache_root(cache_dir) / "tar_indexes" / short_hash(file_stamp(tar)) / "members.json"
-    with sealed(index.parent), tar.open("rb") as stream:
+    cached = cache_root(cache_dir) / "tar_indexes" / short_hash(file_stamp(tar))
+    with sealed(cached) as folder, tar.open("rb") as stream:
+        index = folder / "members.json"
         if not index.exists():
             found = tqdm(_members(stream, str(tar)), desc=f"Indexing {tar.name}", unit="image", delay=2, leave=False)
             write_text(index, json.dumps(list(found)))

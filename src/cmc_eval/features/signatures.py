@@ -1,0 +1,88 @@
+"""What the decoders, our reader and an encoder make of fixed items. No version number shows a change in code."""
+
+import io
+from typing import Any
+
+import av
+import numpy as np
+import PIL.features
+import torch
+from PIL import Image
+
+from cmc_eval.features.reading import StackReader
+from cmc_eval.files.images import encode_map
+
+_HEIGHT, _WIDTH = 32, 48
+_VIDEO_FRAMES = 12
+_CODECS = ("jpg", "libjpeg_turbo", "zlib", "libtiff", "webp", "jpg_2000", "avif")
+_SUMS = 8
+# Another thread count moves a float32 feature by about a millionth, so it seldom crosses a step of a thousandth.
+_STEP = 1e-3
+
+
+def rounded_signature(values: torch.Tensor) -> list[int]:
+    """A few integers that follow a change of a thousandth in `values`, and seldom follow their last bits.
+
+    They are the size of `values` and a few sums of them under fixed random signs. Of all the values themselves, rounded,
+    some would always lie at the edge of a step.
+    """
+    flat = np.nan_to_num(values.detach().cpu().numpy().astype(np.float64).ravel(), posinf=0, neginf=0)
+    norm = np.sqrt(np.square(flat).sum())
+    if norm == 0:
+        return []
+    signs = 2 * np.random.default_rng(0).integers(0, 2, len(flat), np.int8) - 1
+    signed = np.pad(flat * signs, (0, -len(flat) % _SUMS))
+    sums = signed.reshape(-1, _SUMS).sum(axis=0) * np.sqrt(_SUMS) / norm
+    return [round(value / _STEP) for value in (np.log(norm), *sums)]
+
+
+def decoder_versions(reader: StackReader) -> dict[str, object]:
+    """Of the libraries that decode the items that `reader` reads."""
+    versions: dict[str, object] = {"pillow": PIL.__version__}
+    for codec in _CODECS:
+        versions[codec] = PIL.features.version(codec)
+    if reader.sampling:
+        versions["av"] = av.__version__
+        versions["ffmpeg"] = av.library_versions
+    return versions
+
+
+def read_fixed_items(reader: StackReader) -> list[torch.Tensor]:
+    """The stacks that `reader` makes of a video, or of a JPEG, a PNG with transparency and a 16-bit PNG."""
+    noise = np.random.default_rng(0).integers(0, 256, (_HEIGHT, _WIDTH, 4), np.uint8)
+    if reader.sampling:
+        return [reader.read({"video": _video_cell(noise[..., :3])})]
+    images = [
+        _image_cell(noise[..., :3], "JPEG"),
+        _image_cell(noise, "PNG"),
+        _image_cell(noise[..., 0].astype(np.uint16) * 257, "PNG"),
+    ]
+    maps = {
+        "depth": _cell(encode_map(noise[..., 0].astype(np.uint16) + 1000)),
+        "mask": _cell(encode_map(np.zeros((_HEIGHT, _WIDTH), np.uint8))),
+    }
+    return [reader.read({"image": image, **maps}) for image in images]
+
+
+def _cell(content: bytes) -> dict[str, Any]:
+    return {"bytes": content, "path": None}
+
+
+def _image_cell(pixels: np.ndarray, file_format: str) -> dict[str, Any]:
+    buffer = io.BytesIO()
+    Image.fromarray(pixels).save(buffer, file_format)
+    return _cell(buffer.getvalue())
+
+
+def _video_cell(pixels: np.ndarray) -> dict[str, Any]:
+    """The picture moves by a pixel in each frame, so that the choice of frames shows."""
+    buffer = io.BytesIO()
+    with av.open(buffer, "w", format="avi") as container:
+        stream = container.add_stream("mpeg4", rate=25)
+        stream.width, stream.height = _WIDTH, _HEIGHT
+        stream.codec_context.thread_count = 1
+        for shift in range(_VIDEO_FRAMES):
+            frame = av.VideoFrame.from_ndarray(np.roll(pixels, shift, axis=1), format="rgb24")
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return _cell(buffer.getvalue())
