@@ -7,7 +7,7 @@ from safetensors.torch import load_file, save_file
 from cmc_eval import Result, probe
 from cmc_eval.cli.main import main
 from tests.image_text_models import distinct_captions, noise_pictures, save_model
-from tests.loaders.builders import encoded, write
+from tests.loaders.builders import encoded, files_in, write
 from tests.mask_scenes import scene_data
 from tests.tiny import save_tiny_vit, tinted_data, write_class_folders
 
@@ -77,10 +77,14 @@ def test_captions_are_retrieved_and_zero_shot_is_paired_with_a_probe(suite, tmp_
         picture.save(tmp_path / f"pairs/{number}.png")
         (tmp_path / f"pairs/{number}.txt").write_text(caption)
     text = (
-        "encoders: [clip, {encoder: clip, name: zero, protocol: zero-shot}]\ndatasets: tints, pairs\noptions: {l2: 1}"
+        "encoders: [clip, {encoder: clip, name: zero, protocol: zero-shot}]\ndatasets: tints, pairs\n"
+        "options: {l2: 1, pooling: mean}"
     )
-    code, _, err = suite(text)
-    assert code == 0 and "clip on pairs trains no probe, so it does not use l2" in err
+    code, out, err = suite(text)
+    assert code == 0 and "clip on pairs: This run trains no probe, so it does not use the suite's l2" in err
+    levels = {finding.code: finding.level for finding in Result.load(tmp_path / "out/pairs/clip").findings}
+    assert levels.items() >= {"option_not_needed": "info", "option_not_applied": "caveat"}.items()
+    assert "does not use the suite's pooling" in out and suite(text, "--dry-run")[1].count("finished earlier") == 4
     assert json.loads((tmp_path / "out/pairs/clip/result.json").read_text())["task"] == "retrieval"
     table = (tmp_path / "out/comparison.csv").read_text()
     assert "pair,clip,zero,tints" in table and "pair,clip,zero,pairs,,,text_to_image_recall_at_1,0.0,0.0,0.0" in table
@@ -94,3 +98,26 @@ def test_an_entry_that_probe_runs_is_not_refused(suite, tmp_path):
     options = "{image_size: 36, num_labels: 4, epochs: 1}"
     code, out, _ = suite(f"encoders: random:test_vit\ndatasets: rooms\noptions: {options}")
     assert code == 0 and "The short side is 32 pixels, not 36" in out
+
+
+def test_an_option_that_no_run_uses_is_refused(suite):
+    code, _, err = suite("encoders: vit\ndatasets: tints\noptions: {templates: 'a {}'}")
+    assert code == 2 and "No run of this suite uses templates" in err
+
+
+def test_the_users_table_is_refused_before_anything_is_loaded(suite, tmp_path):
+    write(tmp_path / "out", {"table.tex": "mine"})
+    code, _, err = suite("encoders: vit\ndatasets: tints")
+    assert code == 2 and "table.tex exists" in err and "Checking" not in err
+    assert files_in(tmp_path / "out") == {"table.tex": b"mine"}
+
+
+def test_a_run_that_finished_earlier_and_now_fails_replaces_nothing(suite, tmp_path, undrawn_charts):
+    save_tiny_vit(tmp_path / "other")
+    text = "encoders: [vit, other]\ndatasets: tints\noptions: {l2: 1}"
+    assert suite(text)[0] == 0
+    finished = files_in(tmp_path / "out")
+    for broken, said in (("other", "are left as they were"), ("vit", "0 of 2 runs finished")):
+        (tmp_path / broken / "model.safetensors").write_text("damaged")
+        code, out, _ = suite(text)
+        assert code == 1 and said in out and files_in(tmp_path / "out") == finished

@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from cmc_eval import InputError
+from cmc_eval.evaluation.choice import options_of
 from cmc_eval.evaluation.suite_file import read_suite
 
 CLEAN = """encoders:
@@ -116,6 +117,9 @@ def test_short_forms(read):
         ("- encoder: ada", "- model: ada", "names no encoder"),
         ("    name", "   name", "line 4 is not valid YAML"),
         ("96", "!!python/object/apply:int [96]", "expected one value"),
+        ("layers: all", "columns: {group: }", "group names no column"),
+        ("encoders:", "shots = 16\nencoders:", "line 1: expected `key: value`"),
+        ("encoders:", "Image size 96\nencoders:", "line 1: expected `key: value`"),
         (CLEAN, "", "is empty"),
         (CLEAN, "encoders: a", "lists no datasets"),
         (CLEAN, "&a {<<: *a}", "expected lines of"),
@@ -125,6 +129,26 @@ def test_short_forms(read):
 def test_a_fault_is_named(read, old, new, message):
     with pytest.raises(InputError, match=message):
         read(CLEAN.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("written", "groups"),
+    [
+        ("{group: none}", "none"),
+        ("group=none", "none"),
+        ("{group: [Patient ID, slide]}", ["Patient ID", "slide"]),
+        ("group=Patient ID, group=slide", ["Patient ID", "slide"]),
+    ],
+)
+def test_groups_are_passed_on_as_typed(read, written, groups):
+    assert read(CLEAN.replace("layers: all", f"columns: {written}"))[0].options["columns"] == {"group": groups}
+
+
+@pytest.mark.skipif("group_pattern" not in options_of("probe"), reason="needs --group-pattern")
+def test_a_group_pattern_is_passed_on_as_typed(read):
+    pattern = r" (Case_\d{2,3}); [A-Z]"
+    options = read(CLEAN.replace("layers: all", f"group_pattern: '{pattern}'\n  overlap: keep"))[0].options
+    assert (options["group_pattern"], options["overlap"]) == (pattern, "keep")
 
 
 def number(text):

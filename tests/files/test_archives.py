@@ -1,4 +1,5 @@
 import io
+import os
 import shutil
 import struct
 import tarfile
@@ -137,3 +138,53 @@ def test_names_in_an_unstated_encoding_stay_apart_and_are_warned_of(tmp_path, en
     archive = legacy_zip(tmp_path / "x.zip", {"表/1.png": b"1", "猫/1.png": b"2"}, encoding)
     assert sorted(path.read_bytes() for path in unpacked(archive, tmp_path).glob("*/1.png")) == [b"1", b"2"]
     assert "pack it again with UTF-8 names" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda folder: (folder / "a/one.txt").unlink(),
+        lambda folder: (folder / "a/one.txt").write_bytes(bytes(len(FILES["a/one.txt"]))),
+        lambda folder: (folder / "a/one.txt").rename(folder / "b/one.txt"),
+        lambda folder: (folder / "a/tmp.txt").write_text("added"),
+    ],
+)
+def test_a_copy_that_changed_in_the_cache_is_unpacked_again(tmp_path, damage):
+    archive = write(tmp_path, {"x.zip": zipped(FILES)}) / "x.zip"
+    damage(unpacked(archive))
+    assert files_in(unpacked(archive)) == FILES
+
+
+def test_a_copy_that_was_only_touched_is_kept(tmp_path, monkeypatch):
+    archive = write(tmp_path, {"x.zip": zipped(FILES)}) / "x.zip"
+    (unpacked(archive) / "a/one.txt").touch()
+    monkeypatch.setattr(archives, "unpack", lambda *_, **__: pytest.fail("it was unpacked again"))
+    assert files_in(unpacked(archive)) == FILES
+
+
+def test_an_archive_replaced_at_the_same_size_and_time_is_unpacked_again(tmp_path):
+    archive = write(tmp_path, {"x.tar": tarred({"a": b"1"})}) / "x.tar"
+    times = archive.stat()
+    unpacked(archive)
+    archive.write_bytes(tarred({"a": b"2"}))
+    os.utime(archive, ns=(times.st_atime_ns, times.st_mtime_ns))
+    assert files_in(unpacked(archive)) == {"a": b"2"}
+
+
+@pytest.mark.parametrize("name", PACKERS)
+def test_what_the_disk_cannot_hold_is_refused_before_any_file_is_written(tmp_path, monkeypatch, name):
+    usage, size = shutil.disk_usage(tmp_path), sum(map(len, FILES.values()))
+    with monkeypatch.context() as patch, pytest.raises(InputError, match=r"the disk has .* free.*--cache-dir"):
+        patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size - 1))
+        patch.setattr(archives._Budget, "spend", lambda *_, **__: pytest.fail("unpacking began"))
+        unpack_bytes(tmp_path, name, PACKERS[name](FILES))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size))
+    assert unpack_bytes(tmp_path, name, PACKERS[name](FILES)) == FILES
+
+
+def test_a_compressed_tar_too_large_to_list_first_stops_before_the_disk_is_full(tmp_path, monkeypatch):
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(archives, "_MOST_BYTES_READ_TWICE", 0)
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=10_000))
+    with pytest.raises(InputError, match="the disk has"):
+        unpack_bytes(tmp_path, "x.tgz", tarred({"a": bytes(6000), "b": bytes(6000)}, "w:gz"))

@@ -1,48 +1,31 @@
-"""Tells a run that has finished, with the same inputs, from one that is still to do."""
+"""Tells a run that has finished, with the same identity, from one that is still to do."""
 
 import json
-from collections.abc import Mapping
 from pathlib import Path
 
-import xxhash
-
+from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.errors import InputError
+from cmc_eval.evaluation.identity import Identity
 from cmc_eval.files.atomic import write_text
-from cmc_eval.job import Job
 from cmc_eval.results.result import Result
-from cmc_eval.results.run_folder import RECORD
-
-_STAMP = "suite_stamp.json"
-# These change no score, or are covered by the fingerprint of what they point at.
-_UNSTAMPED = ("batch_size", "workers", "cache_dir", "device", "data_dir", "weights", "test_sets")
-
-Recipe = Mapping[str, object]  # all that decides a run's scores
+from cmc_eval.results.run_folder import OUTCOMES, STAMP
 
 
-def recipe_of(job: Job, options: Mapping[str, object], encoder: object) -> Recipe:
-    every = [
-        *job.data,
-        *({f"{name} {split}": rows for split, rows in data.items()} for name, data in job.test_sets.items()),
-    ]
-    return {
-        "encoder": encoder,
-        "data": [{str(name): rows._fingerprint for name, rows in data.items()} for data in every],
-        "options": {key: value for key, value in options.items() if key not in _UNSTAMPED},
-    }
-
-
-def is_finished(folder: Path, recipe: Recipe) -> bool:
+def finished_run(folder: Path, identity: Identity) -> Result | None:
+    """The run in `folder`, if it is whole and was made with this identity."""
     try:
-        Result.load(folder)
-        return (folder / _STAMP).read_bytes() == _stamp(folder, recipe).encode()
-    except (InputError, OSError):
-        return False
+        result = Result.load(folder)
+        stamp = json.loads((folder / STAMP).read_bytes())
+    except (InputError, OSError, ValueError):
+        return None
+    return result if stamp == _stamp(identity, result) and (folder / OUTCOMES).is_file() else None
 
 
-def mark_finished(folder: Path, recipe: Recipe) -> None:
-    write_text(folder / _STAMP, _stamp(folder, recipe))
+def mark_finished(folder: Path, identity: Identity, result: Result) -> None:
+    """The stamp names `result`, and not what the folder holds by now, which another process may have written."""
+    write_text(folder / STAMP, json.dumps(_stamp(identity, result), indent=2) + "\n")
 
 
-def _stamp(folder: Path, recipe: Recipe) -> str:
-    record = xxhash.xxh3_128_hexdigest((folder / RECORD).read_bytes())
-    return json.dumps({**recipe, "record": record}, sort_keys=True, default=str)
+def _stamp(identity: Identity, result: Result) -> dict[str, str]:
+    as_stored = json.loads(json.dumps(result.to_dict()))
+    return {**identity, "record": json_fingerprint(as_stored)}

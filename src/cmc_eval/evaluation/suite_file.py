@@ -43,7 +43,7 @@ class _Item:
 
 
 def read_suite(file: Path) -> list[SuiteEntry]:
-    root = Node.read(file)
+    root = Node.read(file, _known_options())
     sections = root.mapping()
     for key, node in sections.items():
         if key in _known_options():
@@ -167,6 +167,7 @@ def _value(key: str, option: Option, node: Node) -> object:
         "templates": _lines,
         "class_names": _lines,
         "layers": _layers,
+        "group_pattern": Node.verbatim,
         "test_sets": _test_sets,
         "model_args": _model_args,
         "cache_dir": lambda it: _beside(it, it.text()),
@@ -215,10 +216,16 @@ def _model_args(node: Node) -> str:
 
 def _columns(node: Node) -> dict[str, str | list[str]]:
     """A mapping, or `label=fine_label, image=img` as on the command line."""
+    columns: dict[str, list[str]] = {}
     if node.is_mapping:
-        columns = {role: [item.text() for item in names.items()] for role, names in node.mapping().items()}
-        return {role: names[0] if len(names) == 1 else names for role, names in columns.items()}
-    pairs = [item.text().partition("=") for item in node.items()]
-    if not all(role and name for role, _, name in pairs):
-        raise node.error("expected ROLE=NAME, such as label=fine_label, or lines of `role: name`.")
-    return {role.strip(): name.strip() for role, _, name in pairs}
+        for role, names in node.mapping().items():
+            if not names.items():
+                raise names.error(f"{role} names no column. Give one, or remove the line.")
+            columns[role] = [item.text() for item in names.items()]
+    else:
+        for item in node.items():
+            role, _, name = map(str.strip, item.text().partition("="))
+            if not (role and name):
+                raise node.error("expected ROLE=NAME, such as label=fine_label, or lines of `role: name`.")
+            columns.setdefault(role, []).append(name)
+    return {role: names[0] if len(names) == 1 else names for role, names in columns.items()}

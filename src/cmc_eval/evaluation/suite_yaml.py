@@ -7,6 +7,7 @@ import contextlib
 import logging
 import os
 import re
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -32,7 +33,8 @@ class Node:
     raw: yaml.Node
 
     @classmethod
-    def read(cls, file: Path) -> Self:
+    def read(cls, file: Path, keys: Container[str] = ()) -> Self:
+        """A line of text on top is a title, unless it is one of `keys` and a value, with no colon."""
         text = read_text(file).replace("\N{NO-BREAK SPACE}", " ")
         lines = _CURLY.sub(lambda found: "{}'{}'".format(found[1], found[2].replace("'", "''")), text).splitlines()
         for number, line in enumerate(lines):
@@ -40,7 +42,10 @@ class Node:
                 continue
             if not re.fullmatch(r"\w[^:]*", line):
                 break
-            logger.warning("%s, line %d is taken for a title: %.60a", file, number + 1, line)
+            setting = re.fullmatch(r"(.+?)(\s*=.*|\s+\S+\s*)", line)
+            if setting and _as_key(setting[1]) in keys:
+                raise InputError(f"{file}, line {number + 1}: expected `key: value`. Put # before a title.")
+            logger.info("%s, line %d is taken for a title: %.60a", file, number + 1, line)
             lines[number] = ""
         try:
             root = _compose("\n".join("" if line.startswith("```") else line for line in lines))
@@ -77,7 +82,7 @@ class Node:
         own: dict[str, Node] = {}
         for raw_key, value in self.raw.value:
             key = Node(self.file, raw_key)
-            name = re.sub(r"[-\s]+", "_", key.text().lstrip("-").lower())
+            name = _as_key(key.text())
             if name in own:
                 raise key.error(f"{name!r} is given twice. Keep one.")
             own[name] = Node(self.file, value)
@@ -101,6 +106,12 @@ class Node:
         if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", self.raw.value.strip()):
             raise self.error(f"{self.raw.value!a:.60} holds a control character. Put Windows paths in 'single quotes'.")
         return re.sub(r"\$\{(\w+)\}", self._variable, self.raw.value.strip())
+
+    def verbatim(self) -> str:
+        """With its outer spaces, and nothing replaced."""
+        if not isinstance(self.raw, yaml.ScalarNode) or not self.raw.value.isprintable():
+            raise self.error("expected one line of text. Put it in 'single quotes'.")
+        return str(self.raw.value)
 
     def whole_number(self) -> int:
         if not re.fullmatch(r"[-+]?[0-9]{1,18}", text := self.text()):
@@ -130,6 +141,10 @@ class Node:
         if not os.environ.get(match[1]):
             raise self.error(f"the environment variable {match[1]} is not set. Set it, or write its value here.")
         return os.environ[match[1]]
+
+
+def _as_key(text: str) -> str:
+    return re.sub(r"[-\s]+", "_", text.lstrip("-").lower())
 
 
 def _compose(text: str) -> yaml.Node | None:

@@ -52,7 +52,8 @@ class Room:
         free = free_bytes(cache)
         if free < needed:
             raise InputError(
-                f"The features of {self._name} need about {shown_size(needed)}, and {cache} has {shown_size(free)} free. "
+                f"The features of {self._name} need about {shown_size(needed)}, "
+                f"and {cache} has {shown_size(free)} free. "
                 f"{'Ask' if is_half else 'Halve that with --storage fp16, ask'} for fewer layers or a smaller "
                 "--image-size, free some space (`cmc-eval cache`), or give another --cache-dir."
             )

@@ -23,7 +23,7 @@ _STEP = 1e-3
 def rounded_signature(values: torch.Tensor) -> list[int]:
     """A few integers that follow a change of a thousandth in `values`, and seldom follow their last bits.
 
-    They are the size of `values` and a few sums of them under fixed random signs. Of all the values themselves, rounded,
+    They are the size of `values` and a few sums of them under fixed random signs. If every value were rounded,
     some would always lie at the edge of a step.
     """
     flat = np.nan_to_num(values.detach().cpu().numpy().astype(np.float64).ravel(), posinf=0, neginf=0)

@@ -93,7 +93,8 @@ def unpacked(archive: Path, cache_dir: str | os.PathLike[str] | None = None, *, 
     with explained(f"Cannot read {archive}", "Restore the file."):
         status = source.stat()
     # The key only places the copy. Its seal tells whether it is still this archive's.
-    key = xxhash.xxh3_64_hexdigest(os.fsencode(f"{source} {status.st_size} {status.st_mtime_ns} {archive.name} {nested}"))
+    described = f"{source} {status.st_size} {status.st_mtime_ns} {archive.name} {nested}"
+    key = xxhash.xxh3_64_hexdigest(os.fsencode(described))
     with sealed(cache_root(cache_dir).absolute() / "unpacked" / key, source=source) as folder:
         # The seal passes over hidden names.
         name = _ARCHIVE_NAME.sub("", archive.name)

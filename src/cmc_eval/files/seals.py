@@ -25,9 +25,7 @@ def is_scratch_of_datasets(name: str) -> bool:
 
 
 @contextmanager
-def sealed(
-    folder: Path, *, source: Path | None = None, ignore: Callable[[str], bool] | None = None
-) -> Iterator[Path]:
+def sealed(folder: Path, *, source: Path | None = None, ignore: Callable[[str], bool] | None = None) -> Iterator[Path]:
     """Yield the folder to use, which the block fills unless it is there. One that has changed is removed first.
 
     That is `folder`, unless the cache is read-only and lacks it: then it is a temporary one.

@@ -1,5 +1,6 @@
 """Writes a dataset as a folder of Parquet files that stock `datasets` opens, and pushes such a folder to the Hub."""
 
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from tqdm.auto import tqdm
 from cmc_eval.errors import InputError
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.cells import read_bytes
-from cmc_eval.files.listing import walk_files
+from cmc_eval.files.ownership import is_as_written, keep_copy, note_written, require_unedited
 from cmc_eval.files.text import read_text
 from cmc_eval.loaders.builder import buffered_tables
 from cmc_eval.loaders.content import media_columns
@@ -34,6 +35,11 @@ def export_source(source: Source, out: Path, *, card: Path | None = None) -> Non
             rows = tqdm(split.rows(), desc=f"Writing {name}", total=split.size, unit="item", delay=1)
             _write_split(_embedded(rows, source.features), source.features, draft / "data", name)
         (draft / "README.md").write_text(readme, encoding="utf-8")
+        _require_ours_or_new(out)  # again, as writing may take hours
+        earlier = out / "README.md"
+        if earlier.is_file() and not is_as_written(earlier) and read_text(earlier) != readme:
+            keep_copy(earlier, Path(f"{out.resolve()}.README.md"))
+    note_written(out / "README.md")
 
 
 def push_folder(folder: Path, repo_id: str, *, private: bool = True) -> str:
@@ -61,10 +67,17 @@ def _require_ours_or_new(out: Path) -> None:
         readme.is_file()
         and FACTS_MARK.encode() in readme.read_bytes()
         and {each.name for each in out.iterdir()} - {".DS_Store"} == {"README.md", "data"}
-        and all(path.endswith(".parquet") for path in walk_files(out / "data"))
+        and all(_is_shard(path, readme) for path in (out / "data").iterdir() if path.name != ".DS_Store")
     )
     if not ours:
         raise InputError(f"{out} holds other files than an earlier export. Give a new or empty folder.")
+    require_unedited(readme)
+
+
+def _is_shard(path: Path, readme: Path) -> bool:
+    """Whether it is named as one of a split that the card lists."""
+    named = re.fullmatch(r"(.+)-\d{5}-of-\d{5}\.parquet", path.name)
+    return named is not None and path.is_file() and f"data/{named[1]}-*" in read_text(readme)
 
 
 def _embedded(rows: Iterable[Row], features: datasets.Features) -> Iterator[Row]:

@@ -42,9 +42,9 @@ def space_id(namespace: str, name: str) -> str:
 
 
 def write_spaces(folders: Mapping[Path, Mapping[str, bytes]]) -> None:
-    """Each folder's files by name. Nothing is written if a folder holds any others."""
+    """Each folder's files by name. Nothing is written if a folder holds any others, or these with other content."""
     for folder, files in folders.items():
-        if folder.exists() and (not folder.is_dir() or contents(folder) not in ({}, files)):
+        if folder.exists() and (not folder.is_dir() or not contents(folder).items() <= files.items()):
             raise InputError(f"{folder} holds other files than this export. Remove it, or export to another folder.")
     for folder, files in folders.items():
         for name, content in files.items():

@@ -1,14 +1,16 @@
 """A picture of a dataset's samples, in which a turned image, a shifted mask or a wrong label shows at a glance."""
 
+import io
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
+from PIL import Image
 
-from cmc_eval.files.atomic import staged
 from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.ownership import replace_own_file, require_replaceable
 from cmc_eval.files.palette import class_colours
 from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.loaders.check import class_name
@@ -16,6 +18,12 @@ from cmc_eval.loaders.source import Row, Source
 
 _PANELS_ACROSS = 6
 _INCHES = 2.2
+_DPI = 100
+
+
+def require_sheet_replaceable(path: Path) -> None:
+    """Refuse now what `save_contact_sheet` would refuse."""
+    require_replaceable(path, _looks_like_a_sheet)
 
 
 def save_contact_sheet(source: Source, samples: Mapping[str, Sequence[Row]], path: Path) -> None:
@@ -27,8 +35,20 @@ def save_contact_sheet(source: Source, samples: Mapping[str, Sequence[Row]], pat
         axes.imshow(pixels)
         axes.set_title(textwrap.fill(title, 34, max_lines=3), fontsize=8, parse_math=False)
         axes.set_axis_off()
-    with staged(path) as draft:
-        figure.savefig(draft, format=path.suffix[1:], dpi=100)
+    picture = io.BytesIO()
+    figure.savefig(picture, format=path.suffix[1:], dpi=_DPI)
+    replace_own_file(path, picture.getvalue(), _looks_like_a_sheet)
+
+
+def _looks_like_a_sheet(path: Path) -> bool:
+    """By its size, which is whole panels, and its resolution."""
+    panel = round(_INCHES * _DPI)
+    try:
+        with Image.open(path, formats=("PNG", "JPEG")) as picture:
+            dpi = round(picture.info.get("dpi", (0,))[0])
+            return dpi == _DPI and picture.width == _PANELS_ACROSS * panel and picture.height % panel == 0
+    except (OSError, Image.DecompressionBombError):
+        return False
 
 
 def _panels(source: Source, split: str, row: Row) -> list[tuple[str, np.ndarray]]:

@@ -2,7 +2,6 @@
 
 import json
 import logging
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -13,7 +12,7 @@ from cmc_eval.encoders.cmc.config import CMCConfig
 from cmc_eval.encoders.cmc.model import CMCModel
 from cmc_eval.encoders.families.transformers_loading import quiet_transformers
 from cmc_eval.errors import InputError
-from cmc_eval.files.atomic import LOCK, locked, write_text
+from cmc_eval.files.atomic import LOCK, drafting, locked, remove_leftovers, write_text
 from cmc_eval.runtime.processes import Processes
 
 logger = logging.getLogger(__name__)
@@ -28,7 +27,8 @@ def refuse_used_folder(out: Path, *, resume: bool) -> None:
         return
     if not out.is_dir():
         raise InputError(f"{out} is a file. Give a new or empty folder as --out.")
-    if _checkpoints(out) or (out / _LOG).exists():
+    remove_leftovers(out)
+    if _holds_run(out):
         if not resume:
             raise InputError(f"{out} already holds a run. Continue it with --resume, or choose another --out.")
     elif any(file.name != LOCK for file in out.iterdir()):
@@ -75,11 +75,40 @@ def last_checkpoint(out: Path, config: CMCConfig) -> Path | None:
 @quiet_transformers()
 def save_final(out: Path, model: CMCModel, history: list[dict[str, float]]) -> None:
     write_text(out / _LOG, json.dumps(history, indent=1))
-    with tempfile.TemporaryDirectory(dir=out) as draft:
+    with drafting(out / "model") as draft:
         model.save_pretrained(draft)
         # The configuration goes last, because it marks the run as finished.
-        for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == _CONFIG):
+        for file in sorted(draft.iterdir(), key=lambda file: file.name == _CONFIG):
             file.replace(out / file.name)
+
+
+def _holds_run(out: Path) -> bool:
+    """Other programs use the same names, and resuming would write over their checkpoints and weights."""
+    checkpoints = _checkpoints(out)
+    for folder in [out, *checkpoints]:
+        has_weights = any(folder.glob("*.safetensors")) or any(folder.glob("*.bin"))
+        if (folder / _CONFIG).exists() and not _is_ours_or_cut_short(folder / _CONFIG):
+            return False
+        # The final weights arrive after the log and before their configuration; a checkpoint's, after it.
+        if has_weights and not (folder / _CONFIG).exists() and not (folder == out and _is_our_log(out / _LOG)):
+            return False
+    return _is_our_log(out / _LOG) if (out / _LOG).exists() else bool(checkpoints)
+
+
+def _is_ours_or_cut_short(config: Path) -> bool:
+    try:
+        stored = json.loads(config.read_bytes())
+    except ValueError:
+        return True
+    return isinstance(stored, dict) and stored.get("model_type") == CMCConfig.model_type
+
+
+def _is_our_log(log: Path) -> bool:
+    try:
+        lines = json.loads(log.read_bytes())
+    except (OSError, ValueError):
+        return False
+    return isinstance(lines, list) and all(isinstance(line, dict) and "step" in line for line in lines)
 
 
 def _checkpoints(out: Path) -> list[Path]:

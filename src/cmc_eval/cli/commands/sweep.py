@@ -1,6 +1,6 @@
 """Probe many checkpoints, and choose one on validation.
 
-Started again, it runs only those that are new. After a failed checkpoint the others go on, and the exit code is 1.
+Started again, it runs only the new or changed ones. After a failed checkpoint the others go on, and the exit code is 1.
 """
 
 import argparse
@@ -20,5 +20,5 @@ def run(args: argparse.Namespace) -> int:
 
     found = sweep(**given(args))
     if Processes.current().is_main:
-        print(f"{found}\n\nReport: {args.out / 'report.html'}")
+        print(f"{found}\n\nReport: {args.out / 'report.html'}" if found.is_saved else found)
     return 1 if found.failures else 0

@@ -1,6 +1,8 @@
 """An image's colour views, channel by channel, as arrays and as pictures."""
 
+import io
 import re
+import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,10 +11,11 @@ import torch
 from matplotlib.colors import LinearSegmentedColormap
 from PIL import Image
 
-from cmc_eval.files.atomic import staged
+from cmc_eval.files.ownership import replace_own_file, require_replaceable
 from cmc_eval.views.color import COLOR_SPACES, convert_color
 
 LONG_SIDE = 512
+_ARRAYS = "views.npz"
 _BLUE, _YELLOW, _RED, _TEAL = "#1d4ed8", "#eab308", "#e11d48", "#0d9488"
 # The hues that a channel's low and high values stand for.
 _POLES = {"a": (_TEAL, _RED), "b": (_BLUE, _YELLOW), "Cb": (_YELLOW, _BLUE), "Cr": (_TEAL, _RED)}
@@ -57,11 +60,26 @@ def split_into_channels(image: Image.Image, long_side: int = LONG_SIDE) -> dict[
 
 def save_channels(spaces: dict[str, list[Channel]], folder: Path) -> list[Path]:
     """A PNG for each channel, and `views.npz` with a (3, H, W) array for each space."""
-    pictures = {folder / f"{space}-{each.name}.png": each for space, channels in spaces.items() for each in channels}
-    for path, channel in pictures.items():
-        with staged(path) as draft:
-            channel.picture().save(draft, "PNG")
-    arrays = {space: np.stack([each.values for each in channels]) for space, channels in spaces.items()}
-    with staged(folder / "views.npz") as draft, draft.open("wb") as stream:
-        np.savez(stream, allow_pickle=False, **arrays)
-    return [*pictures, folder / "views.npz"]
+    contents = {}
+    for space, channels in spaces.items():
+        for channel in channels:
+            picture = io.BytesIO()
+            channel.picture().save(picture, "PNG")
+            contents[folder / f"{space}-{channel.name}.png"] = picture.getvalue()
+    arrays = {space: np.stack([channel.values for channel in channels]) for space, channels in spaces.items()}
+    packed = io.BytesIO()
+    np.savez(packed, allow_pickle=False, **arrays)
+    contents[folder / _ARRAYS] = packed.getvalue()
+    for path in contents:
+        require_replaceable(path, _lies_with_our_arrays)
+    for path, content in contents.items():
+        replace_own_file(path, content, _lies_with_our_arrays)
+    return list(contents)
+
+
+def _lies_with_our_arrays(path: Path) -> bool:
+    try:
+        with zipfile.ZipFile(path.with_name(_ARRAYS)) as arrays:
+            return set(arrays.namelist()) == {f"{space}.npy" for space in COLOR_SPACES}
+    except (OSError, zipfile.BadZipFile):
+        return False
