@@ -115,7 +115,7 @@ def _run(encoder: PathLike, dataset: DatasetSource, folder: Path, options: Mappi
 
 def _checkpoints(given: Sequence[PathLike]) -> list[_Checkpoint]:
     paths = []
-    for path in map(os.fspath, given):
+    for path in (os.fspath(entry) for entry in given):
         if not Path(path).exists():
             raise InputError(f"--weights {path} does not exist. Correct it, or leave it out.")
         if Path(path).is_dir() and (inside := _checkpoints_in(path)):

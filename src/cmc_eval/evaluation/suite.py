@@ -105,7 +105,8 @@ class Suite:
         return _Checked(command, options, identity, findings)
 
     def _refuse_options_that_no_run_uses(self) -> None:
-        used, unused = set(), set()
+        used: set[str] = set()
+        unused: set[str] = set()
         for entry in self.entries:
             checked = self._checked.get(entry.folder)
             options = checked.options if checked else entry.options  # a run that failed may have used any

@@ -8,7 +8,7 @@ from cmc_eval.files.ownership import replace_own_file, require_replaceable
 # How each format begins. A file that begins otherwise is the user's.
 _BEGINNINGS = (
     r"% Needs \\usepackage\{booktabs\}\.(?s:(?!.*\\(caption|label|begin\{table)))",  # we write none of those
-    r"Test scores( in percent|, with 95% intervals)?\. ",
+    r"Test scores( in percent|, with 95% intervals)?\.\s",
     r"kind,run,against,",
     r"encoder,.* bold\b",
     r"\{\s+\"(runs|rows)\": \[",
