@@ -47,6 +47,7 @@ class Job:
             options.get("cache_dir"),
             options.get("batch_size"),
             options.get("workers"),
+            measures_rank=options.get("target") == "none",
         )
         self.runtime = replace(chosen, storage=options.get("storage", "fp32"), is_eager=options.get("eager", False))
         self.runtime.processes.join(self.runtime.device)
@@ -129,8 +130,7 @@ class Job:
                 "folder, or an ImageTextEncoder."
             )
         refuse(self.options, names, "to a FrozenEncoder; give it to FrozenEncoder.from_pretrained")
-        sized = source.preprocessing.with_image_size(image_size)
-        return self._checked(source if image_size is None else source.with_preprocessing(sized))
+        return self._checked(source.with_image_size(image_size))
 
     def _checked(self, encoder: Encoder) -> Encoder:
         if "normals" in encoder.views:

@@ -79,9 +79,10 @@ def test_a_repeat_runs_neither_tower_and_a_new_caption_is_encoded(encoder, pairs
     vectors = TransformersTowers._vectors
     monkeypatch.setattr(TransformersTowers, "_vectors", lambda *args: passes.append(1) or vectors(*args))
     assert retrieve(encoder, captioned(images, by_image), cache_dir=tmp_path).scores == first.scores
-    assert not passes
+    assert len(passes) == 2  # the fixed image and the fixed text of the cache's keys
+    passes.clear()
     changed = retrieve(encoder, captioned(images, [["wall wall wall"], *by_image[1:]]), cache_dir=tmp_path)
-    assert passes
+    assert len(passes) > 2
     assert changed.dataset["test_fingerprint"] != first.dataset["test_fingerprint"]
 
 

@@ -7,7 +7,6 @@ import pytest
 import yaml
 
 from cmc_eval import InputError
-from cmc_eval.evaluation.choice import options_of
 from cmc_eval.evaluation.suite_file import read_suite
 
 CLEAN = """encoders:
@@ -144,7 +143,6 @@ def test_groups_are_passed_on_as_typed(read, written, groups):
     assert read(CLEAN.replace("layers: all", f"columns: {written}"))[0].options["columns"] == {"group": groups}
 
 
-@pytest.mark.skipif("group_pattern" not in options_of("probe"), reason="needs --group-pattern")
 def test_a_group_pattern_is_passed_on_as_typed(read):
     pattern = r" (Case_\d{2,3}); [A-Z]"
     options = read(CLEAN.replace("layers: all", f"group_pattern: '{pattern}'\n  overlap: keep"))[0].options

@@ -19,6 +19,7 @@ from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.features.rows import Rows
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.listing import walk_files
+from cmc_eval.files.ownership import note_written, require_unedited
 from cmc_eval.job import EncoderSource, Job
 from cmc_eval.loaders.load import DatasetSource
 from cmc_eval.loaders.splits import standard_split
@@ -27,7 +28,7 @@ from cmc_eval.methods.supply import FromEncoder
 from cmc_eval.options.groups import ExtractOptions, Options, PathLike
 from cmc_eval.options.option import checked_options, declared, refuse
 from cmc_eval.results.report.summary import printable
-from cmc_eval.results.run_folder import require_writable
+from cmc_eval.results.run_folder import require_output_folder
 from cmc_eval.runtime.precision import full_float32
 from cmc_eval.splits.examples import Split, find_copies
 
@@ -49,7 +50,7 @@ def extract(
         **options: The flags of `cmc-eval extract`, with underscores: `layers="all"`, `image_size=96` and so on.
     """
     folder, checked = Path(out), checked_options(options, declared(ExtractOptions))
-    require_writable(folder)
+    require_output_folder(folder)
     _require_ours_or_new(folder)
     job = Job(encoder, dataset, cast(Options, checked))
     [data] = job.data
@@ -95,6 +96,8 @@ def _require_ours_or_new(folder: Path) -> None:
         written = set()
     if files - written or (folder.exists() and any(each.name != ".DS_Store" for each in folder.rglob(".*"))):
         raise InputError(f"{folder} holds other files than an earlier extraction. Give a new or empty folder as --out.")
+    for table in folder.glob(f"*/{ITEMS}"):
+        require_unedited(table)
 
 
 def _write(folder: Path, job: Job, splits: list[Split], supply: FromEncoder, layers: tuple[str, ...]) -> None:
@@ -127,6 +130,8 @@ def _write(folder: Path, job: Job, splits: list[Split], supply: FromEncoder, lay
         }
         (draft / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
         _require_ours_or_new(folder)
+    for split in splits:
+        note_written(folder / split.name / ITEMS)
 
 
 def _write_array(path: Path, rows: Rows, digest: xxhash.xxh3_128) -> None:

@@ -15,7 +15,8 @@ def describe_separation(method: AnyMethod, division: Division) -> Facts:
     groups = [part.groups for part in parts if part is not None and part.groups is not None]
     described: Facts = {"groups": None}
     if groups:
-        described["groups"] = {"count": len(np.unique(np.concatenate(groups))), "from": method.job.facts.unit}
+        origin = method.job.facts.unit or "the column 'group'"
+        described["groups"] = {"count": len(np.unique(np.concatenate(groups))), "from": origin}
     if division.left_out is not None:
         described["overlap"] = {
             "rule": overlap_rule(method),

@@ -109,12 +109,10 @@ def _with_groups(
     reads_names = not (facts.has_settled_groups or facts.is_official)
     groups = settle_groups(GroupEvidence(names, class_names, columns, reads_names=reads_names), request)
     if groups is None:
-        return rows, facts
+        return rows, facts.regrouped("")
     own_groups = [group or digest.hex() for group, digest in zip(groups.values, rows[COPY_KEY][:], strict=True)]
     is_extracted = groups.origin == "the column 'group'" and bool(facts.unit)
-    return rows.add_column("group", own_groups), facts if is_extracted else dataclasses.replace(
-        facts, unit=groups.origin
-    )
+    return rows.add_column("group", own_groups), facts if is_extracted else facts.regrouped(groups.origin)
 
 
 def _sheet(home: Path, count: int, request: Request, is_ours: bool) -> Sheet:

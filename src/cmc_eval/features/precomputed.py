@@ -11,6 +11,7 @@ import xxhash
 
 from cmc_eval.encoders.layers import resolve_layers
 from cmc_eval.errors import InputError, explained, some
+from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.features.item_tables import LABEL_ARRAYS, ROW, read_items
 from cmc_eval.features.rows import Rows
 from cmc_eval.features.store import FeatureArray
@@ -85,6 +86,7 @@ class Precomputed:
                 if not (finite := np.isfinite(block).all(axis=1)).all():
                     raise InputError(f"{arrays[layer]} has NaN or infinity in row {start + finite.argmin()}.")
                 digest.update(block.data)
+            refuse_lost_variation(values, str(arrays[layer]))
             paths.append(arrays[layer])
             counts[arrays[layer]] = len(values)
         if len(set(counts.values())) > 1:

@@ -66,7 +66,7 @@ def standardize(data: object, request: Request | None = None) -> Any:
     for column in guessed:
         report(info("target_guessed", _describe_guess(column, splits)))
     splits, unit = with_groups(splits, group_cells, names, facts, request)
-    facts = dataclasses.replace(facts, unit=unit, has_settled_groups=True)
+    facts = facts.regrouped(unit)
     result = datasets.DatasetDict({name: _completed(split, name) for name, split in splits.items()})
     stated_facts: dict[str, Any] = stated | ({"number_names": number_names} if number_names else {})
     attach_facts(result, dataclasses.replace(facts, **stated_facts))

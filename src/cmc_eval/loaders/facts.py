@@ -61,6 +61,12 @@ class DatasetFacts:
         """Its conventions, such as Eigen's crop, are not those of a user's folder that has the same name."""
         return self.is_official and self.name == "nyu_depth_v2"
 
+    def regrouped(self, origin: str) -> Self:
+        """With groups from `origin`, or none for "". What was found of other groups no longer holds."""
+        is_same = origin == self.unit
+        findings = tuple(finding for finding in self.findings if is_same or finding.code != "groups_found")
+        return dataclasses.replace(self, unit=origin, findings=findings, has_settled_groups=True)
+
     def with_findings(self, *findings: Finding) -> Self:
         return dataclasses.replace(self, findings=tuple(dict.fromkeys([*self.findings, *findings])))
 

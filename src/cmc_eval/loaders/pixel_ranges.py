@@ -13,7 +13,7 @@ from cmc_eval.files.cells import source_name
 from cmc_eval.files.images import encode_image, encode_map, is_sixteen_bit, read_channels, read_image, read_mask
 from cmc_eval.findings import info, report
 from cmc_eval.loaders.builder import build
-from cmc_eval.loaders.content import item_digests, media_columns, undecoded
+from cmc_eval.loaders.content import item_digests, undecoded
 from cmc_eval.loaders.facts import attach_facts, describe
 from cmc_eval.loaders.source import CacheDir, Row, Source, Split, short_hash
 
@@ -116,11 +116,7 @@ def _recoded(
     source, splits = as_source(data), {}
     for name, split in source.splits.items():
         if column in (own := data[name]).features:
-            content = b"".join(
-                item_digests(own, each, cache_dir=cache_dir).tobytes() for each in media_columns(own.features)
-            )
-            splits[name] = Split(
-                split.size, partial(rows, split), tuple, (column, key, own._fingerprint, short_hash(content))
-            )
+            content = b"".join(item_digests(own, each, cache_dir=cache_dir).tobytes() for each in own.features)
+            splits[name] = Split(split.size, partial(rows, split), tuple, (column, key, short_hash(content)))
     built = build(dataclasses.replace(source, splits=splits), cache_dir=cache_dir)
     return datasets.DatasetDict({name: built.get(name, split) for name, split in data.items()})

@@ -29,7 +29,7 @@ from cmc_eval.runtime.precision import full_float32
 from cmc_eval.runtime.processes import Processes
 from cmc_eval.runtime.training import random_state_kept
 from cmc_eval.splits.draws import split_for_validation
-from cmc_eval.splits.examples import Examples, Split
+from cmc_eval.splits.examples import Split, find_copies
 from cmc_eval.targets.spread import rank_me
 
 _PROTOCOLS = ("knn", "logreg")
@@ -92,12 +92,13 @@ class ProbeMonitor:
             self._scores = list(scores or _SCORES[0 if has_labels else 1 :])
             if sample is None or ("top1_accuracy" in self._scores and not has_labels):
                 raise InputError("A probe during training needs a train split with class labels; RankMe needs images.")
-            self._split = Split(
-                "train", sample, replace(Runtime.choose("cpu", cache_dir=cache_dir), processes=Processes())
-            )
+            runtime = replace(Runtime.choose("cpu", cache_dir=cache_dir), processes=Processes())
+            self._split = Split("train", sample, runtime)
             if "top1_accuracy" in self._scores:
                 self._labels = column_values(sample, "label").to_numpy()
-                units = Examples(self._split, np.arange(len(sample)), self._labels).units
+                examples = self._split.all_rows()
+                find_copies([examples], runtime)
+                units = examples.units
                 self._fitting, self._held = split_for_validation(self._labels, units, seed, "Train without the probe")
 
     def __call__(self, module: torch.nn.Module) -> dict[str, float]:

@@ -64,10 +64,12 @@ def validation_without_overlap(validation: Examples, others: Sequence[Examples])
 def _shares_group(examples: Examples, other: Examples) -> np.ndarray:
     if examples.groups is None or other.groups is None:
         return np.zeros(len(examples), bool)
-    theirs = {id_key(group) for group in np.unique(other.groups).tolist()}
+    their_names, sizes = np.unique(other.groups, return_counts=True)
     if examples.split.is_further_set or other.split.is_further_set:
         # An item that belongs with no other is its own group, under its path. Another dataset may have that path too.
-        theirs = {group for group in theirs if not ("/" in group and is_media_name(group))}
+        is_own_path = (sizes == 1) & np.array([is_media_name(name) for name in their_names.tolist()], bool)
+        their_names = their_names[~is_own_path]
+    theirs = {id_key(name) for name in their_names.tolist()}
     names, group_of_row = np.unique(examples.groups, return_inverse=True)
     return np.array([id_key(name) in theirs for name in names.tolist()], bool)[group_of_row]
 

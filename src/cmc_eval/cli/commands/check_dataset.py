@@ -26,6 +26,10 @@ def run(args: argparse.Namespace) -> int:
 
     if args.samples and args.samples.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"Expected --samples to end in .png or .jpg, got {args.samples}.")
+    if args.samples:
+        from cmc_eval.loaders.contact_sheet import require_sheet_replaceable
+
+        require_sheet_replaceable(args.samples)
     source = load_source(args.dataset, dataset_options(args))
     check, samples = check_source(source, args.cache_dir)
     print(json.dumps(dataclasses.asdict(check), indent=2) if args.json else check_as_text(check))

@@ -12,7 +12,7 @@ from typing import Any
 from cmc_eval.errors import InputError
 from cmc_eval.findings import Finding, collecting
 
-_COUNTS = ("n", "tied")
+_COUNTS = ("n", "tied", "empty_masks")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
