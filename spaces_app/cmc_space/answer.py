@@ -62,6 +62,7 @@ class Answer:
     notes: Sequence[str] = ()
     download: Path | None = None
     then: Sequence[Code] = ()  # shown after the command
+    caveats: Sequence[str] = ()  # on the numbers; shown before the notes
 
 
 def render(macro: str, *arguments: Any) -> str:

@@ -57,7 +57,7 @@ def compare_uploads(scratch: Path, runs: list[str] | None) -> Answer:
     try:
         table = comparison.paper_table()
         paper = paper_sections(table._grid, "For a paper")
-        notes = [note for note in table.notes if "the runs differ in" not in note]  # the comparison says how
+        notes = [note for note in table.notes if note not in table._grid.notes_on_settings]
         for kind in ("html", "md", "csv", "tex"):
             table.save(scratch / "comparison" / f"paper.{kind}")
     except InputError as error:
@@ -66,7 +66,8 @@ def compare_uploads(scratch: Path, runs: list[str] | None) -> Answer:
         comparison.to_dict(),
         command_line("compare", *files),
         [*reversed(table_sections(comparison)), *paper, *curve_sections(comparison)],
-        notes=list(dict.fromkeys([*comparison.notes, *notes])),
+        notes=list(dict.fromkeys([*comparison._other_notes, *notes])),
+        caveats=comparison.caveats,
         download=zipped(scratch / "comparison", "comparison.zip"),
         then=[Code("The paper's table", command_line("compare", *files, "--paper", out="paper.tex"))] * bool(paper),
     )

@@ -91,7 +91,8 @@ def add_form(
         with stoppable(request, endpoint, queue != LIGHT_QUEUE), scratch_folder(values, fields) as scratch:
             answer = work(scratch, *values)
             notes = [in_page_terms(note, fields, [str(scratch)]) for note in answer.notes]
-            return replace(answer, notes=notes), file.move_resource_to_block_cache(answer.download)
+            caveats = [in_page_terms(caveat, fields, [str(scratch)]) for caveat in answer.caveats]
+            return replace(answer, notes=notes, caveats=caveats), file.move_resource_to_block_cache(answer.download)
 
     def show(request: gr.Request, _: gr.Progress = gr.Progress(), *values: Any) -> Any:  # noqa: B008 - Gradio's way
         try:

@@ -47,7 +47,12 @@ class Upload:
 
     @property
     def notes(self) -> list[str]:
-        return [*notes_on_names(self.archive), *(finding.message for finding in self.method.job.findings)]
+        infos = [finding.message for finding in self.method.job.findings if not finding.is_caveat]
+        return [*notes_on_names(self.archive), *infos]
+
+    @property
+    def caveats(self) -> list[str]:
+        return [finding.message for finding in self.method.job.findings if finding.is_caveat]
 
     def samples(self) -> list[Picture]:
         rows = self.method.job.data[0]

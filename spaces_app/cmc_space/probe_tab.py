@@ -74,14 +74,16 @@ def probe_upload(
         result = probe(model, upload.data, layers="all", out=run, **upload.options)
     usage = probe_use.usage(result.task, name)
     (run / "README.md").write_text(probe_use.readme(usage), encoding="utf-8")
+    infos = [finding.message for finding in result.findings if not finding.is_caveat]
     return Answer(
         result.to_dict(),
         _command(encoder, upload.archive.name, image_size, flags),
         [scores_section(result), *result.sections],
         _cards(result),
-        list(dict.fromkeys([*upload.notes, *result.notes])),
+        list(dict.fromkeys([*upload.notes, *infos])),
         zipped(run, name),
         usage,
+        caveats=[finding.message for finding in result.caveats],
     )
 
 
@@ -110,7 +112,8 @@ def _add_preview(form: Form, preview: gr.HTML) -> None:
             with scratch_folder(values, form.fields) as scratch:
                 upload = read_upload(scratch, *values)
                 notes = [in_page_terms(note, form.fields, [str(scratch)]) for note in upload.notes]
-                return render("read", upload.method.job.read, notes, upload.samples())
+                caveats = [in_page_terms(caveat, form.fields, [str(scratch)]) for caveat in upload.caveats]
+                return render("read", upload.method.job.read, caveats, notes, upload.samples())
         except InputError as error:
             return render("unread", str(error))
 

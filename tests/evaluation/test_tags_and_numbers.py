@@ -33,7 +33,7 @@ def assert_shifts_are_the_jackknifes(tally, score, *arrays):
     exact = np.array(
         [score(*arrays) - score(*(np.delete(each, row, 0) for each in arrays)) for row in range(len(arrays[0]))]
     )
-    np.testing.assert_allclose(tally._shifts, exact, atol=0.05 * np.abs(exact).max())
+    np.testing.assert_allclose(tally.shifts, exact, atol=0.05 * np.abs(exact).max())
 
 
 def test_tags_are_a_logistic_regression_each():

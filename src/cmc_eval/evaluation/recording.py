@@ -2,29 +2,35 @@
 
 import importlib.metadata
 import platform
-import statistics
 import time
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from cmc_eval.evaluation.recording_extras import (
+    counted_rounds,
     describe_folds,
     describe_fractions,
+    describe_spread,
     describe_test_set,
+    few_shot_draws,
     fingerprint,
     mean_tallies,
+    report_others_withheld,
+    report_withheld_intervals,
     scored,
 )
 from cmc_eval.evaluation.rounds import Round
 from cmc_eval.evaluation.test_sets import FurtherSet
-from cmc_eval.evaluation.trial import Fold, out_of_fold
+from cmc_eval.evaluation.trial import Fold, judge_test, out_of_fold
 from cmc_eval.findings import caveat, info, report
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.results import intervals
 from cmc_eval.results.result import Result
 from cmc_eval.results.tally import Tally
 from cmc_eval.splits.divisions import Division
-from cmc_eval.splits.examples import shared_units
+from cmc_eval.splits.examples import Examples, shared_units
 from cmc_eval.targets.base import Facts, mean_scores
 from cmc_eval.version import __version__
 
@@ -36,20 +42,10 @@ def build_result(method: AnyMethod, every: Sequence[Round], further: Mapping[str
     rounds = [each for each in every if each.setup.fraction is None]
     job, target, division, trial = method.job, method.target, rounds[0].division, rounds[0].trial
     by_split = [each for each in rounds if each.plan.seed == job.seed]
-    counted = rounds if method.shots else by_split
-    layers = [
-        {
-            "name": layer,
-            "validation": mean_scores([found for each in counted if (found := each.trial.validated(layer))]),
-            **scored(
-                method, mean_tallies([(each.trial.tested[layer], each.division.test) for each in counted]), "test"
-            ),
-            "chosen": best.chosen,
-            **method.describe_layer(best, division.test),
-        }
-        for layer, best in trial.best.items()
-    ]
-    tallies = mean_tallies([(each.trial.outcome, each.division.test) for each in counted])
+    counted, draws = counted_rounds(method, rounds), few_shot_draws(method, rounds)
+    tallies = mean_tallies([(each.trial.outcome, each.division.test) for each in counted], draws)
+    report_withheld_intervals(method, tallies)
+    layers = [_describe_layer(method, layer, counted, tallies) for layer in trial.best]
     own, final, baseline = (
         target.describe(division.test, trial.outcome),
         scored(method, tallies),
@@ -58,19 +54,22 @@ def build_result(method: AnyMethod, every: Sequence[Round], further: Mapping[str
     kinds = {kind.key: kind.to_dict() for kind in target.scores}
     details = {**own.get("details", {}), **method.details(), "baseline": baseline, "score_kinds": kinds}
     details["default_pooling"] = "pooling" not in job.options and not job.arrays
-    dataset = _describe_dataset(method, [each.division for each in by_split]) | own.get("dataset", {})
-    outcomes = {**trial.outcome.items, "unit": shared_units([each.division.test for each in by_split])[0]}
-    outcomes |= {} if division.test.groups is None else {"group": division.test.groups}
+    details["default_preprocessing"] = _has_default_preprocessing(method)
+    details["interval_covers"] = _interval_covers(draws, len(trial.fits))
+    dataset = _describe_dataset(method, by_split) | own.get("dataset", {})
+    outcomes = {**trial.outcome.items, **_unit_arrays([each.division.test for each in by_split])}
     if len(by_split) > 1:
         details["splits"], dataset["config"] = _describe_splits(method, by_split), f"mean of {len(by_split)} splits"
     if len(trial.fits) > 1:
         details["folds"], outcomes["fold"] = describe_folds(method, rounds[0])
     if len(rounds) < len(every):
-        details["fractions"] = describe_fractions(method, every[len(rounds) :])
-    elsewhere = {name: describe_test_set(method, name, each, counted) for name, each in further.items()}
+        details["fractions"] = describe_fractions(method, every[len(rounds) :], tallies)
+    elsewhere = {name: describe_test_set(method, name, each, rounds) for name, each in further.items()}
     if elsewhere:
         details["test_sets"] = {name: described for name, (described, _) in elsewhere.items()}
-    _note_doubts(method, tallies, final["intervals"], baseline)
+    for name, test_set in further.items():
+        outcomes |= {f"{name}/{key}": values for key, values in _unit_arrays([test_set.examples]).items()}
+    _report_near_baseline(method, final["scores"], final["intervals"], baseline)
     spread, probe = _spread(method, rounds), method.probe(trial.best[trial.selected])
     timings = {**job.timings, "total": time.perf_counter() - job.started}
     return Result(
@@ -97,6 +96,43 @@ def build_result(method: AnyMethod, every: Sequence[Round], further: Mapping[str
     )
 
 
+def _describe_layer(method: AnyMethod, layer: str, counted: Sequence[Round], final: Mapping[str, Tally]) -> Facts:
+    best, test = counted[0].trial.best[layer], counted[0].division.test
+    outcomes = [(round_.trial.tested[layer], round_.division.test) for round_ in counted]
+    tallies = mean_tallies(outcomes, few_shot_draws(method, counted))
+    report_others_withheld(method, tallies, final, f" at layer {layer}")
+    return {
+        "name": layer,
+        "validation": mean_scores([found for round_ in counted if (found := round_.trial.validated(layer))]),
+        **scored(method, tallies, "test"),
+        "chosen": best.chosen,
+        **method.describe_layer(best, test),
+    }
+
+
+def _unit_arrays(tests: Sequence[Examples]) -> dict[str, np.ndarray]:
+    """Each test item's row in the tallies, and its group. With them, runs that joined other items are still paired."""
+    units = shared_units(tests)
+    arrays = {"unit": units[0]}
+    if tests[0].groups is not None:
+        arrays["group"] = tests[0].groups
+    if len(tests) > 1:
+        arrays["unit_in_all_splits"] = np.concatenate(units)
+    return arrays
+
+
+def _has_default_preprocessing(method: AnyMethod) -> bool:
+    if method.job.arrays:
+        return True  # arrays do not say
+    return "image_size" not in method.options and method.encoder.image_size is None
+
+
+def _interval_covers(draws: int, folds: int) -> str:
+    if draws:
+        return "test_items_and_draws"
+    return "items_and_folds" if folds > 1 else "test_items"
+
+
 def _baseline(method: AnyMethod, by_split: Sequence[Round]) -> dict[str, float]:
     """Where nothing is trained, the constant is learnt from the scored split itself."""
     target = method.target
@@ -104,7 +140,7 @@ def _baseline(method: AnyMethod, by_split: Sequence[Round]) -> dict[str, float]:
     def judged(division: Division, folds: Sequence[Fold]) -> dict[str, float]:
         taught = division.train or division.test
         constants = [partial(target.baseline, fold.plan.train if len(folds) > 1 else taught) for fold in folds]
-        return target.judge(division.test, out_of_fold(folds, constants)(division.test), taught).scores
+        return judge_test(target, folds, division.test, out_of_fold(folds, constants), taught).scores
 
     with method.job.timed("scoring"):
         return method.job.runtime.processes.on_main(
@@ -112,66 +148,54 @@ def _baseline(method: AnyMethod, by_split: Sequence[Round]) -> dict[str, float]:
         )
 
 
-def _note_doubts(
-    method: AnyMethod, tallies: Mapping[str, Tally], bounds: Mapping[str, list[float]], baseline: Mapping[str, float]
+def _report_near_baseline(
+    method: AnyMethod,
+    scores: Mapping[str, float],
+    bounds: Mapping[str, list[float] | None],
+    baseline: Mapping[str, float],
 ) -> None:
     main = method.target.scores[0]
-    if min(main.sign * bound for bound in bounds[main.key]) <= main.sign * baseline[main.key]:
+    interval = bounds[main.key]
+    if min(main.sign * value for value in interval or [scores[main.key]]) <= main.sign * baseline[main.key]:
+        within = ", within its interval" if interval else ""
         report(
             caveat(
                 "near_baseline",
-                "The score is no better than the baseline, within its interval: the best constant answer has "
+                f"The score is no better than the baseline{within}: the best constant answer has "
                 f"{main.label} of "
                 f"{main.show(baseline[main.key])}{'' if main.is_percent else f' {main.unit}'.rstrip()}.",
-            )
-        )
-    doubts = {kind.label: tallies[kind.key].doubt(kind.bounds) for kind in method.target.scores}
-    for doubt in dict.fromkeys(filter(None, doubts.values())):
-        labels = ", ".join(label for label in doubts if doubts[label] == doubt)
-        report(
-            caveat(
-                "no_interval",
-                f"No reliable interval can be given for {labels}, as {doubt}. The one shown may be too narrow.",
             )
         )
 
 
 def _spread(method: AnyMethod, rounds: Sequence[Round]) -> Facts | None:
-    """Each seed's scores, with their mean and their sample standard deviation."""
-    seeds, over = dict.fromkeys(each.plan.seed for each in rounds), "draws" if method.shots else "seeds"
-    if len(seeds) < 2:
-        return None
-    runs = {
-        seed: mean_scores([each.trial.outcome.scores for each in rounds if each.plan.seed == seed]) for seed in seeds
-    }
-    columns = {kind.key: [scores[kind.key] for scores in runs.values()] for kind in method.target.scores}
-    deviations = {key: statistics.stdev(values) for key, values in columns.items()}
-    if not any(deviations.values()):
+    spread = describe_spread(method, rounds)
+    if spread and not any(spread["std"].values()):
         report(
             info(
                 "no_spread",
-                f"Nothing varies over the {len(seeds)} {over}: all gave the same scores, so there is no spread to "
-                "report.",
+                f"Nothing varies over the {len(spread['runs'])} {spread['over']}: all gave the same scores, so there "
+                "is no spread to report.",
             )
         )
-    return {
-        "over": over,
-        "runs": [{"seed": seed, "scores": scores} for seed, scores in runs.items()],
-        "mean": {key: statistics.fmean(values) for key, values in columns.items()},
-        "std": deviations,
-    }
+    return spread
 
 
-def _describe_dataset(method: AnyMethod, divisions: Sequence[Division]) -> Facts:
+def _describe_dataset(method: AnyMethod, by_split: Sequence[Round]) -> Facts:
+    """Few-shot draws and folds take their own sizes out of `train_size`; `protocol` and `details` have those."""
     facts, identity = method.job.facts, method.target.identity
+    divisions, plan = [round_.division for round_ in by_split], by_split[0].plan
     train = [array for each in divisions if len(each.train) for array in identity(each.train, False)]
     test = [array for each in divisions for array in identity(each.test, True)]
+    available = len(divisions[0].train)
+    fitted = available if method.shots or len(by_split[0].setup.folds) > 1 else len(method.fitted_on(plan))
     return {
         "name": facts.name,
         "config": facts.config,
         "fingerprint": fingerprint([*train, *test]),
         "test_fingerprint": fingerprint(test),
-        "train_size": len(divisions[0].train),
+        "train_size": fitted,
+        **({"available_train_size": available} if fitted < available else {}),
         "test_size": len(divisions[0].test),
         "partial": facts.partial,
         "read": method.job.read,
@@ -191,7 +215,7 @@ def _describe_splits(method: AnyMethod, by_split: Sequence[Round]) -> list[Facts
     return [
         {
             "split": number,
-            "train_size": len(setup.folds[0].plan.train),
+            "train_size": len(method.fitted_on(setup.folds[0].plan)),
             "test_size": len(setup.division.test),
             "selected_layer": trial.selected,
             "chosen": trial.best[trial.selected].chosen,

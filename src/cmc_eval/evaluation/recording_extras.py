@@ -2,28 +2,80 @@
 
 import statistics
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import xxhash
 
 from cmc_eval.evaluation.rounds import Round
 from cmc_eval.evaluation.test_sets import FurtherSet
-from cmc_eval.findings import info, report
+from cmc_eval.evaluation.trial import fold_numbers
+from cmc_eval.findings import caveat, info, report
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.results.tally import Tally
 from cmc_eval.splits.examples import Examples, shared_units
-from cmc_eval.targets.base import Facts, Outcome
+from cmc_eval.targets.base import Facts, Outcome, mean_scores
 
 
-def mean_tallies(outcomes: Sequence[tuple[Outcome, Examples]]) -> dict[str, Tally]:
-    """By score, over the units of all their test items."""
+def mean_tallies(outcomes: Sequence[tuple[Outcome, Examples]], draws: int = 0) -> dict[str, Tally]:
+    """By score, over the units of all their test items. Where there are `draws`, each one's outcomes come together."""
     tests = list(dict.fromkeys(test for _, test in outcomes))
     units = dict(zip(tests, shared_units(tests), strict=True))
     count = max(own.max() for own in units.values()) + 1
+    tallies = {}
+    for key in outcomes[0][0].tallies:
+        parts = [outcome.tallies[key].by_unit(units[test], count) for outcome, test in outcomes]
+        tallies[key] = replace(Tally.mean_of(parts), draws=draws)
+    return tallies
+
+
+def seed_count(rounds: Sequence[Round]) -> int:
+    return len({round_.plan.seed for round_ in rounds})
+
+
+def few_shot_draws(method: AnyMethod, rounds: Sequence[Round]) -> int:
+    return seed_count(rounds) if method.shots else 0
+
+
+def counted_rounds(method: AnyMethod, rounds: Sequence[Round]) -> list[Round]:
+    """Those whose mean is the run's score: every few-shot draw in turn, or else the first seed's."""
+    if method.shots:
+        return sorted(rounds, key=lambda round_: round_.plan.seed)
+    return [round_ for round_ in rounds if round_.plan.seed == method.job.seed]
+
+
+def describe_spread(method: AnyMethod, rounds: Sequence[Round], test_set: str | None = None) -> dict | None:
+    """Each seed's scores, with their mean and their sample standard deviation."""
+    by_seed: dict[int, list[dict[str, float]]] = {}
+    for round_ in rounds:
+        outcome = round_.trial.outcome if test_set is None else round_.trial.further[test_set]
+        by_seed.setdefault(round_.plan.seed, []).append(outcome.scores)
+    if len(by_seed) < 2:
+        return None
+    runs = {seed: mean_scores(scores) for seed, scores in by_seed.items()}
+    columns = {kind.key: [scores[kind.key] for scores in runs.values()] for kind in method.target.scores}
     return {
-        key: Tally.mean_of([outcome.tallies[key].by_unit(units[test], count) for outcome, test in outcomes])
-        for key in outcomes[0][0].tallies
+        "over": "draws" if method.shots else "seeds",
+        "runs": [{"seed": seed, "scores": scores} for seed, scores in runs.items()],
+        "mean": {key: statistics.fmean(values) for key, values in columns.items()},
+        "std": {key: statistics.stdev(values) for key, values in columns.items()},
     }
+
+
+def report_withheld_intervals(method: AnyMethod, tallies: Mapping[str, Tally], where: str = "") -> None:
+    doubts = {kind.label: tallies[kind.key].doubt(kind.bounds) for kind in method.target.scores}
+    for doubt in dict.fromkeys(filter(None, doubts.values())):
+        labels = ", ".join(label for label in doubts if doubts[label] == doubt)
+        report(caveat("no_interval", f"No reliable interval can be given for {labels}{where}, as {doubt}."))
+
+
+def report_others_withheld(
+    method: AnyMethod, tallies: Mapping[str, Tally], final: Mapping[str, Tally], where: str
+) -> None:
+    """For other scores on the run's own test items, where the `final` ones do not have the same doubts."""
+    kinds = method.target.scores
+    if any(tallies[kind.key].doubt(kind.bounds) and not final[kind.key].doubt(kind.bounds) for kind in kinds):
+        report_withheld_intervals(method, tallies, where)
 
 
 def scored(method: AnyMethod, tallies: Mapping[str, Tally], name: str = "scores") -> dict[str, dict]:
@@ -40,13 +92,17 @@ def fingerprint(arrays: Sequence[np.ndarray]) -> str:
 
 
 def describe_test_set(
-    method: AnyMethod, name: str, own: FurtherSet, counted: Sequence[Round]
+    method: AnyMethod, name: str, own: FurtherSet, rounds: Sequence[Round]
 ) -> tuple[Facts, dict[str, Tally]]:
+    counted = counted_rounds(method, rounds)
     target, taught = method.target, counted[0].division.train
-    tallies = mean_tallies([(each.trial.further[name], own.examples) for each in counted])
+    outcomes = [(round_.trial.further[name], own.examples) for round_ in counted]
+    tallies = mean_tallies(outcomes, few_shot_draws(method, rounds))
+    report_withheld_intervals(method, tallies, f" on the test set {name}")
     constant: Callable[[Examples], object] = lambda _: target.baseline(taught, own.examples)  # noqa: E731
     described = {
         **scored(method, tallies),
+        "spread": describe_spread(method, rounds, name),
         "baseline": method.job.runtime.processes.on_main(lambda: own.judge(target, constant, taught).scores),
         "dataset": own.dataset,
         "size": len(own.examples),
@@ -56,18 +112,28 @@ def describe_test_set(
     return described, tallies
 
 
-def describe_fractions(method: AnyMethod, rounds: Sequence[Round]) -> list[Facts]:
-    """Each seed draws other labels, so a fraction's scores are the mean over the seeds."""
+def describe_fractions(method: AnyMethod, rounds: Sequence[Round], final: Mapping[str, Tally]) -> list[Facts]:
+    """Each seed draws other labels, so a fraction's scores are the mean over the seeds, and its intervals cover them.
+
+    With one seed they are those of the probe that this one draw gave, and cover the test set alone.
+    """
     described: list[Facts] = []
     for fraction in dict.fromkeys(each.setup.fraction for each in rounds):
-        own = [each for each in rounds if each.setup.fraction == fraction]
+        own = [round_ for round_ in rounds if round_.setup.fraction == fraction]
+        own.sort(key=lambda round_: round_.plan.seed)
+        draws = seed_count(own)
         plan, trial = own[0].plan, own[0].trial
         point: Facts = {
             "fraction": fraction,
             "train_size": len(plan.train),
             "validation_size": len(plan.validation or ()),
+            "fitted_on": len(method.fitted_on(plan)),
+            "draws": draws,
         }
-        point |= scored(method, mean_tallies([(each.trial.outcome, each.division.test) for each in own]))
+        outcomes = [(round_.trial.outcome, round_.division.test) for round_ in own]
+        tallies = mean_tallies(outcomes, draws if draws > 1 else 0)
+        report_others_withheld(method, tallies, final, f" at the fraction {fraction:g}")
+        point |= scored(method, tallies)
         point |= {"selected_layer": trial.selected, "chosen": trial.best[trial.selected].chosen}
         if len(own) > 1:
             runs = [each.trial.outcome.scores for each in own]
@@ -90,11 +156,11 @@ def describe_folds(method: AnyMethod, first: Round) -> tuple[list[Facts], np.nda
     described: list[Facts] = [
         {
             "fold": number,
-            "train_size": len(plan.train),
+            "train_size": len(method.fitted_on(plan)),
             "test_size": len(test),
             "selected_layer": fit.selected,
             "chosen": fit.best[fit.selected].chosen,
         }
         for number, ((plan, test), fit) in enumerate(zip(folds, fits, strict=True))
     ]
-    return described, np.stack([np.isin(first.division.test.rows, fold.test.rows) for fold in folds]).argmax(axis=0)
+    return described, fold_numbers(folds, first.division.test)

@@ -1,8 +1,8 @@
 """One fit, or one for each fold: the method proposes, validation chooses, and only then is the test truth read."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,9 +11,10 @@ from cmc_eval.evaluation.test_sets import FurtherSet
 from cmc_eval.findings import info, report
 from cmc_eval.methods.base import AnyMethod, Ballot, Candidate, Plan
 from cmc_eval.results.sections import Section
+from cmc_eval.results.tally import Tally
 from cmc_eval.runtime.processes import Processes
 from cmc_eval.splits.examples import Examples
-from cmc_eval.targets.base import Outcome, mean_scores
+from cmc_eval.targets.base import Outcome, Target, mean_scores
 
 Predict = Callable[[Examples], object]
 
@@ -72,11 +73,33 @@ def run_trial(
     return run(processes) if method.is_collective else processes.on_main(lambda: run(Processes()))
 
 
+def fold_numbers(folds: Sequence[Fold], examples: Examples) -> np.ndarray:
+    """The fold in which each of the examples is tested."""
+    return np.stack([np.isin(examples.rows, fold.test.rows) for fold in folds]).argmax(axis=0)
+
+
+def judge_test(
+    target: Target[Any], folds: Sequence[Fold], test: Examples, predict: Predict, taught: Examples
+) -> Outcome:
+    """The folds' predictions are pooled, except for the scores that rank items: those are taken within each fold."""
+    outcome = target.judge(test, predict(test.without_truth()), taught)
+    if len(folds) == 1:
+        return outcome
+    tallies = dict(outcome.tallies)
+    if ranking_keys := [kind.key for kind in target.scores if kind.within_folds]:
+        numbers = fold_numbers(folds, test)
+        parts = [test.take(np.flatnonzero(numbers == number)) for number in range(len(folds))]
+        by_fold = [target.judge(part, predict(part.without_truth()), taught) for part in parts]
+        for key in ranking_keys:
+            tallies[key] = Tally.mean_over_folds([fold.tallies[key] for fold in by_fold], numbers)
+    return replace(outcome, tallies={key: replace(tally, cross_validated=True) for key, tally in tallies.items()})
+
+
 def out_of_fold(folds: Sequence[Fold], predictors: Sequence[Predict]) -> Predict:
     """Each item is predicted by the fit that never saw it."""
 
     def predict(examples: Examples) -> object:
-        owners = np.stack([np.isin(examples.rows, fold.test.rows) for fold in folds]).argmax(axis=0)
+        owners = fold_numbers(folds, examples)
         used = np.unique(owners).tolist()
         parts = [predictors[at](examples.take(np.flatnonzero(owners == at))) for at in used]
         if arrays := [part for part in parts if isinstance(part, np.ndarray)]:
@@ -119,7 +142,7 @@ def _test(
         return out_of_fold(folds, [fit.best[layer or fit.selected].predict for fit in fits])
 
     def judged(layer: str | None) -> Outcome:
-        return target.judge(test, predictor(layer)(test.without_truth()), taught)
+        return judge_test(target, folds, test, predictor(layer), taught)
 
     tested = {layer: judged(layer) for layer in method.layers}
     outcome = tested[fits[0].selected] if len({fit.selected for fit in fits}) == 1 else judged(None)

@@ -1,6 +1,6 @@
 """Runs' scores as the `model-index` metadata of a Hub model card."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +9,7 @@ from huggingface_hub import EvalResult, ModelCardData, metadata_load, metadata_s
 from cmc_eval.errors import InputError, explained
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.text import read_text
+from cmc_eval.findings import Finding
 from cmc_eval.results.compare.runs import RunSource, as_results, read_run
 from cmc_eval.results.result import Result
 
@@ -75,6 +76,9 @@ def _eval_results(result: Result, dataset_id: str | None) -> list[EvalResult]:
     recipe = ", ".join(filter(None, [run.protocol, run.layer, run.settings["image size"], views * (views != "RGB")]))
     # A partial copy must not pass for the official set on a leaderboard.
     config = " ".join(filter(None, [result.dataset.get("config"), "partial" * result.dataset["partial"]]))
+    # The Hub shows a metric's name and value alone, so the name tells of the caveats, and the arguments have them whole.
+    codes = ", ".join(dict.fromkeys(finding.code.replace("_", " ") for finding in result.caveats))
+    warning = f"; caveats: {codes}" if codes else ""
     return [
         EvalResult(
             task_type=_HUB_TASKS.get(run.task, run.task),
@@ -82,10 +86,19 @@ def _eval_results(result: Result, dataset_id: str | None) -> list[EvalResult]:
             dataset_name=run.dataset,
             dataset_config=config or None,
             metric_type=_HUB_METRICS.get(key, key),
-            metric_name=f"{score.kind.label} (frozen encoder; {recipe})",
+            metric_name=f"{score.kind.label} (frozen encoder; {recipe}{warning})",
             metric_config=recipe,
             metric_value=round(score.value, 6),
-            metric_args={"interval_95": [round(bound, 6) for bound in score.interval]},
+            metric_args=_metric_args(score.interval, result.caveats),
         )
         for key, score in run.scores.items()
     ]
+
+
+def _metric_args(interval: Sequence[float] | None, caveats: Sequence[Finding]) -> dict[str, Any] | None:
+    args: dict[str, Any] = {}
+    if interval:
+        args["interval_95"] = [round(bound, 6) for bound in interval]
+    if caveats:
+        args["caveats"] = [finding.message for finding in caveats]
+    return args or None

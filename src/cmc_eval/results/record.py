@@ -27,7 +27,7 @@ class Record:
     layers: list[dict[str, Any]]
     selected_layer: str
     scores: dict[str, float]
-    intervals: dict[str, list[float]]
+    intervals: dict[str, list[float] | None]  # None where no reliable one can be given
     timings: dict[str, float]
     versions: dict[str, str]
     device: dict[str, Any]

@@ -72,5 +72,7 @@ class Result(Record):
                 raise ValueError(f"{key} has the wrong shape")
             test_set, _, score = key.rpartition("/")
             recorded = (self.details["test_sets"][test_set]["scores"] if test_set else self.scores)[score]
+            if tally.draws and tally.repeats % tally.draws:
+                raise ValueError(f"{key} has the wrong number of draws")
             if not abs(tally.score - recorded) <= 1e-9 * max(abs(tally.score), 1):
                 raise ValueError(f"it does not give the record's {key}")

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 _LABELS = {
@@ -24,6 +24,9 @@ class Score:
     higher_is_better: bool = True
     bounds: tuple[float, float] = (0.0, 1.0)  # may be infinite
     headline: bool = False
+    # For a score that ranks items. Two fits' outputs are on different scales, so it is taken within each fold of a
+    # cross-validation, and then averaged.
+    within_folds: bool = field(default=False, compare=False)
 
     @classmethod
     def fraction(cls, key: str) -> Self:
@@ -40,6 +43,8 @@ class Score:
 
     def to_dict(self) -> dict[str, object]:
         described = {name: getattr(self, name) for name in ("label", "unit", "higher_is_better", "headline")}
+        if self.within_folds:
+            described["within_folds"] = True
         return described | {"bounds": [bound if math.isfinite(bound) else None for bound in self.bounds]}
 
     @property

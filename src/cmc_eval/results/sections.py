@@ -30,6 +30,7 @@ class Section:
     table: Table | None = None
     pictures: Sequence[Picture] = ()
     wide_pictures: bool = False
+    caveats: Sequence[str] = ()  # the table's footnotes
 
 
 def data_uri(content: bytes, media_type: str) -> str:

@@ -1,6 +1,7 @@
 """Any number of tags for each image or video. A prediction is an array of logits, with a row per item or per clip."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import datasets
 import numpy as np
@@ -29,7 +30,7 @@ class Tags(VectorTarget):
     """The truth is an (items, tags) array of booleans."""
 
     task, column, problem_type = "tagging", "tags", "multi_label_classification"
-    scores = (Score(_KEY, "mAP"),)
+    scores = (Score(_KEY, "mAP", within_folds=True),)
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)
@@ -124,7 +125,12 @@ class Tags(VectorTarget):
 
 def mean_average_precision(logits: np.ndarray, truth: np.ndarray) -> Tally:
     precisions, shifts = zip(*map(_average_precision, logits.T, truth.T), strict=True)
-    return Tally.linearised(np.array(precisions), np.stack(shifts, axis=1), truth.astype(np.float64))
+    by_item = np.stack(shifts, axis=1)
+    tally = Tally.linearised(np.array(precisions), by_item, truth.astype(np.float64))
+    # Average precision is too high on few items, which does not average out over the tags. That bias falls only as
+    # log(n) / n, so the jackknife sees less of it than of a ratio's.
+    bias = -float(by_item.sum()) / max(int(truth.any(axis=0).sum()), 1)
+    return replace(tally, extra_bias=1.5 * bias)
 
 
 def _average_precision(logits: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:

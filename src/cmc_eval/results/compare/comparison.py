@@ -7,12 +7,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from cmc_eval.errors import explained, unknown_name
+from cmc_eval.results.compare.footnotes import footnotes_of
 from cmc_eval.results.compare.formats import FORMATS, save_rendered
-from cmc_eval.results.compare.pairs import Pair, differing_settings, on_shared_units, pair
+from cmc_eval.results.compare.pairs import Pair, differing_settings, pair
 from cmc_eval.results.compare.paper import paper_grid
 from cmc_eval.results.compare.paper_formats import PaperTable
 from cmc_eval.results.compare.runs import Run, RunSource, read_runs
 from cmc_eval.results.compare.tables import Compared
+from cmc_eval.results.compare.units import on_shared_units
 from cmc_eval.results.score import Score
 
 
@@ -66,7 +68,8 @@ def compare_runs(runs: list[Run], scores: str | Sequence[str] | None = None) -> 
         notes += _notes_on_group(group, kinds)
     if len(pairs) > 1:
         notes.append("Each interval holds for its own pair: between equals, about 1 pair in 20 looks real by chance.")
-    return Comparison(runs, kinds, pairs, [*notes, *_notes_of_runs(runs)])
+    footnotes = footnotes_of(runs)
+    return Comparison(runs, kinds, pairs, [*notes, *(footnote.text for footnote in footnotes)], footnotes)
 
 
 def _chosen_kinds(runs: Sequence[Run], scores: str | Sequence[str] | None) -> dict[str, Score]:
@@ -101,17 +104,10 @@ def _notes_on_group(group: list[Run], kinds: Mapping[str, Score]) -> Iterator[st
         yield f"On {dataset}, the runs differ in {setting}: {sides}."
     for run in group:
         if lacking := [key for key in kinds if key in run.scores and key not in run.tallies]:
-            yield f"{run.name} has no per-item outcomes (outcomes.npz) for {', '.join(lacking)}, so it is not paired."
+            yield (
+                f"{run.name} has no per-item outcomes (outcomes.npz) for {', '.join(lacking)} that match the others', "
+                "so it is not paired."
+            )
     tallies = ((run.tallies[key], kind) for run in group for key, kind in kinds.items() if key in run.tallies)
     for doubt in dict.fromkeys(filter(None, (tally.doubt(kind.bounds) for tally, kind in tallies))):
         yield f"On {dataset}, no reliable interval can be given for a difference, as {doubt}."
-
-
-def _notes_of_runs(runs: Sequence[Run]) -> Iterator[str]:
-    holders = defaultdict(list)
-    for run in runs:
-        for note in run.notes:
-            holders[run.dataset, note].append(run.name)
-    for (dataset, note), names in holders.items():
-        is_shared = len(names) == sum(run.dataset == dataset for run in runs)
-        yield f"{dataset}: {note}" if is_shared else f"{', '.join(names)} on {dataset}: {note}"

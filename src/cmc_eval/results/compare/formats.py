@@ -4,19 +4,21 @@ import csv
 import io
 import json
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.atomic import write_text
 from cmc_eval.files.inert import inert_cell
-from cmc_eval.results.compare.tables import Compared, curve_sections, table_sections
+from cmc_eval.results.compare.footnotes import Footnote
+from cmc_eval.results.compare.tables import Compared, curve_sections, runs_of, table_sections
 from cmc_eval.results.report.summary import printable, table_text
 from cmc_eval.results.score import Score
 from cmc_eval.results.sections import Table
 
 _SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".json": "json"}
-_CSV_COLUMNS = (
+_CSV_COLUMNS: tuple[str, ...] = (
     *("kind", "run", "against", "dataset", "protocol", "layer", "score", "percent", "low", "high"),
     *("mean", "sd", "repeats", "verdict", "differing_settings", "note"),
 )
@@ -41,7 +43,10 @@ def format_of(path: Path) -> str:
 
 def _as_table(comparison: Compared) -> str:
     blocks = [f"{each.text}\n{table_text(each.table)}" for each in table_sections(comparison) if each.table]
-    return _joined([*blocks, "\n".join(f"Note: {printable(note)}" for note in comparison.notes)])
+    lines = [f"CAVEAT: {caveat}" for caveat in comparison.caveats] + [
+        f"Note: {note}" for note in comparison._other_notes
+    ]
+    return _joined([*blocks, "\n".join(map(printable, lines))])
 
 
 def markdown_text(value: str) -> str:
@@ -60,6 +65,21 @@ def latex_tabular(header: Sequence[str], rows: Iterable[Sequence[str]], alignmen
     top, *body = (" & ".join(row) + r" \\" for row in (header, *rows))
     begin = rf"\begin{{tabular}}{{l{alignment * (len(header) - 1)}}}"
     return "\n".join([begin, r"\toprule", top, r"\midrule", *body, r"\bottomrule", r"\end{tabular}"])
+
+
+def latex_footnotes(footnotes: Iterable[Footnote], mark: str = "{[}%s{]}") -> str:
+    """Printed under the table. They may quote any name of the user's, and must still compile with pdflatex."""
+    lines = []
+    for footnote in footnotes:
+        text = "".join(map(_within_pdflatex, latex_text(footnote.text))).replace("--", "-{}-")
+        lines.append(rf"\par\noindent{{\footnotesize {mark % footnote.mark} {text}\par}}")
+    return "\n".join(lines)
+
+
+def _within_pdflatex(char: str) -> str:
+    letter, *accents = unicodedata.normalize("NFD", char)
+    is_latin = char < "\u0100" and letter.isascii() and bool(accents)
+    return char if char.isascii() or is_latin or char in "²°ßøØæÆ" else f"(U+{ord(char):04X})"
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
@@ -85,7 +105,8 @@ def _as_markdown(comparison: Compared) -> str:
         for each in table_sections(comparison)
         if each.table
     ]
-    return _joined([*blocks, "\n".join(f"- {markdown_text(note)}" for note in comparison.notes)])
+    caveats = [f"**Caveat:** {markdown_text(caveat)}" for caveat in comparison.caveats]
+    return _joined([*blocks, *caveats, "\n".join(f"- {markdown_text(note)}" for note in comparison._other_notes)])
 
 
 def _as_latex(comparison: Compared) -> str:
@@ -94,28 +115,32 @@ def _as_latex(comparison: Compared) -> str:
         for each in table_sections(comparison)
         if each.table
     ]
-    notes = "\n".join(f"% {latex_text(note)}" for note in comparison.notes)
-    return _joined([r"% Needs \usepackage{booktabs}.", *blocks, notes])
+    notes = "\n".join(f"% {latex_text(note)}" for note in comparison._other_notes)
+    return _joined([r"% Needs \usepackage{booktabs}.", *blocks, latex_footnotes(comparison._footnotes), notes])
 
 
 def _as_csv(comparison: Compared) -> str:
-    """One table, which `kind` divides into runs, pairs and notes."""
+    """One table, which `kind` divides into runs, pairs and notes. A number's caveats are in its own row."""
     rows: list[dict[str, object]] = []
     for run in comparison._runs:
         for score in (run.scores[key] for key in comparison._kinds if key in run.scores):
             rows.append(
                 {"kind": "run", "run": run.name, "dataset": run.dataset, "protocol": run.protocol, "layer": run.layer}
-                | _measured(score.kind, score.value, *score.interval, score.mean, score.std)
-                | {"repeats": run.repeats}
+                | _measured(score.kind, score.value, *(score.interval or (None, None)), score.mean, score.std)
+                | {"repeats": run.repeats, "caveats": " ".join(run.caveats)}
             )
     for pair in comparison.pairs:
+        caveats = dict.fromkeys(caveat for run in runs_of(comparison, pair) for caveat in run.caveats)
         rows.append(
             {"kind": "pair", "run": pair.first, "against": pair.second, "dataset": pair.dataset}
-            | _measured(comparison._kinds[pair.score], pair.difference, *pair.interval)
+            | _measured(comparison._kinds[pair.score], pair.difference, *(pair.interval or ()))
             | {"verdict": pair.verdict, "differing_settings": ", ".join(pair.differing_settings)}
+            | {"caveats": " ".join(caveats)}
         )
     rows += [{"kind": "note", "note": note} for note in comparison.notes]
     header = _CSV_COLUMNS + ("value", "unit") * any("unit" in row for row in rows)
+    if comparison.caveats:
+        header += ("caveats",)
     return csv_text([header, *([row.get(name, "") for name in header] for row in rows)])
 
 
@@ -132,7 +157,9 @@ def _as_html(comparison: Compared) -> str:
 
     datasets = ", ".join(dict.fromkeys(run.dataset for run in comparison._runs))
     sections = [*table_sections(comparison), *curve_sections(comparison)]
-    return render_page("Comparison of runs", datasets, sections, notes=comparison.notes)
+    return render_page(
+        "Comparison of runs", datasets, sections, caveats=comparison.caveats, notes=comparison._other_notes
+    )
 
 
 def _as_json(comparison: Compared) -> str:

@@ -3,7 +3,10 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
+import numpy as np
+
 from cmc_eval.results.compare.runs import Run
+from cmc_eval.results.report.coverage import interval_coverage
 from cmc_eval.results.score import Score
 
 _PROTOCOLS = {
@@ -29,24 +32,49 @@ _CHOICES = {
 
 
 def methods_paragraph(runs: Sequence[Run], kinds: Iterable[Score]) -> str:
-    def stated(describe: Callable[[Run], str]) -> str:
-        """One phrase where all runs agree; else each, with the datasets or the runs that it holds for."""
-        holders = defaultdict(list)
-        for run in runs:
-            holders[describe(run)].append(run)
-        return "; ".join(text + f" ({_which(own, runs)})" * (len(holders) > 1) for text, own in holders.items() if text)
-
-    scores = _listed(kind.label + " in percent" * kind.is_percent for kind in kinds)
+    scores = _listed(f"{kind.label} in percent" if kind.is_percent else kind.label for kind in kinds)
     sentences = [
-        f"Encoders were frozen and evaluated with {stated(_tool)}, by {stated(_protocol)}.",
-        f"Features were taken from {stated(_features)}.",
-        f"Settings: {stated(_choices)}.",
-        *([f"Repeats: {repeats}."] if (repeats := stated(_repeats)) else []),
-        f"We report {scores}, on {stated(_test_items)}.",
-        "Intervals are 95% jackknife intervals over test items, with copies and groups as one unit; differences "
-        "between encoders were tested on the same items, with no correction for their number.",
+        f"Encoders were frozen and evaluated with {_stated(runs, _tool)}, by {_stated(runs, _protocol)}.",
+        f"Features were taken from {_stated(runs, _features)}.",
+        *_sentence("Probes were fitted on {}.", runs, _fitting),
+        f"Settings: {_stated(runs, _choices)}.",
+        *_sentence("Repeats: {}.", runs, _repeats),
+        *_sentence("Groups: {}.", runs, _groups),
+        *_sentence("Overlap: {}.", runs, _overlap),
+        f"We report {scores}, on {_stated(runs, _test_items)}.",
     ]
     return " ".join(sentences)
+
+
+def statistics_sentences(runs: Sequence[Run], most_in_a_column: int, with_intervals: bool) -> list[str]:
+    """On the intervals that the table shows and the tests that it made."""
+    sentences = _sentence("The 95% intervals cover {}.", runs, _coverage) if with_intervals else []
+    if most_in_a_column > 1:
+        are_paired = all(run.tallies for run in runs)
+        test = "Differences between encoders were tested at the 5% level"
+        test += ", paired on the same test items" if are_paired else ", paired where the runs' outcomes were kept"
+        if varied := [run.repeated_over for run in runs if run.repeats > 1]:
+            test += f", allowing for the spread over {_listed(varied)}"
+        if most_in_a_column > 2:
+            test += ", with Holm's correction over all pairs in a column"
+        sentences.append(f"{test}.")
+    return sentences
+
+
+def _stated(runs: Sequence[Run], describe: Callable[[Run], str]) -> str:
+    """One phrase where all runs agree; else each, with the datasets or the runs that it holds for."""
+    holders = defaultdict(list)
+    for run in runs:
+        holders[describe(run)].append(run)
+    if len(holders) == 1:
+        return next(iter(holders))
+    return "; ".join(f"{text} ({_which(own, runs)})" for text, own in holders.items() if text)
+
+
+def _sentence(template: str, runs: Sequence[Run], describe: Callable[[Run], str]) -> list[str]:
+    """Left out where it holds for no run."""
+    phrase = _stated(runs, describe)
+    return [template.format(phrase)] if phrase else []
 
 
 def _which(own: Sequence[Run], runs: Sequence[Run]) -> str:
@@ -71,18 +99,82 @@ def _protocol(run: Run) -> str:
 
 
 def _features(run: Run) -> str:
-    record, steps = run.record, run.record.encoder.get("preprocessing") or {}
-    layer = (
-        "the best of several layers"
-        if len(record.layers) > 1 and record.protocol.get("validation")
-        else f"layer {run.layer}"
-    )
-    pooling = f" with {record.protocol['pooling']} pooling" if record.protocol.get("pooling") else ""
-    size = (
-        f", from one {run.settings['image size']} crop" if steps.get("crop") else ", from the whole image" * bool(steps)
-    )
-    frames = f" of each of {record.protocol['frames']} frames" if record.protocol.get("frames") else ""
-    return f"{layer}{pooling}{size}{frames}"
+    record, protocol = run.record, run.record.protocol
+    reads = protocol.get("reads") or []
+    blocks = protocol.get("last_blocks") or 1
+    if len(reads) > 1:
+        layers = f"layers {_listed(map(str, reads))}"
+    else:
+        layers = f"layer {run.layer}"
+        if blocks > 1 and not reads:
+            layers += f" and the {blocks - 1} before it"
+    if len(record.layers) > 1 and protocol.get("validation"):
+        candidates = f"the best of the layers {_listed(run.layer_names)}"
+        layers = f"{candidates}, each read with up to {blocks - 1} before it" if blocks > 1 else candidates
+    pooling = f" with {protocol['pooling']} pooling" if protocol.get("pooling") else ""
+    frames = f", for each of {protocol['frames']} frames" if protocol.get("frames") else ""
+    return f"{layers}{pooling}{_view(run)}{frames}"
+
+
+def _view(run: Run) -> str:
+    steps = run.record.encoder.get("preprocessing")
+    if not steps:
+        return ""
+    part = f"one {run.settings['image size']} crop of the image" if steps.get("crop") else "the whole image"
+    if (resize := steps.get("resize")) is None:
+        return f", from {part}"
+    size = f"a short side of {resize}" if isinstance(resize, int) else run.settings["resize"]
+    return f", from {part} resized to {size} pixels"
+
+
+def _fitting(run: Run) -> str:
+    """Few-shot draws are told of as repeats."""
+    record, protocol = run.record, run.record.protocol
+    if not record.dataset["train_size"]:
+        return ""
+    if protocol.get("shots"):
+        items = "the items of each draw"
+    elif "folds" in record.details:
+        sizes = sorted({fold["train_size"] for fold in record.details["folds"]})
+        counts = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
+        items = f"{counts} items in each fold"
+    else:
+        fitted = protocol.get("fitted_on", record.dataset["train_size"])
+        available = record.dataset.get("available_train_size", record.dataset["train_size"])
+        items = (
+            f"{fitted:,} of the {available:,} training items" if fitted < available else f"{fitted:,} training items"
+        )
+        if "splits" in record.details:
+            items += " in the first split"
+    if not protocol.get("epochs"):
+        return items
+    most = "up to " if "epoch" in protocol else ""
+    return f"{items}, for {most}{protocol['epochs']} epochs"
+
+
+def _groups(run: Run) -> str:
+    groups = run.record.dataset.get("groups")
+    return f"items were in {groups['count']:,} groups, from {groups['from']}" if groups else ""
+
+
+def _overlap(run: Run) -> str:
+    overlap = run.record.dataset.get("overlap") or {}
+    if left_out := overlap.get("train_items_left_out"):
+        return f"{left_out:,} training items that share a group or a picture with held-out items were left out"
+    if overlap.get("rule") == "keep" and (kept := overlap.get("test_items_overlapping")):
+        return f"{kept:,} test items share a group or a picture with training items, and were scored"
+    return ""
+
+
+def _coverage(run: Run) -> str:
+    if (coverage := interval_coverage(run.record)) is None:
+        return ""
+    if run.record.dataset.get("groups") or "group" in run.outcomes:
+        return f"{coverage}, with each group as one observation"
+    units = run.outcomes.get("unit")
+    if units is not None and len(np.unique(units)) < len(units):
+        return f"{coverage}, with the copies of a picture as one observation"
+    return coverage
 
 
 def _choices(run: Run) -> str:
@@ -118,7 +210,10 @@ def _repeats(run: Run) -> str:
 def _test_items(run: Run) -> str:
     record = run.record
     if "folds" in record.details:
-        return f"all items, by {len(record.details['folds'])}-fold cross-validation"
+        items = f"all items, by {len(record.details['folds'])}-fold cross-validation"
+        kinds = record.details.get("score_kinds", {}).values()
+        ranking = [kind["label"] for kind in kinds if kind.get("within_folds")]
+        return f"{items}, with {_listed(ranking)} taken within each fold and averaged" if ranking else items
     if "a seeded draw" in str(record.dataset.get("read")):
         return "a seeded fifth of the items, held out for testing"
     return f"the {record.protocol.get('split', 'test')} split" + " of a partial copy" * bool(record.dataset["partial"])

@@ -1,13 +1,14 @@
 """The difference between two runs on the same test items, with its paired 95% interval."""
 
-import math
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from cmc_eval.errors import InputError
 from cmc_eval.results.compare.runs import Run
+from cmc_eval.results.differences import Difference, paired_difference, swap_test
+from cmc_eval.results.intervals import ALPHA
 
 
 @dataclass(frozen=True)
@@ -19,55 +20,83 @@ class Pair:
     dataset: str
     score: str
     difference: float
-    interval: tuple[float, float]
-    better: str | None  # None unless the difference is beyond the noise of the test set, and of the seeds
+    interval: tuple[float, float] | None  # None where no reliable one can be given
+    better: str | None  # None unless the difference is beyond the noise of the test set, and of the draws or seeds
     verdict: str
     differing_settings: tuple[str, ...]
 
 
 def pair(first: Run, second: Run, key: str) -> Pair:
     """The runs share their test data, and have outcomes for `key` on the same units."""
-    a, b, kind = first.tallies[key], second.tallies[key], first.scores[key].kind
-    difference = a.score - b.score
-    is_same = np.array_equal(a.hits, b.hits) and np.array_equal(a.totals, b.totals)
-    low, high = (0.0, 0.0) if is_same and first.model == second.model else a.interval_against(b, kind.bounds)
-    doubt = None
+    kind, difference = first.scores[key].kind, difference_of(first, second, key)
+    is_same = _has_same_outcomes(first, second, key)
+
+    def holds_zero(ends: tuple[float, float]) -> bool:
+        return (
+            float(kind.show_difference(ends[0])) <= 0 <= float(kind.show_difference(ends[1]))
+        )  # as a reader sees them
+
+    interval = None if _is_doubted(first, second, key) else difference.interval()
+    if interval and is_same and first.model == second.model:
+        interval = (0.0, 0.0)
+    is_real = not holds_zero(interval) if interval else p_value(first, second, key) < ALPHA
     if is_same:
         doubt = "no difference"
-    elif float(kind.show_difference(low)) <= 0 <= float(kind.show_difference(high)):  # as a reader sees them
-        doubt = "within the test set's noise"
-    elif abs(difference) <= training_margin(first, second, key):
+    elif is_real:
+        doubt = None
+    elif has_one_draw(first, second, key):
+        doubt = "one draw cannot tell"
+    elif difference.training and not holds_zero(replace(difference, training=None).interval()):
         doubt = f"within the spread over {first.repeated_over or second.repeated_over}"
-    leader = first.name if kind.sign * difference > 0 else second.name
+    else:
+        doubt = "within the test set's noise"
+    leader = first.name if kind.sign * difference.estimate > 0 else second.name
     return Pair(
         first=first.name,
         second=second.name,
         dataset=first.dataset,
         score=key,
-        difference=difference,
-        interval=(low, high),
+        difference=difference.estimate,
+        interval=interval,
         better=None if doubt else leader,
         verdict=doubt or f"{leader} is better",
         differing_settings=tuple(differing_settings([first, second])),
     )
 
 
-def on_shared_units(runs: Sequence[Run]) -> list[Run]:
-    """Runs on one test set. In those that record no `unit`, copies of an item count apart, so they are joined here."""
-    units = next((run.outcomes["unit"] for run in runs if "unit" in run.outcomes), None)
-    joined = [run if units is None or "unit" in run.outcomes else _with_units(run, units) for run in runs]
-    if len({len(tally.hits) for run in joined for tally in run.tallies.values()}) > 1:
-        raise InputError(f"The runs on {runs[0].dataset} have outcomes of different lengths. Copy them again.")
-    return joined
+def difference_of(first: Run, second: Run, key: str) -> Difference:
+    return paired_difference(
+        first.tallies[key],
+        second.tallies[key],
+        first.scores[key].kind.bounds,
+        same_draws=first.draws_identity == second.draws_identity,
+        other_noise=[noise for run in (first, second) if (noise := run.spread_noise(key))],
+    )
 
 
-def _with_units(run: Run, units: np.ndarray) -> Run:
-    if units.ndim != 1 or units.dtype.kind != "i" or not ((units >= 0) & (units < len(units))).all():
-        raise InputError(f"A run on {run.dataset} has damaged outcomes. Copy it again.")
-    if len(groups := run.outcomes.get("group", units[:0])) == len(units):
-        units = units[np.unique(groups, return_index=True)[1]]
-    tallies = {key: each.by_unit(units) if len(each.hits) == len(units) else each for key, each in run.tallies.items()}
-    return replace(run, tallies=tallies)
+def p_value(first: Run, second: Run, key: str) -> float:
+    """That of the paired interval; or where there is none, of the swap test, which needs no number of units."""
+    a, b, difference = first.tallies[key], second.tallies[key], difference_of(first, second, key)
+    if has_one_draw(first, second, key):
+        return 1.0
+    # Swapping holds the two probes fixed, so it cannot weigh draws, seeds or folds.
+    is_fixed = difference.training is None and not (a.cross_validated or b.cross_validated)
+    if _is_doubted(first, second, key) and is_fixed and a.hits.shape == b.hits.shape:
+        return swap_test(a, b)
+    return difference.p_value()
+
+
+def has_one_draw(first: Run, second: Run, key: str) -> bool:
+    return 1 in (first.tallies[key].draws, second.tallies[key].draws)
+
+
+def _is_doubted(first: Run, second: Run, key: str) -> bool:
+    return any(run.tallies[key].doubt(run.scores[key].kind.bounds) for run in (first, second))
+
+
+def _has_same_outcomes(first: Run, second: Run, key: str) -> bool:
+    a, b = first.tallies[key], second.tallies[key]
+    return np.array_equal(a.hits, b.hits) and np.array_equal(a.totals, b.totals)
 
 
 def differing_settings(runs: Sequence[Run]) -> list[str]:
@@ -75,14 +104,19 @@ def differing_settings(runs: Sequence[Run]) -> list[str]:
     names = dict.fromkeys(name for run in runs for name in run.settings)
     if all(run.record.details.get("default_pooling") for run in runs if "pooling" in run.settings):
         names.pop("pooling", None)  # each encoder's own is part of that encoder
+    if not _resize_was_changed(runs):
+        names.pop("resize", None)
     return [name for name in names if len({run.settings[name] for run in runs if name in run.settings}) > 1]
 
 
-def training_margin(first: Run, second: Run, key: str) -> float:
-    """How far the luck of training moves a difference, at 95%: Student's t, with Welch's degrees of freedom."""
-    from scipy.special import stdtrit
-
-    noisy = [(run.training_noise(key) ** 2, run.repeats - 1) for run in (first, second) if run.repeats > 1]
-    if not (total := sum(variance for variance, _ in noisy)):
-        return 0.0
-    return float(stdtrit(1 / sum((variance / total) ** 2 / free for variance, free in noisy), 0.975)) * math.sqrt(total)
+def _resize_was_changed(runs: Sequence[Run]) -> bool:
+    """At one image size, and other than by each encoder's own preprocessing, which is part of that encoder."""
+    for first, second in itertools.combinations(runs, 2):
+        if first.settings["resize"] == second.settings["resize"]:
+            continue
+        if first.settings["image size"] != second.settings["image size"]:
+            continue
+        are_default = all(run.record.details.get("default_preprocessing", True) for run in (first, second))
+        if not are_default or first.record.encoder["id"] == second.record.encoder["id"]:
+            return True
+    return False

@@ -8,6 +8,7 @@ from pathlib import Path
 from cmc_eval.errors import unknown_name
 from cmc_eval.results.compare.formats import (
     csv_text,
+    latex_footnotes,
     latex_tabular,
     latex_text,
     markdown_grid,
@@ -41,11 +42,19 @@ class PaperTable:
         save_rendered(self.render, Path(path), format)
 
 
-def _rows(grid: Grid, text: Callable[[str], str], bold: str) -> list[list[str]]:
-    return [
-        [text(row), *(bold % text(cell) if is_best else text(cell) for cell, is_best in grid.texts(row))]
-        for row in grid.rows
-    ]
+def _rows(grid: Grid, text: Callable[[str], str], bold: str, marked: str = " [%s]") -> list[list[str]]:
+    rows = []
+    for row in grid.rows:
+        cells = [text(row)]
+        for column in grid.columns:
+            if (cell := column.cells.get(row)) is None:
+                cells.append("-")
+                continue
+            shown = text(grid.shown(column, cell))
+            shown = bold % shown if cell.is_best else shown
+            cells.append(shown + marked % ",".join(cell.marks) if cell.marks else shown)
+        rows.append(cells)
+    return rows
 
 
 def _as_table(grid: Grid) -> str:
@@ -53,6 +62,7 @@ def _as_table(grid: Grid) -> str:
     lines = [
         grid.caption.replace("Bold", "*"),
         table,
+        *(f"CAVEAT: {printable(footnote)}" for footnote in grid.footnotes),
         "",
         printable(grid.methods),
         *(f"Note: {printable(note)}" for note in grid.notes),
@@ -61,29 +71,37 @@ def _as_table(grid: Grid) -> str:
 
 
 def _as_markdown(grid: Grid) -> str:
-    table = markdown_grid([*map(markdown_text, grid.header)], _rows(grid, markdown_text, "**%s**"), "--:")
-    notes = ["\n".join(f"- {markdown_text(note)}" for note in grid.notes)] * bool(grid.notes)
-    return "\n\n".join([grid.caption, table, markdown_text(grid.methods), *notes]) + "\n"
+    rows = _rows(grid, markdown_text, "**%s**", "<sup>%s</sup>")
+    table = markdown_grid([*map(markdown_text, grid.header)], rows, "--:")
+    footnotes = [f"<sup>{footnote.mark}</sup> {markdown_text(footnote.text)}" for footnote in grid.footnotes]
+    notes = "\n".join(f"- {markdown_text(note)}" for note in grid.notes)
+    return "\n\n".join(filter(None, [grid.caption, table, *footnotes, markdown_text(grid.methods), notes])) + "\n"
 
 
 def _as_latex(grid: Grid) -> str:
-    table = latex_tabular([*map(latex_text, grid.header)], _rows(grid, latex_text, r"\textbf{%s}"), "r")
+    mark = r"\textsuperscript{%s}"
+    table = latex_tabular([*map(latex_text, grid.header)], _rows(grid, latex_text, r"\textbf{%s}", mark), "r")
     comments = [f"% {latex_text(text)}" for text in (grid.caption, grid.methods, *grid.notes)]
-    return "\n".join([r"% Needs \usepackage{booktabs}.", table, *comments]) + "\n"
+    parts = [r"% Needs \usepackage{booktabs}.", table, latex_footnotes(grid.footnotes, mark), *comments]
+    return "\n".join(filter(None, parts)) + "\n"
 
 
 def _as_csv(grid: Grid) -> str:
-    """Numbers alone, with a column that says which are bold."""
-    parts = ["", *[" low", " high"] * grid.with_intervals, " bold"]
+    """Numbers alone, with a column that says which are bold, and one with their footnotes if the table has any."""
+    parts = ["", " low", " high", " bold"] if grid.with_intervals else ["", " bold"]
+    if grid.footnotes:
+        parts.append(" caveats")
     rows: list[list[object]] = [["encoder", *(column.title + part for column in grid.columns for part in parts)]]
     for row in grid.rows:
         rows.append([row])
         for column in grid.columns:
-            cell = column.cells.get(row)
-            numbers = [cell.value, *cell.interval][: len(parts) - 1] if cell else []
-            rows[-1] += (
-                [*(round(column.kind.scale * each, 6) for each in numbers), cell.is_best] if cell else [""] * len(parts)
-            )
+            values: dict[str, object] = {}
+            if cell := column.cells.get(row):
+                numbers = zip(("", " low", " high"), (cell.value, *(cell.interval or ())), strict=False)
+                values = {part: round(column.kind.scale * number, 6) for part, number in numbers}
+                values[" bold"] = cell.is_best
+                values[" caveats"] = " ".join(str(note) for note in grid.footnotes if note.mark in cell.marks)
+            rows[-1] += [values.get(part, "") for part in parts]
     return csv_text(rows)
 
 
@@ -91,11 +109,12 @@ def paper_sections(grid: Grid, title: str = "Scores") -> list[Section]:
     bold = {
         (at, place)
         for at, row in enumerate(grid.rows)
-        for place, (_, is_best) in enumerate(grid.texts(row), 1)
-        if is_best
+        for place, column in enumerate(grid.columns, 1)
+        if row in column.cells and column.cells[row].is_best
     }
     table = Table(grid.header, _rows(grid, str, "%s"), bold=bold)
-    return [Section(title, grid.caption, table=table), Section("Methods", grid.methods)]
+    footnotes = [str(footnote) for footnote in grid.footnotes]
+    return [Section(title, grid.caption, table=table, caveats=footnotes), Section("Methods", grid.methods)]
 
 
 def _as_html(grid: Grid) -> str:
@@ -113,10 +132,15 @@ def _as_json(grid: Grid) -> str:
         }
         for column in grid.columns
     ]
-    return (
-        json.dumps({"rows": grid.rows, "columns": columns, "methods": grid.methods, "notes": grid.notes}, indent=2)
-        + "\n"
-    )
+    footnotes = {footnote.mark: footnote.text for footnote in grid.footnotes}
+    table = {
+        "rows": grid.rows,
+        "columns": columns,
+        "footnotes": footnotes,
+        "methods": grid.methods,
+        "notes": grid.notes,
+    }
+    return json.dumps(table, indent=2) + "\n"
 
 
 _FORMATS: dict[str, Callable[[Grid], str]] = {

@@ -13,6 +13,7 @@ import numpy as np
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import walk_files
+from cmc_eval.results.intervals import TrainingNoise
 from cmc_eval.results.record import score_kinds
 from cmc_eval.results.result import Result
 from cmc_eval.results.run_folder import RECORD
@@ -21,7 +22,7 @@ from cmc_eval.results.tally import Tally
 
 RunSource = Result | str | os.PathLike[str]
 # What follows from the encoder or the run, and settings that leave the expected score alone.
-_NOT_SETTINGS = ("name", "seed", "seeds", "interval", "layer_choice", "reads", "head_parameters")
+_NOT_SETTINGS = ("name", "seed", "seeds", "interval", "layer_choice", "reads", "head_parameters", "fitted_on")
 _DATASET_SETTINGS = ("classes", "num_labels", "ignore_index")
 
 
@@ -29,7 +30,7 @@ _DATASET_SETTINGS = ("classes", "num_labels", "ignore_index")
 class Measured:
     kind: Score
     value: float
-    interval: tuple[float, float]
+    interval: tuple[float, float] | None
     mean: float | None = None  # over seeds or few-shot draws
     std: float | None = None
 
@@ -51,7 +52,7 @@ class Run:
     layer_names: list[str]
     tallies: dict[str, Tally]
     outcomes: dict[str, np.ndarray]
-    notes: list[str]
+    caveats: list[str]
     record: Result
     further: tuple["Run", ...] = ()  # the same probe on its further test sets
     row: str = ""  # in a paper's table, where its name does not tell its model over all datasets
@@ -59,9 +60,19 @@ class Run:
     def named(self, name: str, row: str = "") -> "Run":
         return replace(self, name=name, row=row, further=tuple(replace(each, name=name) for each in self.further))
 
-    def training_noise(self, key: str) -> float:
-        """The standard error over training. A few-shot score is the mean of its draws; others are one seed's."""
-        return (self.scores[key].std or 0.0) / math.sqrt(self.repeats if self.repeated_over == "draws" else 1)
+    def spread_noise(self, key: str) -> TrainingNoise | None:
+        """What the spread adds beyond the draws that the tally has. A few-shot score is a mean; others are one seed's."""
+        if self.repeats < 2 or self.tallies[key].draws:
+            return None
+        averaged = self.repeats if self.repeated_over == "draws" else 1
+        return TrainingNoise((self.scores[key].std or 0.0) ** 2 / averaged, self.repeats - 1)
+
+    @property
+    def draws_identity(self) -> tuple[object, ...]:
+        """Equal where two few-shot runs drew the same training items."""
+        protocol = self.record.protocol
+        sampler = ("own", protocol["sampler_seed"]) if "sampler_seed" in protocol else protocol.get("seed")
+        return self.record.dataset["fingerprint"], protocol.get("shots"), sampler
 
 
 def as_results(runs: RunSource | Iterable[RunSource]) -> list[Result]:
@@ -117,11 +128,7 @@ def _read(result: Result) -> Run:
         is_counted = tally and kind.is_percent and tally.reduction != "linearised"
         if tally and is_counted and not ((tally.hits >= 0) & (tally.hits <= tally.totals)).all():
             raise ValueError(f"its outcomes for {key} are impossible")
-        value, low, high = (_within(kind.bounds, each) for each in (result.scores[key], *result.intervals[key]))
-        scores[key] = Measured(kind, value, (low, high))
-        if spread:
-            mean, std = _within(kind.bounds, spread["mean"][key]), _within((0, math.inf), spread["std"][key])
-            scores[key] = replace(scores[key], mean=mean, std=std)
+        scores[key] = _measured(kind, result.scores[key], result.intervals[key], spread)
     config, checkpoint, views = dataset.get("config"), encoder.get("checkpoint"), encoder.get("views", ["RGB"])
     run = Run(
         name=str(encoder["id"])
@@ -134,7 +141,7 @@ def _read(result: Result) -> Run:
         protocol=str(protocol["name"]) + (f", {protocol['shots']}-shot" if protocol.get("shots") else ""),
         layer=result.selected_layer,
         scores=scores,
-        repeats=max(len(spread["runs"]), 1) if spread and any(spread["std"].values()) else 1,
+        repeats=_repeats(spread),
         repeated_over=str(spread["over"]) if spread else "",
         settings=_settings(result),
         curves={
@@ -143,20 +150,44 @@ def _read(result: Result) -> Run:
             if all(key in layer["test"] for layer in result.layers)
         },
         layer_names=[str(layer["name"]) for layer in result.layers],
-        tallies={key: tally for key, tally in result.tallies.items() if key in scores},
+        tallies={key: _as_recorded(tally, result) for key, tally in result.tallies.items() if key in scores},
         outcomes=result.outcomes,
-        notes=[str(note) for note in result.notes],
+        caveats=[finding.message for finding in result.caveats],
         record=result,
     )
     return replace(run, further=tuple(_on_test_set(run, *each) for each in result.details.get("test_sets", {}).items()))
 
 
+def _measured(kind: Score, value: object, interval: Any, spread: Mapping[str, Any] | None) -> Measured:
+    measured = Measured(kind, _within(kind.bounds, value), None)
+    if interval is not None:
+        low, high = interval
+        measured = replace(measured, interval=(_within(kind.bounds, low), _within(kind.bounds, high)))
+    if spread:
+        mean, std = _within(kind.bounds, spread["mean"][kind.key]), _within((0, math.inf), spread["std"][kind.key])
+        measured = replace(measured, mean=mean, std=std)
+    return measured
+
+
+def _repeats(spread: Mapping[str, Any] | None) -> int:
+    return max(len(spread["runs"]), 1) if spread and any(spread["std"].values()) else 1
+
+
+def _as_recorded(tally: Tally, result: Result) -> Tally:
+    """With the draws and folds that the record states, where the tally itself does not."""
+    draws = int(result.protocol.get("seeds") or 0) if result.protocol.get("shots") else 0
+    if draws > 0 and not tally.draws and "splits" not in result.details and tally.repeats % draws == 0:
+        tally = replace(tally, draws=draws)
+    return replace(tally, cross_validated=True) if "folds" in result.details else tally
+
+
 def _on_test_set(run: Run, name: str, found: Mapping[str, Any]) -> Run:
-    scores = {}
-    for key, own in run.scores.items():
-        value, low, high = (_within(own.kind.bounds, each) for each in (found["scores"][key], *found["intervals"][key]))
-        scores[key] = Measured(own.kind, value, (low, high))
-    tallies = {key: tally for key in scores if (tally := run.record.tallies.get(f"{name}/{key}"))}
+    record, spread, prefix = run.record, found.get("spread"), f"{name}/"
+    scores = {
+        key: _measured(own.kind, found["scores"][key], found["intervals"][key], spread)
+        for key, own in run.scores.items()
+    }
+    tallies = {key: _as_recorded(tally, record) for key in scores if (tally := record.tallies.get(prefix + key))}
     test_data = f"{run.task} {found['fingerprint']} after {run.test_data}"
     return replace(
         run,
@@ -164,9 +195,11 @@ def _on_test_set(run: Run, name: str, found: Mapping[str, Any]) -> Run:
         test_data=test_data,
         scores=scores,
         tallies=tallies,
-        repeats=1,
+        repeats=_repeats(spread),
         curves={},
-        outcomes={},
+        outcomes={
+            key.removeprefix(prefix): values for key, values in record.outcomes.items() if key.startswith(prefix)
+        },
     )
 
 
@@ -179,13 +212,15 @@ def _within(bounds: tuple[float, float], value: object) -> float:
 def _settings(result: Result) -> dict[str, str]:
     """What was fixed beforehand, in words. What validation chose belongs to the encoder's result."""
     chosen = {key for layer in result.layers for key in layer.get("chosen", {})}
-    crop = result.encoder.get("preprocessing", {}).get("crop")
+    steps = result.encoder.get("preprocessing", {})
+    crop, train_size = steps.get("crop"), result.dataset.get("available_train_size", result.dataset["train_size"])
     settings = {
         "protocol": result.protocol["name"],
         "select": None,
         "folds": None,
-        "training data": f"{result.dataset['train_size']} items, {result.dataset['fingerprint'][:6]}",
+        "training data": f"{train_size} items, {result.dataset['fingerprint'][:6]}",
         "image size": crop and " x ".join(map(str, crop)),
+        "resize": _resize_in_words(steps.get("resize")),
         "layers tried": "several" if len(result.layers) > 1 else "one",
         "precision": result.device.get("precision"),
         "storage": result.device.get("storage", "fp32"),
@@ -193,6 +228,12 @@ def _settings(result: Result) -> dict[str, str]:
         **{key: value for key, value in result.protocol.items() if key not in (*chosen, *_NOT_SETTINGS)},
     }
     return {key.replace("_", " "): _in_words(value) for key, value in settings.items()}
+
+
+def _resize_in_words(resize: Any) -> str | None:
+    if resize is None:
+        return None
+    return f"short side {resize}" if isinstance(resize, int) else " x ".join(map(str, resize))
 
 
 def _in_words(value: object) -> str:

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from cmc_eval.results.compare.footnotes import Footnote, marks_of, with_marks
 from cmc_eval.results.compare.pairs import Pair
 from cmc_eval.results.compare.runs import Run
+from cmc_eval.results.report.coverage import interval_coverage
 from cmc_eval.results.score import Score
 from cmc_eval.results.sections import Section, Table
 
@@ -21,7 +23,18 @@ class Compared:
     _runs: list[Run]
     _kinds: dict[str, Score]  # the scores that are shown
     pairs: list[Pair]
-    notes: list[str]
+    notes: list[str]  # on the comparison itself, and the runs' caveats
+    _footnotes: list[Footnote]
+
+    @property
+    def caveats(self) -> list[str]:
+        """The runs' caveats, each after the mark that its scores have in the tables."""
+        return [str(footnote) for footnote in self._footnotes]
+
+    @property
+    def _other_notes(self) -> list[str]:
+        caveats = {footnote.text for footnote in self._footnotes}
+        return [note for note in self.notes if note not in caveats]
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values, with percentages as fractions."""
@@ -29,6 +42,7 @@ class Compared:
         def described(run: Run) -> dict[str, object]:
             parts, shown = ("value", "interval", "mean", "std"), [key for key in self._kinds if key in run.scores]
             facts = {name: getattr(run, name) for name in ("name", "task", "dataset", "protocol", "layer")}
+            facts["caveats"] = [finding.to_dict() for finding in run.record.caveats]
             return facts | {"scores": {key: {part: getattr(run.scores[key], part) for part in parts} for key in shown}}
 
         return {"runs": [*map(described, self._runs)], "pairs": [*map(asdict, self.pairs)], "notes": self.notes}
@@ -36,8 +50,12 @@ class Compared:
 
 def table_sections(found: Compared) -> list[Section]:
     in_percent = all(kind.is_percent for kind in found._kinds.values())
-    runs = f"Test scores{' in percent' * in_percent}. The 95% intervals cover the sampling of the test set only."
-    pairs = f"A minus B{' in points' * in_percent}, with a paired 95% interval from the same test items."
+    runs = f"Test scores{' in percent' if in_percent else ''}."
+    coverages = list(dict.fromkeys(filter(None, (interval_coverage(run.record) for run in found._runs))))
+    if coverages:
+        runs += f" The 95% intervals cover {'; or, by the protocol, '.join(coverages)}."
+    pairs = f"A minus B{' in points' * in_percent}, on the same test items"
+    pairs += ", with a paired 95% interval." if any(pair.interval for pair in found.pairs) else "."
     differences = [Section("Differences", pairs, table=_pairs_table(found))] * bool(found.pairs)
     return [Section("Runs", runs, table=_runs_table(found)), *differences]
 
@@ -65,7 +83,8 @@ def _runs_table(found: Compared) -> Table:
     has_spread, rows = any(run.repeats > 1 for run in found._runs), []
     for run in found._runs:
         own = [run.scores.get(key) for key in found._kinds]
-        scores = [each.kind.show(each.value, each.interval) if each else "-" for each in own]
+        marks = marks_of([run], found._footnotes)
+        scores = [with_marks(score.kind.show(score.value, score.interval), marks) if score else "-" for score in own]
         spreads = ", ".join(f"{each.kind.show(each.mean)} ± {each.kind.show(each.std)}" for each in own if each)
         spread = f"{spreads} over {run.repeats} {run.repeated_over}" if run.repeats > 1 and spreads else "-"
         rows.append([run.name, run.dataset, run.protocol, run.layer, *scores, *[spread] * has_spread])
@@ -80,12 +99,23 @@ def _pairs_table(found: Compared) -> Table:
             *(pair.first, pair.second),
             *[pair.dataset] * several_datasets,
             *[found._kinds[pair.score].title] * several_scores,
-            "{} [{}, {}]".format(*map(found._kinds[pair.score].show_difference, (pair.difference, *pair.interval))),
+            _difference_text(found, pair),
             pair.verdict + "; protocols differ" * bool(pair.differing_settings),
         ]
         for pair in found.pairs
     ]
     return Table(["A", "B", *["dataset"] * several_datasets, *["score"] * several_scores, "A - B", "verdict"], rows)
+
+
+def runs_of(found: Compared, pair: Pair) -> list[Run]:
+    test_data = {run.test_data for run in found._runs if (run.name, run.dataset) == (pair.first, pair.dataset)}
+    return [run for run in found._runs if run.name in (pair.first, pair.second) and run.test_data in test_data]
+
+
+def _difference_text(found: Compared, pair: Pair) -> str:
+    show = found._kinds[pair.score].show_difference
+    interval = " [{}, {}]".format(*map(show, pair.interval)) if pair.interval else ""
+    return with_marks(show(pair.difference) + interval, marks_of(runs_of(found, pair), found._footnotes))
 
 
 def _curves_figure(runs: Sequence[Run], kind: Score) -> "Figure":

@@ -44,17 +44,18 @@ def layer_figure(record: Record) -> Figure:
 def curve_figure(
     kind: Score,
     names: Sequence[str],
-    points: Sequence[tuple[float, Sequence[float]]],
+    points: Sequence[tuple[float, Sequence[float] | None]],
     validation: Sequence[float] = (),
     marked: int | None = None,
     places: Sequence[float] | None = None,
     split: str = "test",
 ) -> Figure:
-    """Test scores with their intervals, one for each of `names`."""
+    """Test scores with their intervals, one for each of `names`. One that has no interval gets no bar."""
     figure = Figure(figsize=(8, 3.4))
     axes, places = figure.subplots(), places or range(len(names))
     scores = kind.scale * np.array([score for score, _ in points])
-    errors = np.abs(kind.scale * np.array([interval for _, interval in points]).T - scores)
+    ends = np.array([interval or (np.nan, np.nan) for _, interval in points])
+    errors = np.abs(kind.scale * ends.T - scores)
     axes.errorbar(
         places, scores, errors, marker="o", markersize=4, capsize=3, label=plain_label(f"{split} {kind.label}")
     )

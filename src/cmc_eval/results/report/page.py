@@ -10,7 +10,7 @@ import jinja2
 from cmc_eval.results.record import Record, score_kinds, telling_kinds
 from cmc_eval.results.report import summary
 from cmc_eval.results.report.charts import as_svg, curve_figure, layer_figure
-from cmc_eval.results.report.extra_scores import extra_tables
+from cmc_eval.results.report.extra_scores import FRACTIONS, extra_tables, fractions_remark
 from cmc_eval.results.score import Score
 from cmc_eval.results.sections import Section
 
@@ -29,12 +29,15 @@ def render_page(
     sections: Sequence[Section],
     *,
     cards: Sequence[tuple[str, str, str]] = (),
+    caveats: Sequence[str] = (),
     notes: Sequence[str] = (),
     facts: Sequence[tuple[str, str]] = (),
 ) -> str:
     """`cards` are (title, value, detail); `facts` close the page."""
     page = _TEMPLATES.get_template("page.html.jinja")
-    return page.render(title=title, subtitle=subtitle, sections=sections, cards=cards, notes=notes, facts=facts)
+    return page.render(
+        title=title, subtitle=subtitle, sections=sections, cards=cards, caveats=caveats, notes=notes, facts=facts
+    )
 
 
 def render_report(result: Record) -> str:
@@ -45,7 +48,8 @@ def render_report(result: Record) -> str:
         summary.subtitle(result),
         [scores_section(result), *extra_sections(result), *result.sections],
         cards=[score_card(result, kind) for kind in telling_kinds(result).values()][:4],
-        notes=result.notes,
+        caveats=[finding.message for finding in result.caveats],
+        notes=[finding.message for finding in result.findings if not finding.is_caveat],
         facts=list(_flattened(described)),
     )
 
@@ -69,15 +73,19 @@ def extra_sections(result: Record) -> list[Section]:
         scores = [(each["scores"][main.key], each["intervals"][main.key]) for each in points]
         shares = [each["fraction"] for each in points]
         figure = curve_figure(main, [f"{100 * share:g}%" for share in shares], scores, places=[*map(math.log, shares)])
-        charts["Fractions of the labels"] = as_svg(figure)
-    return [Section(title, chart=charts.get(title), table=table) for title, table in extra_tables(result).items()]
+        charts[FRACTIONS] = as_svg(figure)
+    texts = {FRACTIONS: fractions_remark(result)}
+    return [
+        Section(title, texts.get(title, ""), charts.get(title), table) for title, table in extra_tables(result).items()
+    ]
 
 
 def score_card(result: Record, kind: Score) -> tuple[str, str, str]:
-    low, high = map(kind.show_bound, result.intervals[kind.key])
+    interval = result.intervals[kind.key]
+    bounds = "95%: {} to {}".format(*map(kind.show_bound, interval)) if interval else "no interval"
     among = summary.gallery(result, kind.key)
     value = kind.show(result.scores[kind.key]) + ("%" if kind.is_percent else f" {kind.unit}")
-    return kind.label, value, f"95%: {low} to {high}, " + (f"among {among}" if among else f"at {result.selected_layer}")
+    return kind.label, value, f"{bounds}, " + (f"among {among}" if among else f"at {result.selected_layer}")
 
 
 def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:

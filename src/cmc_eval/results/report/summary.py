@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from tabulate import tabulate
 
 from cmc_eval.results.record import Record, deciding_kind, score_kinds
-from cmc_eval.results.report.extra_scores import extra_tables
+from cmc_eval.results.report.coverage import interval_coverage
+from cmc_eval.results.report.extra_scores import extra_tables, fractions_remark
 from cmc_eval.results.score import Score
 from cmc_eval.results.sections import Table
 
@@ -71,7 +72,8 @@ def remarks(result: Record, kinds: Mapping[str, Score]) -> list[str]:
     """What a reader of the scores must know."""
     spread = result.spread
     units = "Scores are in percent. " * all(kind.is_percent for kind in kinds.values())
-    said = [f"{units}The 95% intervals cover the sampling of the {scored_split(result)} set only."]
+    coverage = interval_coverage(result)
+    said = [units + (f"The 95% intervals cover {coverage}." if coverage else "No intervals are given.")]
     if baseline := result.details.get("baseline"):
         parts = [
             f"{kinds[key].label} {kinds[key].show(value)}" + "%" * (kinds[key].is_percent and not units)
@@ -97,8 +99,14 @@ def summary_text(result: Record) -> str:
     table = scores_table(result, score_kinds(result))
     choice = result.protocol.get("layer_choice", "on validation")
     selected = [f"* selected: {choice}."] * (table.marked_row is not None)
-    extras = [line for each in extra_tables(result).values() for line in (table_text(each), "")]
-    closing = [*selected, *remarks(result, score_kinds(result)), *(f"Note: {note}" for note in result.notes)]
+    extras = []
+    for title, extra in extra_tables(result).items():
+        extras += [f"{title}:", table_text(extra), ""]
+    closing = [*selected, *remarks(result, score_kinds(result))]
+    if remark := fractions_remark(result):
+        closing.append(remark)
+    closing += [f"Note: {finding.message}" for finding in result.findings if not finding.is_caveat]
+    closing += [f"CAVEAT: {finding.message}" for finding in result.caveats]
     return "\n".join(
         [printable(headline(result)), subtitle(result), "", table_text(table), "", *extras, *map(printable, closing)]
     )

@@ -1,0 +1,1 @@
+"""Simulated runs whose true scores are known, for `benchmarks/intervals.py`."""
