@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from benchmarks.simulation import sampling, training
+from benchmarks.simulation import bold, sampling, training
 from benchmarks.simulation.coverage import Setting, simulate
 
 PARTS: dict[str, Mapping[str, Setting]] = {
@@ -37,13 +37,24 @@ def print_coverage(part: str, pattern: str, runs: int) -> None:
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
+def print_bold(pattern: str, tables: int) -> None:
+    settings = {name: setting for name, setting in bold.SETTINGS.items() if re.search(pattern, f"bold: {name}")}
+    if settings:
+        print("\n| Equal encoders | A column is wrong, % | The average is wrong, % |\n|---|---|---|")
+    for name, (column, datasets) in settings.items():
+        own, average = bold.share_with_wrong_bold(column, datasets, tables)
+        print(f"| {name} | {100 * own:.1f} | {'' if math.isnan(average) else f'{100 * average:.1f}'} |", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000, help="simulated runs of each setting")
+    parser.add_argument("--tables", type=int, default=300, help="simulated tables of each setting")
     parser.add_argument("--only", default="", help="a pattern for 'PART: SETTING', such as '^differences: mIoU'")
     args = parser.parse_args()
     for part in PARTS:
         print_coverage(part, args.only, args.runs)
+    print_bold(args.only, args.tables)
 
 
 if __name__ == "__main__":

@@ -59,18 +59,20 @@ def groups(*accuracies: float, unequal: bool = False) -> Population:
     return population
 
 
-def masks(classes: int, rarity: float, *qualities: float, noise: float = 0.5, unused: int = 0) -> Population:
+def masks(
+    classes: int, rarity: float, *qualities: float, noise: float = 0.5, unused: int = 0, size: int = POPULATION
+) -> Population:
     """Class c is in a share c ** -rarity of the images, and an image tends to be easy or hard as a whole.
 
     `noise` is what a run has of its own. The last `unused` classes are in no image at all.
     """
 
     def population(rng: Rng) -> list[Tally]:
-        shape = (POPULATION, classes)
+        shape = (size, classes)
         present = rng.random(shape) < 0.9 * np.arange(1.0, classes + 1) ** -rarity
         present[:, classes - unused :] = False
         unions = present * np.ceil(rng.lognormal(7, 1, shape))
-        ease = rng.normal(0, 1, (POPULATION, 1)) + rng.normal(0, 1, classes) + rng.normal(0, 1, shape)
+        ease = rng.normal(0, 1, (size, 1)) + rng.normal(0, 1, classes) + rng.normal(0, 1, shape)
         by_run = (np.exp(ease + rng.normal(0, noise, shape)) * quality / (1 - quality) for quality in qualities)
         return [Tally(np.rint(unions * odds / (1 + odds)), unions) for odds in by_run]
 

@@ -54,6 +54,7 @@ class World:
 
 class Trained(Setting):
     world: World
+    most_bootstraps = 200
 
     def truth(self) -> float:
         signals = self.world.signals

@@ -61,7 +61,7 @@ def build_result(method: AnyMethod, every: Sequence[Round], further: Mapping[str
     if len(by_split) > 1:
         details["splits"], dataset["config"] = _describe_splits(method, by_split), f"mean of {len(by_split)} splits"
     if len(trial.fits) > 1:
-        details["folds"], outcomes["fold"] = describe_folds(method, rounds[0])
+        details["folds"] = describe_folds(method, rounds[0])
     if len(rounds) < len(every):
         details["fractions"] = describe_fractions(method, every[len(rounds) :], tallies)
     elsewhere = {name: describe_test_set(method, name, each, rounds) for name, each in further.items()}

@@ -9,7 +9,6 @@ import xxhash
 
 from cmc_eval.evaluation.rounds import Round
 from cmc_eval.evaluation.test_sets import FurtherSet
-from cmc_eval.evaluation.trial import fold_numbers
 from cmc_eval.findings import caveat, info, report
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.results.tally import Tally
@@ -142,8 +141,7 @@ def describe_fractions(method: AnyMethod, rounds: Sequence[Round], final: Mappin
     return described
 
 
-def describe_folds(method: AnyMethod, first: Round) -> tuple[list[Facts], np.ndarray]:
-    """Each fold, and each item's fold."""
+def describe_folds(method: AnyMethod, first: Round) -> list[Facts]:
     folds, fits = first.setup.folds, first.trial.fits
     report(
         info(
@@ -153,7 +151,7 @@ def describe_folds(method: AnyMethod, first: Round) -> tuple[list[Facts], np.nda
             "first fold.",
         )
     )
-    described: list[Facts] = [
+    return [
         {
             "fold": number,
             "train_size": len(method.fitted_on(plan)),
@@ -163,4 +161,3 @@ def describe_folds(method: AnyMethod, first: Round) -> tuple[list[Facts], np.nda
         }
         for number, ((plan, test), fit) in enumerate(zip(folds, fits, strict=True))
     ]
-    return described, fold_numbers(folds, first.division.test)

@@ -85,14 +85,14 @@ def judge_test(
     outcome = target.judge(test, predict(test.without_truth()), taught)
     if len(folds) == 1:
         return outcome
-    tallies = dict(outcome.tallies)
+    tallies, numbers = dict(outcome.tallies), fold_numbers(folds, test)
     if ranking_keys := [kind.key for kind in target.scores if kind.within_folds]:
-        numbers = fold_numbers(folds, test)
         parts = [test.take(np.flatnonzero(numbers == number)) for number in range(len(folds))]
         by_fold = [target.judge(part, predict(part.without_truth()), taught) for part in parts]
         for key in ranking_keys:
             tallies[key] = Tally.mean_over_folds([fold.tallies[key] for fold in by_fold], numbers)
-    return replace(outcome, tallies={key: replace(tally, cross_validated=True) for key, tally in tallies.items()})
+    tallies = {key: replace(tally, cross_validated=True) for key, tally in tallies.items()}
+    return replace(outcome, tallies=tallies, items=outcome.items | {"fold": numbers})
 
 
 def out_of_fold(folds: Sequence[Fold], predictors: Sequence[Predict]) -> Predict:

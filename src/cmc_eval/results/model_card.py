@@ -76,7 +76,7 @@ def _eval_results(result: Result, dataset_id: str | None) -> list[EvalResult]:
     recipe = ", ".join(filter(None, [run.protocol, run.layer, run.settings["image size"], views * (views != "RGB")]))
     # A partial copy must not pass for the official set on a leaderboard.
     config = " ".join(filter(None, [result.dataset.get("config"), "partial" * result.dataset["partial"]]))
-    # The Hub shows a metric's name and value alone, so the name tells of the caveats, and the arguments have them whole.
+    # The Hub shows a metric's name and value alone, so the name lists the caveats, and the arguments have their text.
     codes = ", ".join(dict.fromkeys(finding.code.replace("_", " ") for finding in result.caveats))
     warning = f"; caveats: {codes}" if codes else ""
     return [

@@ -1,6 +1,7 @@
 """The report's sections for classification: what is confused with what, and the pictures behind it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from PIL import Image
@@ -9,6 +10,7 @@ from cmc_eval.features.item_tables import DIGEST
 from cmc_eval.files.images import read_image
 from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.results.report.charts import as_svg, confusion_figure
+from cmc_eval.results.report.coverage import BY_CLASS
 from cmc_eval.results.score import percent
 from cmc_eval.results.sections import Picture, Section, Table, thumbnail
 from cmc_eval.results.tally import Tally
@@ -25,7 +27,7 @@ def classification_sections(
     labels, predicted = test.truth, items["prediction"]
     shown, pairs = np.unique(np.stack([labels, predicted]), return_inverse=True)
     sections = [
-        _worst_classes(labels, predicted, test.units, class_names),
+        _worst_classes(labels, predicted, test.units, class_names, is_cross_validated="fold" in items),
         _mistakes(test, labels, predicted, items["confidence"], class_names),
     ]
     if len(shown) > _MOST_CLASSES_DRAWN:
@@ -36,18 +38,25 @@ def classification_sections(
     return [Section("Confusion matrix", "Test items by true and predicted class.", chart=chart), *sections]
 
 
-def _worst_classes(labels: np.ndarray, predicted: np.ndarray, units: np.ndarray, class_names: Sequence[str]) -> Section:
+def _worst_classes(
+    labels: np.ndarray,
+    predicted: np.ndarray,
+    units: np.ndarray,
+    class_names: Sequence[str],
+    *,
+    is_cross_validated: bool,
+) -> Section:
     right, totals, rows = predicted == labels, np.bincount(labels), []
     hits = np.bincount(labels[right], minlength=len(totals))
     for label in sorted(np.flatnonzero(totals).tolist(), key=lambda at: hits[at] / totals[at])[:_WORST_CLASSES]:
         own = labels == label
         taken_for = np.bincount(predicted[own & ~right])
         rival = f"{class_names[int(taken_for.argmax())]} ({taken_for.max()})" if taken_for.size else "-"
-        tally = Tally.of_items(right[own]).by_unit(units[own])
+        tally = replace(Tally.of_items(right[own]).by_unit(units[own]), cross_validated=is_cross_validated)
         rows.append(
             [class_names[label], percent(tally.score, tally.interval()), f"{hits[label]} of {totals[label]}", rival]
         )
-    return Section("Worst classes", table=Table(["class", "top-1, %", "right", "most often taken for"], rows))
+    return Section("Worst classes", BY_CLASS, table=Table(["class", "top-1, %", "right", "most often taken for"], rows))
 
 
 def _mistakes(

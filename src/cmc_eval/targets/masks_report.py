@@ -13,6 +13,7 @@ from PIL import Image
 from cmc_eval.features.masks import predicted_mask
 from cmc_eval.files.images import read_image, read_mask
 from cmc_eval.results.report.charts import as_svg, confusion_figure, plain_label
+from cmc_eval.results.report.coverage import BY_CLASS
 from cmc_eval.results.score import percent
 from cmc_eval.results.sections import Picture, Section, Table, thumbnail
 from cmc_eval.splits.examples import Examples
@@ -105,4 +106,6 @@ def _class_table(classes: Classes) -> Section:
         ]
         for each in classes
     ]
-    return Section("Classes", table=Table(["class", "IoU, %", "accuracy, %", "share of pixels, %", "images"], rows))
+    return Section(
+        "Classes", BY_CLASS, table=Table(["class", "IoU, %", "accuracy, %", "share of pixels, %", "images"], rows)
+    )

@@ -15,6 +15,7 @@ from cmc_eval.loaders.class_matching import match_classes
 from cmc_eval.loaders.facts import DatasetFacts
 from cmc_eval.loaders.labels import column_values, with_column
 from cmc_eval.loaders.summary import counted
+from cmc_eval.results.report.coverage import BY_CLASS
 from cmc_eval.results.score import Score, percent
 from cmc_eval.results.sections import Picture, Section, Table
 from cmc_eval.results.tally import Tally
@@ -107,7 +108,7 @@ class Tags(VectorTarget):
                 wrongness[row, tag] > 0
             )
         return [
-            Section("Tags", table=Table(["tag", "AP, %", "by chance, %", "test items"], rows)),
+            Section("Tags", BY_CLASS, table=Table(["tag", "AP, %", "by chance, %", "test items"], rows)),
             Section("Most confident mistakes", pictures=pictures, wide_pictures="video" in dataset.features),
         ]
 

@@ -58,7 +58,7 @@ def paper_grid(runs: Sequence[Run], kinds: dict[str, Score], with_intervals: boo
         if differing := differing_settings(part.runs):
             notes_on_settings.append(f"On {dataset}, the runs differ in {', '.join(differing)}.")
         notes += [
-            f"{run.name} has no per-item outcomes on {dataset}, so the runs' own intervals stand in for its paired test."
+            f"{run.name} has no per-item outcomes on {dataset}, so the runs' intervals stand in for its paired test."
             for run in part.runs
             if part.key not in run.tallies
         ]

@@ -61,7 +61,7 @@ class Run:
         return replace(self, name=name, row=row, further=tuple(replace(each, name=name) for each in self.further))
 
     def spread_noise(self, key: str) -> TrainingNoise | None:
-        """What the spread adds beyond the draws that the tally has. A few-shot score is a mean; others are one seed's."""
+        """From the spread, unless the tally has the draws. A few-shot score is a mean; others are one seed's."""
         if self.repeats < 2 or self.tallies[key].draws:
             return None
         averaged = self.repeats if self.repeated_over == "draws" else 1

@@ -2,6 +2,8 @@
 
 from cmc_eval.results.record import Record
 
+BY_CLASS = "These intervals cover the sampling of the test items for this probe: with several draws, the first."
+
 
 def interval_coverage(record: Record) -> str | None:
     """Completes "the intervals cover". None where the run has none."""
