@@ -86,7 +86,8 @@ def test_a_good_encoder_gets_no_such_note_and_its_per_class_accuracy_is_scikit_l
 def test_classes_that_are_absent_from_the_test_masks_leave_the_score_in_its_interval():
     result = probe(mask_scenes.tiny_encoder(), mask_scenes.scene_data(), **mask_scenes.QUICK | {"num_labels": 30})
     low, high = result.intervals["mean_iou"]
-    assert low < result.scores["mean_iou"] < high and noted(result, "No reliable interval can be given for mIoU")
+    assert low < result.scores["mean_iou"] < high
+    assert {"untested_classes", "no_interval"} & {finding.code for finding in result.caveats} == {"untested_classes"}
 
 
 def test_seeds_that_change_nothing_say_so():

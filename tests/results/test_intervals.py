@@ -21,7 +21,7 @@ COVERED = [
     sampling.SCORES["8 unequal groups, 80% right"],
     sampling.SCORES["per-class accuracy, 2 items beside 500"],
     sampling.SCORES["mIoU, 30 masks, 13 classes and 7 unused"],
-    sampling.SCORES["RMSE, 10 items, skewed errors"],
+    sampling.SCORES["MAE, 10 items, skewed errors"],
     sampling.DIFFERENCES["50 items, 1% and 0.2% differ"],
     sampling.DIFFERENCES["25 groups, 99% and 93% right"],
     sampling.DIFFERENCES["per-class accuracy, 20 classes of 1 to 100 items"],

@@ -82,13 +82,13 @@ def judge_test(
     target: Target[Any], folds: Sequence[Fold], test: Examples, predict: Predict, taught: Examples
 ) -> Outcome:
     """The folds' predictions are pooled, except for the scores that rank items: those are taken within each fold."""
-    outcome = target.judge(test, predict(test.without_truth()), taught)
+    outcome = target.judge(test, predict(test), taught)
     if len(folds) == 1:
         return outcome
     tallies, numbers = dict(outcome.tallies), fold_numbers(folds, test)
     if ranking_keys := [kind.key for kind in target.scores if kind.within_folds]:
         parts = [test.take(np.flatnonzero(numbers == number)) for number in range(len(folds))]
-        by_fold = [target.judge(part, predict(part.without_truth()), taught) for part in parts]
+        by_fold = [target.judge(part, predict(part), taught) for part in parts]
         for key in ranking_keys:
             tallies[key] = Tally.mean_over_folds([fold.tallies[key] for fold in by_fold], numbers)
     tallies = {key: replace(tally, cross_validated=True) for key, tally in tallies.items()}
@@ -142,7 +142,8 @@ def _test(
         return out_of_fold(folds, [fit.best[layer or fit.selected].predict for fit in fits])
 
     def judged(layer: str | None) -> Outcome:
-        return judge_test(target, folds, test, predictor(layer), taught)
+        predict = predictor(layer)
+        return judge_test(target, folds, test, lambda examples: predict(examples.without_truth()), taught)
 
     tested = {layer: judged(layer) for layer in method.layers}
     outcome = tested[fits[0].selected] if len({fit.selected for fit in fits}) == 1 else judged(None)

@@ -16,7 +16,6 @@ REDUCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linearised": np.asarray,
 }
 _FEWEST_UNITS_UNBOUNDED = 10
-_FEWEST_UNITS_PER_TAG = 4
 _MOST_CLASSES_ABSENT = 0.3
 _MOST_CLASSES_SEEN_ONCE = 0.1
 
@@ -129,13 +128,11 @@ class Tally:
         units = round(intervals.effective_units(self.weights))
         if math.isinf(bounds[1] - bounds[0]) and units < _FEWEST_UNITS_UNBOUNDED:
             return f"there are fewer than {_FEWEST_UNITS_UNBOUNDED} independent test units"
-        if self.hits.shape[1] == self.repeats:
+        if self.hits.shape[1] == self.repeats or self.reduction == "linearised":
             return None
         absent, seen_once, seen = self.class_counts()
         if absent > _MOST_CLASSES_ABSENT * (absent + seen) and seen_once > _MOST_CLASSES_SEEN_ONCE * seen:
             return "many classes occur in one test item or in none"
-        if self.reduction == "linearised" and np.square(self._shares).sum(axis=0).mean() > 1 / _FEWEST_UNITS_PER_TAG:
-            return "many classes occur in only a few test items"
         return None
 
     def class_counts(self) -> tuple[int, int, int]:
