@@ -99,7 +99,7 @@ def describe_test_set(
     tallies = mean_tallies(outcomes, few_shot_draws(method, rounds))
     report_withheld_intervals(method, tallies, f" on the test set {name}")
     constant: Callable[[Examples], object] = lambda _: target.baseline(taught, own.examples)  # noqa: E731
-    described = {
+    described: Facts = {
         **scored(method, tallies),
         "spread": describe_spread(method, rounds, name),
         "baseline": method.job.runtime.processes.on_main(lambda: own.judge(target, constant, taught).scores),

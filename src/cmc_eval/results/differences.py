@@ -72,8 +72,8 @@ def paired_difference(
     sizes = np.abs(deviations - usual)
     is_varied = bool(sizes.max() > 1e-9 * np.abs(deviations).max() and sizes.max() > 1e-12 * abs(estimate))
     typical = float(np.average(sizes, weights=sizes * weights[weights > 0])) if is_varied else 0.0
-    # Items that are right or wrong need a whole step, as in McNemar's test. Finer scores need half of one.
-    typical *= (1 + min(typical / largest, 1)) / 2
+    # Items that are right or wrong need a whole step, as in McNemar's test. Finer scores need a quarter of one.
+    typical *= (1 + 3 * min(typical / largest, 1)) / 4
     differing = units * float(weights[_differing_units(first, second)].sum()) if is_varied else 0.0
 
     # A class that the test set missed counts as 0 in both runs, which shrinks their difference.

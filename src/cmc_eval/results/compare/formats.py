@@ -77,8 +77,7 @@ def latex_footnotes(footnotes: Iterable[Footnote], mark: str = "{[}%s{]}") -> st
 
 
 def _within_pdflatex(char: str) -> str:
-    letter, *accents = unicodedata.normalize("NFD", char)
-    is_latin = char < "\u0100" and letter.isascii() and bool(accents)
+    is_latin = char < "\u0100" and unicodedata.normalize("NFD", char)[0].isascii()  # a letter with an accent
     return char if char.isascii() or is_latin or char in "²°ßøØæÆ" else f"(U+{ord(char):04X})"
 
 

@@ -46,16 +46,16 @@ def methods_paragraph(runs: Sequence[Run], kinds: Iterable[Score]) -> str:
     return " ".join(sentences)
 
 
-def statistics_sentences(runs: Sequence[Run], most_in_a_column: int, with_intervals: bool) -> list[str]:
+def statistics_sentences(runs: Sequence[Run], columns: Sequence[Sequence[Run]], with_intervals: bool) -> list[str]:
     """On the intervals that the table shows and the tests that it made."""
     sentences = _sentence("The 95% intervals cover {}.", runs, _coverage) if with_intervals else []
-    if most_in_a_column > 1:
-        are_paired = all(run.tallies for run in runs)
+    if compared := [run for column in columns if len(column) > 1 for run in column]:
+        are_paired = all(run.tallies for run in compared)
         test = "Differences between encoders were tested at the 5% level"
         test += ", paired on the same test items" if are_paired else ", paired where the runs' outcomes were kept"
-        if varied := [run.repeated_over for run in runs if run.repeats > 1]:
+        if varied := [run.repeated_over for run in compared if run.repeats > 1]:
             test += f", allowing for the spread over {_listed(varied)}"
-        if most_in_a_column > 2:
+        if max(map(len, columns)) > 2:
             test += ", with Holm's correction over all pairs in a column"
         sentences.append(f"{test}.")
     return sentences

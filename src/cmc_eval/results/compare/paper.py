@@ -74,7 +74,7 @@ def paper_grid(runs: Sequence[Run], kinds: dict[str, Score], with_intervals: boo
                 notes.append("The scores are of different kinds, so their ranks are averaged; 1 is the best.")
             columns.append(summary)
     methods = methods_paragraph(runs, [part.kind for part in scored])
-    statistics = statistics_sentences(runs, max(map(len, groups)), with_intervals)
+    statistics = statistics_sentences(runs, groups, with_intervals)
     return Grid(
         rows=list(dict.fromkeys(run.name for run in runs)),
         columns=columns,

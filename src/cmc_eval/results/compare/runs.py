@@ -128,7 +128,8 @@ def _read(result: Result) -> Run:
         is_counted = tally and kind.is_percent and tally.reduction != "linearised"
         if tally and is_counted and not ((tally.hits >= 0) & (tally.hits <= tally.totals)).all():
             raise ValueError(f"its outcomes for {key} are impossible")
-        scores[key] = _measured(kind, result.scores[key], result.intervals[key], spread)
+        is_doubted = tally and _as_recorded(tally, result).doubt(kind.bounds)
+        scores[key] = _measured(kind, result.scores[key], None if is_doubted else result.intervals[key], spread)
     config, checkpoint, views = dataset.get("config"), encoder.get("checkpoint"), encoder.get("views", ["RGB"])
     run = Run(
         name=str(encoder["id"])
