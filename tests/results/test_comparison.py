@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks.simulation.sampling import masks
 from cmc_eval import Finding, InputError, compare
 from cmc_eval.cli.main import main
 from cmc_eval.results.compare.formats import FORMATS
@@ -67,6 +68,14 @@ def test_masks_are_resampled_by_image():
     expected = stats.bootstrap([np.arange(60)], difference, method="percentile", n_resamples=3000, rng=1)
     (low, high), (narrow_low, narrow_high) = compare(runs).pairs[0].interval, expected.confidence_interval
     assert 0 < low < narrow_low < narrow_high < high < low + 1.6 * (narrow_high - narrow_low)
+
+
+def test_a_doubled_miou_on_30_masks_is_a_real_difference():
+    tallies = masks(13, 0.3, 0.2, 0.07, size=30)(np.random.default_rng(0))
+    [pair] = compare(
+        [made_up_run(name, tally, key="mean_iou") for name, tally in zip("AB", tallies, strict=True)]
+    ).pairs
+    assert pair.better == "A" and pair.interval[0] > pair.difference / 2
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,4 @@
-from cmc_space.answer import render
-from cmc_space.compare_tab import compare_uploads
+from pathlib import Path
 
 from cmc_eval import Finding
 from tests.results.made_up_runs import made_up_run
