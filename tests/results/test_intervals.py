@@ -33,8 +33,8 @@ COVERED = [
 
 @pytest.mark.parametrize("setting", COVERED)
 def test_what_is_printed_holds_the_truth(setting):
-    """A few of the settings, on few runs; benchmarks/intervals.py has them all."""
-    assert simulate(setting, 200).held >= 0.93
+    """A few of the settings, on so few runs that 95% can come out as 92%. benchmarks/intervals.py has them all."""
+    assert simulate(setting, 200).held >= 0.92
 
 
 @pytest.mark.parametrize("name", ["mIoU, 30 masks, 13 classes", "mIoU, 30 masks, 5 classes in most"])
