@@ -109,7 +109,9 @@ def test_the_seed_decides_the_result_and_the_test_truth_decides_no_choice(pair, 
     first, again = (pair.run(data, seed=3, cache_dir=tmp_path / name) for name in "ab")
     assert first.to_dict() | {"timings": None} == again.to_dict() | {"timings": None}
     np.testing.assert_equal(first.outcomes, again.outcomes)
-    assert all(low <= first.scores[key] <= high for key, (low, high) in first.intervals.items())
+    given = {key: interval for key, interval in first.intervals.items() if interval is not None}
+    assert all(low <= first.scores[key] <= high for key, (low, high) in given.items())
+    assert (given != first.intervals) == any(finding.code == "no_interval" for finding in first.caveats)
     assert first.details["baseline"].keys() == first.scores.keys()
     shuffled = pair.run({**data, "test": with_other_truth(data["test"], TRUTH.get(pair.target, pair.target))}, seed=3)
     assert choices(shuffled) == choices(first)
