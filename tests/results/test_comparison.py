@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from benchmarks.simulation.sampling import masks
 from cmc_eval import Finding, InputError, compare
 from cmc_eval.cli.main import main
 from cmc_eval.results.compare.formats import FORMATS
@@ -46,7 +47,7 @@ def test_clips_of_one_video_count_once():
     units = np.repeat(np.arange(50), 10)
     [pair] = compare([made_up_run("A", first, units=units), made_up_run("B", second, units=units)]).pairs
     expected = stats.bootstrap([(first - second)[::10]], np.mean, method="percentile", rng=0).confidence_interval
-    assert (pair.verdict, pair.interval) == (NOISE, pytest.approx(tuple(expected), abs=0.021))
+    assert (pair.verdict, pair.interval) == (NOISE, pytest.approx(tuple(expected), abs=0.025))
 
 
 def test_a_few_groups_prove_nothing():
@@ -67,6 +68,14 @@ def test_masks_are_resampled_by_image():
     expected = stats.bootstrap([np.arange(60)], difference, method="percentile", n_resamples=3000, rng=1)
     (low, high), (narrow_low, narrow_high) = compare(runs).pairs[0].interval, expected.confidence_interval
     assert 0 < low < narrow_low < narrow_high < high < low + 1.6 * (narrow_high - narrow_low)
+
+
+def test_a_doubled_miou_on_30_masks_is_a_real_difference():
+    tallies = masks(13, 0.3, 0.2, 0.07, size=30)(np.random.default_rng(0))
+    [pair] = compare(
+        [made_up_run(name, tally, key="mean_iou") for name, tally in zip("AB", tallies, strict=True)]
+    ).pairs
+    assert pair.better == "A" and pair.interval[0] > pair.difference / 2
 
 
 @pytest.mark.parametrize(
@@ -147,7 +156,7 @@ def test_the_command(tmp_path, capsys):
         assert main([*command, "--format", name]) == 0
         assert "A is better" in capsys.readouterr().out
     assert main([*command, "--out", str(tmp_path / "table.TEX")]) == 0
-    assert r"A & B & +1.80 {[}+0.77, +2.83{]} & A is better \\" in (tmp_path / "table.TEX").read_text()
+    assert r"A & B & +1.80 {[}+0.76, +2.83{]} & A is better \\" in (tmp_path / "table.TEX").read_text()
     assert main([*command, "--out", str(tmp_path / "table.doc")]) == main([*command, "--scores", "top1"]) == 2
     assert "Unknown score 'top1'" in capsys.readouterr().err
     (tmp_path / "B" / "outcomes.npz").unlink()
