@@ -70,3 +70,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
+
+
+def test_every_finding_is_listed_at_its_level():
+    source = "".join(file.read_text(encoding="utf-8") for file in (ROOT / "src").rglob("*.py"))
+    page = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
+    caveats, infos = page.split("## Caveats")[1].split("## Infos")
+    for table, calls in ((caveats, "caveat|report_classes"), (infos, "info")):
+        first_cells = "".join(re.findall(r"^\| (`.*?) \|", table, re.MULTILINE))
+        raised = re.findall(rf'\b(?:{calls})\(\s*"(\w+)",', source)
+        assert set(re.findall(r"`(\w+)`", first_cells)) == set(raised)

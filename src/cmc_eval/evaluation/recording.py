@@ -21,8 +21,9 @@ from cmc_eval.evaluation.recording_extras import (
     report_withheld_intervals,
     scored,
 )
+from cmc_eval.evaluation.recording_overlap import describe_separation
 from cmc_eval.evaluation.rounds import Round
-from cmc_eval.evaluation.test_sets import FurtherSet
+from cmc_eval.evaluation.test_sets import WITHOUT_OVERLAP, FurtherSet
 from cmc_eval.evaluation.trial import Fold, judge_test, out_of_fold
 from cmc_eval.findings import caveat, info, report
 from cmc_eval.methods.base import AnyMethod
@@ -65,10 +66,12 @@ def build_result(method: AnyMethod, every: Sequence[Round], further: Mapping[str
     if len(rounds) < len(every):
         details["fractions"] = describe_fractions(method, every[len(rounds) :], tallies)
     elsewhere = {name: describe_test_set(method, name, each, rounds) for name, each in further.items()}
+    if WITHOUT_OVERLAP in elsewhere:
+        details["without_overlap"], _ = elsewhere.pop(WITHOUT_OVERLAP)
     if elsewhere:
         details["test_sets"] = {name: described for name, (described, _) in elsewhere.items()}
-    for name, test_set in further.items():
-        outcomes |= {f"{name}/{key}": values for key, values in _unit_arrays([test_set.examples]).items()}
+    for name in elsewhere:
+        outcomes |= {f"{name}/{key}": values for key, values in _unit_arrays([further[name].examples]).items()}
     _report_near_baseline(method, final["scores"], final["intervals"], baseline)
     spread, probe = _spread(method, rounds), method.probe(trial.best[trial.selected])
     timings = {**job.timings, "total": time.perf_counter() - job.started}
@@ -199,6 +202,7 @@ def _describe_dataset(method: AnyMethod, by_split: Sequence[Round]) -> Facts:
         "test_size": len(divisions[0].test),
         "partial": facts.partial,
         "read": method.job.read,
+        **describe_separation(method, divisions[0]),
     }
 
 

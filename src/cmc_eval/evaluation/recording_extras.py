@@ -8,7 +8,7 @@ import numpy as np
 import xxhash
 
 from cmc_eval.evaluation.rounds import Round
-from cmc_eval.evaluation.test_sets import FurtherSet
+from cmc_eval.evaluation.test_sets import WITHOUT_OVERLAP, FurtherSet
 from cmc_eval.findings import caveat, info, report
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.results.tally import Tally
@@ -97,7 +97,8 @@ def describe_test_set(
     target, taught = method.target, counted[0].division.train
     outcomes = [(round_.trial.further[name], own.examples) for round_ in counted]
     tallies = mean_tallies(outcomes, few_shot_draws(method, rounds))
-    report_withheld_intervals(method, tallies, f" on the test set {name}")
+    where = " on the test items without overlap" if name == WITHOUT_OVERLAP else f" on the test set {name}"
+    report_withheld_intervals(method, tallies, where)
     constant: Callable[[Examples], object] = lambda _: target.baseline(taught, own.examples)  # noqa: E731
     described: Facts = {
         **scored(method, tallies),

@@ -118,7 +118,8 @@ class Sweep:
         section = Section("Checkpoints", self._verdict(), chart=as_svg(figure), table=self._table())
         subtitle = f"{selected.dataset['name']}, {selected.protocol['name']} protocol"
         infos = [finding.message for finding in selected.findings if not finding.is_caveat]
-        return render_page(_TITLE, subtitle, [section], notes=[*self._caveat_lines(), *self._failure_lines(), *infos])
+        notes = [*self._failure_lines(), *infos]
+        return render_page(_TITLE, subtitle, [section], caveats=self._caveat_lines(), notes=notes)
 
     def _validation(self, name: str) -> float:
         run = self.runs[name]

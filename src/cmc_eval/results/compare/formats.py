@@ -9,13 +9,13 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.atomic import write_text
 from cmc_eval.files.inert import inert_cell
 from cmc_eval.results.compare.footnotes import Footnote
 from cmc_eval.results.compare.tables import Compared, curve_sections, runs_of, table_sections
 from cmc_eval.results.report.summary import printable, table_text
 from cmc_eval.results.score import Score
 from cmc_eval.results.sections import Table
+from cmc_eval.results.table_files import write_table
 
 _SUFFIXES = {".txt": "table", ".md": "markdown", ".csv": "csv", ".tex": "latex", ".html": "html", ".json": "json"}
 _CSV_COLUMNS: tuple[str, ...] = (
@@ -91,7 +91,7 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 def save_rendered(render: Callable[[str], str], path: Path, format: str | None) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder. Name a file, such as {path / 'comparison.html'}.")
-    write_text(path, render(format or format_of(path)))
+    write_table(path, render(format or format_of(path)))
 
 
 def _escaped(table: Table, text: Callable[[str], str]) -> tuple[list[str], list[list[str]]]:

@@ -102,7 +102,8 @@ def _has_same_outcomes(first: Run, second: Run, key: str) -> bool:
 def differing_settings(runs: Sequence[Run]) -> list[str]:
     """A setting that only some protocols have is not listed beside the protocol itself."""
     names = dict.fromkeys(name for run in runs for name in run.settings)
-    if all(run.record.details.get("default_pooling") for run in runs if "pooling" in run.settings):
+    are_defaults = all(run.record.details.get("default_pooling") for run in runs if "pooling" in run.settings)
+    if are_defaults and not _pool_one_layer_differently(runs):
         names.pop("pooling", None)  # each encoder's own is part of that encoder
     if not _resize_was_changed(runs):
         names.pop("resize", None)
@@ -119,4 +120,15 @@ def _resize_was_changed(runs: Sequence[Run]) -> bool:
         are_default = all(run.record.details.get("default_preprocessing", True) for run in (first, second))
         if not are_default or first.record.encoder["id"] == second.record.encoder["id"]:
             return True
+    return False
+
+
+def _pool_one_layer_differently(runs: Sequence[Run]) -> bool:
+    """As two runs of one encoder do if its default pooling changed between them."""
+    seen: dict[tuple[str, str], object] = {}
+    for run in runs:
+        for layer in run.record.layers:
+            key = (run.record.encoder["weights_fingerprint"], layer["name"])
+            if seen.setdefault(key, layer.get("pooling")) != layer.get("pooling"):
+                return True
     return False
