@@ -24,7 +24,8 @@ def test_the_commands_lead_to_a_table_that_compiles(tmp_path, monkeypatch):
     assert Path(json.loads(Path("runs/sweep/sweep.json").read_text())["selected"]).name == "epoch2.pth"
     assert Result.load("runs/arrays").scores == Result.load("runs/ours").scores
     table = Path("table.tex").read_text()
-    assert all(word in table for word in ("photos", "sketches", "Average", r"\textbf"))
+    assert all(word in table for word in ("photos", "sketches", r"\textbf"))
+    assert "Average" not in table  # a further test set is not a second dataset
     if not shutil.which("pdflatex"):
         pytest.skip("needs pdflatex")
     Path("paper.tex").write_text(

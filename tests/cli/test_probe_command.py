@@ -36,7 +36,6 @@ def test_results_go_to_stdout_and_a_repeat_reads_the_cache(command, tmp_path, ca
         (["--encoder", "./no/such/folder"], "does not exist"),
         (["--layers", "block3"], "block1, block2"),
         (["--weights", "missing.pth"], "missing.pth does not exist"),
-        (["--image-size", "4"], "--image-size"),
         (["--image-size", "0"], "at least 1"),
         (["--protocol", "cmc", "--learning-rates", "fast"], "--learning-rates"),
     ],

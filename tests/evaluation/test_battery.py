@@ -12,6 +12,7 @@ from transformers import AutoModel
 import cmc_eval
 from cmc_eval.evaluation import engine
 from cmc_eval.files.video import evenly_spaced_frames
+from cmc_eval.methods.base import Ballot
 from cmc_eval.methods.table import METHODS, MethodRow
 from tests import mask_scenes, other_targets
 from tests.image_text_models import save_model
@@ -120,7 +121,7 @@ def test_the_seed_decides_the_result_and_the_test_truth_decides_no_choice(pair, 
 
 
 @for_each(VALIDATED)
-def test_no_unit_crosses_a_split_that_we_make_and_one_that_we_were_given_is_reported(pair, monkeypatch):
+def test_no_unit_crosses_a_split_that_we_make_or_one_that_we_were_given(pair, monkeypatch):
     data, plans, plans_for = pair.data(), [], engine.plans_for
     train = data["train"].remove_columns([name for name in ["group"] if name in data["train"].features])
     count = len(train)
@@ -132,9 +133,31 @@ def test_no_unit_crosses_a_split_that_we_make_and_one_that_we_were_given_is_repo
     assert len({tuple(plan.validation.rows) for plan in plans}) == len(result.spread["runs"]) == 3
     for plan in plans:
         sides = [{row % count // 2 for row in part.rows} for part in (plan.fitting, plan.validation)]
-        assert not sides[0] & sides[1] and len(plan.fitting) + len(plan.validation) == count + 6
-    assert any(f"1 of the {len(test) + 1} test items are exact copies" in note for note in result.notes)
-    assert "1 groups, such as 'g0', have items in both train and test." in result.notes
+        assert not sides[0] & sides[1] and len(plan.fitting) + len(plan.validation) == count + 3
+        assert not {0, 1, count} & {*plan.fitting.rows, *plan.validation.rows}
+    assert result.dataset["test_size"] == len(test) + 1
+    assert result.dataset["overlap"] == {"rule": "drop", "train_items_left_out": 3, "test_items_overlapping": 0}
+
+
+@for_each([case for case in VALIDATED if case.media == "images"])
+def test_the_truth_of_validation_items_changes_no_candidate(pair, monkeypatch):
+    def last_rows(labels, *_):
+        return np.split(np.arange(len(labels)), [len(labels) - 12])
+
+    def judge(ballot, *candidates):
+        prediction = candidates[0].predict(ballot._plan.validation.without_truth())
+        predictions.append(np.concatenate([np.ravel(part) for part in prediction]))
+        return real_judge(ballot, *candidates)
+
+    real_judge, firsts, data = Ballot.judge, [], pair.data()
+    monkeypatch.setattr("cmc_eval.evaluation.plans.split_for_validation", last_rows)
+    monkeypatch.setattr(Ballot, "judge", judge)
+    fitting, held = (data["train"].select(rows) for rows in last_rows(data["train"]))
+    for validation in (held, with_other_truth(held, TRUTH.get(pair.target, pair.target))):
+        predictions = []
+        pair.run({"train": datasets.concatenate_datasets([fitting, validation]), "test": data["test"]})
+        firsts.append(predictions[0])
+    np.testing.assert_allclose(*firsts, atol=1e-6)
 
 
 @for_each(TRAINED)

@@ -128,9 +128,10 @@ def test_a_class_missing_from_train_counts_as_wrong_and_is_named(options):
     assert any("'red'" in note for note in result.notes)
 
 
-def test_test_items_copied_from_train_are_pointed_out():
+def test_training_items_that_are_copied_into_test_leave_train():
     test = datasets.concatenate_datasets([DATA["test"], DATA["train"].select([3, 4])])
-    assert any("2 of the 62 test items" in note for note in probe(tiny_encoder(), {**DATA, "test": test}).notes)
+    facts = probe(tiny_encoder(), {**DATA, "test": test}).dataset
+    assert (facts["train_size"], facts["test_size"]) == (len(DATA["train"]) - 2, 62)
 
 
 def test_a_fixed_strength_needs_no_validation():

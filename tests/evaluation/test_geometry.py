@@ -125,9 +125,11 @@ def test_a_view_made_from_the_target_is_refused(tmp_path, target, view):
     cmc_eval.CMCModel(cmc_eval.CMCConfig(views=["L", view], arch="unet", width=0.05, image_size=32)).save_pretrained(
         tmp_path
     )
+    camera = {"intrinsics": "nyu"} if "normals" in (target, view) else {}
     with pytest.raises(InputError, match=f"The {view} view is made from what is to be predicted.*--views L"):
-        probe(tmp_path, depth_data(), target=target, **METRES)
-    assert probe(tmp_path, depth_data(), target=target, views=["L"], **METRES).task == target
+        probe(tmp_path, depth_data(), target=target, **METRES, **camera)
+    camera = camera if target == "normals" else {}
+    assert probe(tmp_path, depth_data(), target=target, views=["L"], **METRES, **camera).task == target
 
 
 def resized(data, column):

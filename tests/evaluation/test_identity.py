@@ -67,12 +67,16 @@ def test_an_image_that_was_rewritten_changes_the_data(tints, source):
     assert changed(before, identity(tiny_encoder(), dataset)) == {"data"}
 
 
-def test_labels_replaced_in_a_parquet_file_at_the_same_time_change_the_data(tints):
+@pytest.mark.parametrize("options", [{}, {"bit_depth": 12}], ids=str)
+def test_labels_replaced_in_a_parquet_file_at_the_same_time_change_the_data(tints, options):
+    if options:
+        for file in tints.rglob("*.png"):
+            Image.fromarray(np.asarray(Image.open(file).convert("L"), np.uint16) * 16).save(file)
     folder = as_parquet_of_paths(tints)
-    before, table = identity(tiny_encoder(), folder), pq.read_table(folder / "test.parquet")
+    before, table = identity(tiny_encoder(), folder, **options), pq.read_table(folder / "test.parquet")
     relabelled = table.set_column(1, table.field(1), table["label"][::-1])
     rewrite_at_the_same_time(folder / "test.parquet", lambda path: pq.write_table(relabelled, path))
-    assert changed(before, identity(tiny_encoder(), folder)) == {"data"}
+    assert changed(before, identity(tiny_encoder(), folder, **options)) == {"data"}
 
 
 def test_a_further_test_set_counts(tints, tmp_path):

@@ -25,7 +25,7 @@ def noted(result, text):
 def test_a_validation_split_that_repeats_test_chooses_nothing():
     data = tinted_data(90, 45, tint=10)
     result = probe(tiny_encoder(), {**data, "validation": data["test"]}, layers="all")
-    assert noted(result, "45 of the 45 validation items are exact copies of test items")
+    assert "validation_overlap" in [finding.code for finding in result.findings]
     assert result.protocol["validation"]["source"] == "part of train"
     assert result.layers == probe(tiny_encoder(), data, layers="all").layers
 

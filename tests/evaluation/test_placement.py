@@ -23,6 +23,7 @@ from tests.pretraining.tiny_runs import tiny_run
 from tests.tiny import tinted_data, tiny_encoder
 
 
+@pytest.mark.slow
 def test_every_method_and_pre_training_on_a_stand_in_device():
     script = Path(__file__).with_name("on_a_stand_in_device.py")
     done = subprocess.run([sys.executable, "-m", "pytest", "-q", script], capture_output=True, text=True, check=False)

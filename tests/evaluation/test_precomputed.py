@@ -103,11 +103,20 @@ def test_one_array_with_no_splits_keeps_its_groups_and_copies_whole(tmp_path):
         tmp_path / "rows.csv", index=False
     )
     plain, grouped = (
-        probe("precomputed", tmp_path),
-        probe("precomputed", tmp_path, columns={"group": "patient"}, folds=5),
+        probe("precomputed", tmp_path, columns={"group": "none"}),
+        probe("precomputed", tmp_path, folds=5),
     )
     assert plain.outcomes["unit"].max() + 1 == plain.dataset["test_size"] / 2 == 30
-    assert any("--columns group=patient" in note for note in plain.notes) and grouped.outcomes["unit"].max() == 24
+    assert grouped.outcomes["unit"].max() == 24
+
+
+def test_a_table_that_was_edited_is_not_extracted_over(tmp_path):
+    table = extract(tiny_encoder(), tinted_data(30, 9), out=tmp_path) / "test" / "items.csv"
+    edited = table.read_text().replace("red", "crimson")
+    table.write_text(edited)
+    with pytest.raises(InputError, match=r"items\.csv was edited"):
+        extract(tiny_encoder(), tinted_data(30, 9), out=tmp_path)
+    assert table.read_text() == edited
 
 
 def test_arrays_that_were_replaced_no_longer_pass_for_the_encoders(tmp_path):

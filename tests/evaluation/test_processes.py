@@ -29,6 +29,7 @@ def assert_same_shards(first, second):
         np.testing.assert_allclose(np.load(first / name), np.load(second / name), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_work_and_give_the_scores_of_one(tmp_path):
     write_class_folders(tmp_path / "files", tinted_data(12, 6))
     run_on_two_processes("tests.evaluation.probe_on_two_processes", tmp_path)

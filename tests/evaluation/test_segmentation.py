@@ -102,7 +102,7 @@ def test_a_cmc_encoder_reads_depth_and_normals_but_never_the_masks(tmp_path):
         rows = scenes(count, count)
         rows["depth"] = [Image.fromarray(np.asarray(mask).astype(np.uint16) * 1000 + 500) for mask in rows["mask"]]
         write_folder(tmp_path / "data" / split, rows)
-    options = QUICK | {"learning_rates": [0.1], "depth_scale": 0.001, "layers": "down1"}
+    options = QUICK | {"learning_rates": [0.1], "depth_scale": 0.001, "intrinsics": "nyu", "layers": "down1"}
     with pytest.raises(InputError, match="labels view"):
         probe(tmp_path / "cmc", tmp_path / "data", **options)
     result = probe(tmp_path / "cmc", tmp_path / "data", views=views[1:3], out=tmp_path / "run", **options)

@@ -96,8 +96,9 @@ def test_an_entry_that_probe_runs_is_not_refused(suite, tmp_path):
         for number, row in enumerate(rows):
             write(tmp_path / "rooms" / split, {f"{column}s/{number}.png": encoded(row[column]) for column in row})
     options = "{image_size: 36, num_labels: 4, epochs: 1}"
-    code, out, _ = suite(f"encoders: random:test_vit\ndatasets: rooms\noptions: {options}")
-    assert code == 0 and "The short side is 32 pixels, not 36" in out
+    assert suite(f"encoders: random:test_vit\ndatasets: rooms\noptions: {options}")[0] == 0
+    [record] = tmp_path.glob("out/rooms/*/result.json")
+    assert "whole_patches" in [finding.code for finding in Result.load(record).findings]
 
 
 def test_an_option_that_no_run_uses_is_refused(suite):

@@ -1,4 +1,7 @@
-"""Each task and protocol gives what the first release gave. New keys may appear; none may go."""
+"""Each task and protocol gives its pinned scores, which change only with a line in CHANGELOG.md.
+
+New keys may appear; none may go.
+"""
 
 import json
 from pathlib import Path

@@ -176,3 +176,9 @@ def test_a_parquet_export(load, tmp_path):
     test = load(str(STORED / "export"), cache_dir=str(tmp_path))["test"]
     assert test.features["label"].names == ["blue", "green", "red"]
     assert [(row["label"], row["image"].size) for row in test] == [(label, (24, 20)) for label in range(3)]
+
+
+def test_a_run_made_under_an_earlier_default_pooling_is_said_to_differ():
+    old = cmc_eval.Result.load(STORED / "convnext_run")
+    new = cmc_eval.probe(STORED / "convnext_run" / "probe" / "encoder", STORED / "data" / "tints")
+    assert old.details["default_pooling"] and "pooling" in cmc_eval.compare([old, new]).pairs[0].differing_settings

@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -11,10 +13,11 @@ def imported_in_functions(path):
     for node in (node for function in functions for node in ast.walk(function)):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
+        elif isinstance(node, ast.ImportFrom) and not node.level:
             yield node.module
 
 
+@pytest.mark.slow
 def test_no_import_is_left_to_the_threads_of_requests():
     files = [*(ROOT / "src").rglob("*.py"), *(ROOT / "spaces_app").rglob("*.py")]
     command = [sys.executable, "-c", "import app, sys; print(*sys.modules)"]

@@ -128,7 +128,7 @@ def _pool_one_layer_differently(runs: Sequence[Run]) -> bool:
     seen: dict[tuple[str, str], object] = {}
     for run in runs:
         for layer in run.record.layers:
-            key = (run.record.encoder["weights_fingerprint"], layer["name"])
+            key = (str(run.record.encoder.get("weights_fingerprint", run.name)), str(layer.get("name")))
             if seen.setdefault(key, layer.get("pooling")) != layer.get("pooling"):
                 return True
     return False
