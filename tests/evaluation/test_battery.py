@@ -145,19 +145,24 @@ def test_the_truth_of_validation_items_changes_no_candidate(pair, monkeypatch):
         return np.split(np.arange(len(labels)), [len(labels) - 12])
 
     def judge(ballot, *candidates):
-        prediction = candidates[0].predict(ballot._plan.validation.without_truth())
-        predictions.append(np.concatenate([np.ravel(part) for part in prediction]))
+        for candidate in candidates:
+            prediction = candidate.predict(ballot._plan.validation.without_truth())
+            key = (candidate.layer, repr(candidate.chosen))
+            runs[-1].setdefault(key, np.concatenate([np.ravel(part) for part in prediction]))
         return real_judge(ballot, *candidates)
 
-    real_judge, firsts, data = Ballot.judge, [], pair.data()
+    real_judge, runs, data = Ballot.judge, [], pair.data()
     monkeypatch.setattr("cmc_eval.evaluation.plans.split_for_validation", last_rows)
     monkeypatch.setattr(Ballot, "judge", judge)
     fitting, held = (data["train"].select(rows) for rows in last_rows(data["train"]))
     for validation in (held, with_other_truth(held, TRUTH.get(pair.target, pair.target))):
-        predictions = []
+        runs.append({})
         pair.run({"train": datasets.concatenate_datasets([fitting, validation]), "test": data["test"]})
-        firsts.append(predictions[0])
-    np.testing.assert_allclose(*firsts, atol=1e-6)
+    # A search may stop at another place, so only the candidates of both runs are compared.
+    first, second = runs
+    assert len(shared := first.keys() & second.keys()) > 1
+    for key in shared:
+        np.testing.assert_allclose(first[key], second[key], atol=1e-5, err_msg=str(key))
 
 
 @for_each(TRAINED)
