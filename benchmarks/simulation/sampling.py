@@ -129,7 +129,7 @@ class Whole(Setting):
     tally: Callable[[np.ndarray, np.ndarray], Tally]
     units: int
     bounds: tuple[float, float] = (0.0, 1.0)
-    most_bootstraps = 20  # which give its width, but not its coverage
+    most_bootstraps: float = 20  # which give its width, but not its coverage
 
     def truth(self) -> float:
         return self._score(*self.outputs(np.random.default_rng(0), 3 * POPULATION))
@@ -162,7 +162,7 @@ def tags(shares: list[float], units: int, *signals: float, folds: int = 0, first
         parts = [mean_average_precision(logits[fold_of == fold], truth[fold_of == fold]) for fold in range(folds)]
         return replace(Tally.mean_over_folds(parts, fold_of), cross_validated=True)
 
-    return Whole(outputs, tally, units)
+    return Whole(outputs, tally, units, most_bootstraps=200 if len(signals) > 1 else Whole.most_bootstraps)
 
 
 def numbers(units: int, *noises: float) -> Whole:
@@ -203,6 +203,7 @@ DIFFERENCES: dict[str, Setting] = {
     "20 items, 85% and 2% differ": Sampled(paired_items(0.85, 0.02), 20),
     **{f"{n} groups, 80% and 70% right": Sampled(groups(0.8, 0.7), n) for n in (5, 15)},
     **{f"{n} groups, 99% and 93% right": Sampled(groups(0.99, 0.93), n) for n in (25, 100)},
+    "25 groups, 99.9% and 90% right": Sampled(groups(0.999, 0.9), 25),
     **{f"{n} unequal groups": Sampled(groups(0.8, 0.7, unequal=True), n) for n in (8, 40, 100)},
     "per-class accuracy, 20 classes of 1 to 100 items": PerClass(_LONG_TAIL, 0.7, 0.85),
     "per-class accuracy, 2 items beside 500": PerClass([500, 500, 2], 0.9, 0.85),
@@ -210,10 +211,14 @@ DIFFERENCES: dict[str, Setting] = {
     "mIoU, 30 masks, 5 classes in most": Sampled(masks(5, 0, 0.6, 0.5), 30),
     "mIoU, 30 masks, 13 classes, nearly equal runs": Sampled(masks(13, 0.3, 0.5, 0.5, noise=0.05), 30),
     "mIoU near 1, 100 masks": Sampled(masks(13, 0.3, 0.99, 0.98), 100),
+    "mIoU near 0, 15 masks": Sampled(masks(13, 0.3, 0.1, 0.01), 15),
     **{f"mIoU, {n} masks, 30 classes, most rare": Sampled(masks(30, 1.0, 0.6, 0.5), n) for n in (40, 100, 400)},
     **{f"mIoU, {n} masks, 150 classes, most rare": Sampled(masks(150, 1.0, 0.9, 0.6), n) for n in (20, 100)},
     **{f"RMSE, {n} items, skewed errors": Sampled(errors(1, 0.8), n, UNBOUNDED) for n in (10, 50, 1000)},
+    **{f"RMSE, {n} items, one run far better": Sampled(errors(1, 0.2), n, UNBOUNDED) for n in (10, 30)},
     **{f"R², {n} items, skewed": numbers(n, 0.2, 0.25) for n in (10, 300)},
+    "R², 30 items, one run far better": numbers(30, 0.02, 0.2),
     **{f"mAP, {n} items, 5 tags": tags(_FIVE_TAGS, n, 1.5, 1.0) for n in (50, 200)},
+    **{f"mAP near 1, {n} items, 5 tags": tags(_FIVE_TAGS, n, 5.0, 4.0) for n in (50, 1000)},
     "mAP in 5 folds, 200 items, 5 tags": tags(_FIVE_TAGS, 200, 1.5, 1.0, folds=5),
 }

@@ -160,7 +160,8 @@ def test_the_truth_of_validation_items_changes_no_candidate(pair, monkeypatch):
         pair.run({"train": datasets.concatenate_datasets([fitting, validation]), "test": data["test"]})
     # A search may stop at another place, so only the candidates of both runs are compared.
     first, second = runs
-    assert len(shared := first.keys() & second.keys()) > 1
+    shared = first.keys() & second.keys()
+    assert len(shared) > 1
     for key in shared:
         np.testing.assert_allclose(first[key], second[key], atol=1e-5, err_msg=str(key))
 

@@ -26,6 +26,8 @@ COVERED = [
     sampling.DIFFERENCES["25 groups, 99% and 93% right"],
     sampling.DIFFERENCES["per-class accuracy, 20 classes of 1 to 100 items"],
     sampling.DIFFERENCES["mIoU, 40 masks, 30 classes, most rare"],
+    sampling.DIFFERENCES["RMSE, 10 items, one run far better"],
+    sampling.DIFFERENCES["mAP near 1, 50 items, 5 tags"],
     training.SCORES["5 folds, 200 items of noise"],
     training.Draws(training.World(10, (3.5, 3.5), own_noise=0), shots=1, draws=2, test_size=1000),
 ]

@@ -2,7 +2,8 @@
 
 The interval is Student's t, with the jackknife's variance of the paired difference. Each end adds one imagined unit
 that goes against it, which is a correction for continuity: as large as the differences that were seen, or as large as
-can be where hardly any were seen. docs/benchmarks.md gives its measured coverage and width.
+can be where hardly any were seen. The end that is far from 0 also allows for a long tail of hard units, on which the
+worse run loses most. docs/benchmarks.md gives its measured coverage and width.
 """
 
 import math
@@ -75,6 +76,10 @@ def paired_difference(
     # Items that are right or wrong need a whole step, as in McNemar's test. Finer scores need a quarter of one.
     typical *= (1 + 3 * min(typical / largest, 1)) / 4
     differing = units * float(weights[_differing_units(first, second)].sum()) if is_varied else 0.0
+    if first.reduction == "linearised" and math.isfinite(largest):
+        # In mAP one misranked item moves every other a little, so differences count by size, and come in no steps.
+        differing, usual, typical = units * float(np.abs(shifts).sum()), 0.0, 0.0
+    tail = _tail_step(first, estimate, deviations, largest)
 
     # A class that the test set missed counts as 0 in both runs, which shrinks their difference.
     absent, seen_once, seen = first.class_counts()
@@ -82,11 +87,13 @@ def paired_difference(
 
     def end(direction: int) -> End:
         step = direction * usual + typical
+        if direction * estimate > 0:
+            step = max(step, tail)
         if math.isfinite(largest):
             # A few small differences do not rule out a large one. Each that is seen halves the allowance for it.
             worst = largest - direction * estimate
             step = min(step + (worst - step) * 0.5**differing, worst)
-        offset = step / (units + 1) + max(direction * shrinkage, 0)
+        offset = max(step / (units + 1), direction * shrinkage)
         return End(offset, math.sqrt((variance * units**2 + step**2) / (units * (units + 1))))
 
     if same_draws and first.draws == second.draws > 1:
@@ -134,6 +141,16 @@ def holm(p_values: Sequence[float]) -> list[bool]:
             break
         significant[index] = True
     return significant
+
+
+def _tail_step(first: Tally, estimate: float, deviations: np.ndarray, largest: float) -> float:
+    """How far out a hard unit that the test set missed may lie. The shares are fixed by simulation."""
+    most_unusual = float(np.abs(deviations).max())
+    if math.isinf(largest):
+        return most_unusual + abs(estimate)
+    # In a mean over classes the most unusual unit is a rare class's, which lies far out already.
+    is_over_classes = first.hits.shape[1] > first.repeats
+    return most_unusual * (1 / 3 if is_over_classes else 3 / 4)
 
 
 def _differing_units(first: Tally, second: Tally) -> np.ndarray:
