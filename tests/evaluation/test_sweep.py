@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -169,6 +170,6 @@ def test_each_runs_caveats_stand_beside_its_score(tmp_path, undrawn_charts):
     found.save(tmp_path)
     assert [line.split()[-1] for line in str(found).splitlines()[:3]] == ["caveats", "1", "-"]
     for text in (str(found), (tmp_path / "report.html").read_text()):
-        assert "Caveat 1: Two tensors are left out." in text
+        assert re.search(r"Caveat.*1\W+Two tensors are left out", text)
     stored = json.loads((tmp_path / "sweep.json").read_text())["runs"]
     assert [run["caveats"] for run in stored] == [[caveat.to_dict()], []]

@@ -118,8 +118,8 @@ class Sweep:
         section = Section("Checkpoints", self._verdict(), chart=as_svg(figure), table=self._table())
         subtitle = f"{selected.dataset['name']}, {selected.protocol['name']} protocol"
         infos = [finding.message for finding in selected.findings if not finding.is_caveat]
-        notes = [*self._failure_lines(), *infos]
-        return render_page(_TITLE, subtitle, [section], caveats=self._caveat_lines(), notes=notes)
+        caveats = [f"[{number}] {caveat.message}" for caveat, number in self._caveat_numbers().items()]
+        return render_page(_TITLE, subtitle, [section], caveats=caveats, notes=[*self._failure_lines(), *infos])
 
     def _validation(self, name: str) -> float:
         run = self.runs[name]
