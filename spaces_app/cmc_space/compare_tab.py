@@ -1,7 +1,7 @@
 """Compare: uploaded runs in one table, with their paired differences."""
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cmc_eval.errors import InputError
@@ -51,15 +51,13 @@ def compare_uploads(scratch: Path, runs: list[str] | None) -> Answer:
         results += _runs_in(Path(upload), scratch)
         limits.require_at_most(len(results), limits.RUNS, "runs")
     comparison = compare(results)
-    for kind in ("html", "md", "csv", "tex"):
-        comparison.save(scratch / "comparison" / f"comparison.{kind}")
+    _write_formats(comparison.render, scratch / "comparison" / "comparison")
     files, paper, notes = [f"./{name}" if (name := Path(each).name)[0] == "-" else name for each in runs], [], []
     try:
         table = comparison.paper_table()
         paper = paper_sections(table._grid, "For a paper")
         notes = [note for note in table.notes if note not in table._grid.notes_on_settings]
-        for kind in ("html", "md", "csv", "tex"):
-            table.save(scratch / "comparison" / f"paper.{kind}")
+        _write_formats(table.render, scratch / "comparison" / "paper")
     except InputError as error:
         notes = [f"There is no table for a paper. {error}"]
     return Answer(
@@ -71,6 +69,13 @@ def compare_uploads(scratch: Path, runs: list[str] | None) -> Answer:
         download=zipped(scratch / "comparison", "comparison.zip"),
         then=[Code("The paper's table", command_line("compare", *files, "--paper", out="paper.tex"))] * bool(paper),
     )
+
+
+def _write_formats(render: Callable[[str], str], stem: Path) -> None:
+    """Not with `save`, which would note the hash of a visitor's table in the cache that all share."""
+    stem.parent.mkdir(exist_ok=True)
+    for suffix, format in {".html": "html", ".md": "markdown", ".csv": "csv", ".tex": "latex"}.items():
+        stem.with_suffix(suffix).write_bytes(render(format).encode())
 
 
 def _runs_in(upload: Path, scratch: Path) -> Iterator[Result]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cmc_eval.files.images import read_image
-from cmc_eval.results.report.view_pictures import save_channels, split_into_channels
+from cmc_eval.results.report.view_pictures import channel_files, split_into_channels
 from cmc_eval.results.sections import Picture, Section, thumbnail
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, command_line
@@ -34,7 +34,9 @@ def split_image(scratch: Path, image: str | None) -> Answer:
     limits.require_small_images([path])
     picture = read_image(path)
     spaces = split_into_channels(picture)
-    save_channels(spaces, scratch / "views")
+    (scratch / "views").mkdir()
+    for name, content in channel_files(spaces).items():
+        (scratch / "views" / name).write_bytes(content)
     original = Picture(thumbnail(picture, _SIDE), [path.name, "{} x {}".format(*picture.size)])
     sections = [Section("Image", pictures=[original], wide_pictures=True)]
     for space, channels in spaces.items():

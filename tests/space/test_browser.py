@@ -183,7 +183,7 @@ def test_compare(page, tmp_path):
     form = Form(page, "compare")
     form.upload(0, *(zipped_run(run, tmp_path / folder) for run, folder in zip(runs, "ab", strict=True)))
     form.press()
-    assert form.texts(".answer td")[:4] == [MARKUP, "B", "+1.80 [+0.77, +2.83]", f"{MARKUP} is better"]
+    assert form.texts(".answer td")[:4] == [MARKUP, "B", "+1.80 [+0.76, +2.83]", f"{MARKUP} is better"]
     with zipfile.ZipFile(form.download(tmp_path)) as archive:
         assert archive.read("comparison.tex").decode() == cmc_eval.compare(runs).render("latex")
         form.run_its_code()

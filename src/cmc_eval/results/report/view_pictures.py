@@ -58,18 +58,22 @@ def split_into_channels(image: Image.Image, long_side: int = LONG_SIDE) -> dict[
     return spaces
 
 
-def save_channels(spaces: dict[str, list[Channel]], folder: Path) -> list[Path]:
+def channel_files(spaces: dict[str, list[Channel]]) -> dict[str, bytes]:
     """A PNG for each channel, and `views.npz` with a (3, H, W) array for each space."""
     contents = {}
     for space, channels in spaces.items():
         for channel in channels:
             picture = io.BytesIO()
             channel.picture().save(picture, "PNG")
-            contents[folder / f"{space}-{channel.name}.png"] = picture.getvalue()
+            contents[f"{space}-{channel.name}.png"] = picture.getvalue()
     arrays = {space: np.stack([channel.values for channel in channels]) for space, channels in spaces.items()}
     packed = io.BytesIO()
     np.savez(packed, allow_pickle=False, **arrays)
-    contents[folder / _ARRAYS] = packed.getvalue()
+    return contents | {_ARRAYS: packed.getvalue()}
+
+
+def save_channels(spaces: dict[str, list[Channel]], folder: Path) -> list[Path]:
+    contents = {folder / name: content for name, content in channel_files(spaces).items()}
     for path in contents:
         require_replaceable(path, _lies_with_our_arrays)
     for path, content in contents.items():
