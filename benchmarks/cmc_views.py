@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 
 import cmc_eval
-from cmc_eval.views.depth import NYU_INTRINSICS
+from cmc_eval.features.surface_normals import NYU_INTRINSICS
 
 FOUR = ["L", "ab", "depth", "normals"]
 ENCODERS = {  # the views, and the core view

@@ -15,11 +15,11 @@ import numpy as np
 from PIL import Image
 
 import cmc_eval
+from cmc_eval.data.content import as_keys, item_digests, undecoded
+from cmc_eval.data.copies import copy_keys_of_splits
+from cmc_eval.data.likeness import THUMBNAIL_BYTES
+from cmc_eval.data.near_pairs import near_pairs
 from cmc_eval.files.images import read_image
-from cmc_eval.loaders.content import as_keys, item_digests, undecoded
-from cmc_eval.loaders.copies import copy_keys_of_splits
-from cmc_eval.loaders.likeness import THUMBNAIL_BYTES
-from cmc_eval.loaders.near_pairs import near_pairs
 
 WAYS = {
     "JPEG, quality 95": ("JPEG", 95, 1),

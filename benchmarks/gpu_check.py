@@ -13,8 +13,8 @@ import many_classes
 import numpy as np
 
 from cmc_eval import InputError, fit_linear_probe
-from cmc_eval.runtime.machine import Runtime
-from cmc_eval.runtime.precision import full_float32
+from cmc_eval.core.runtime.machine import Runtime
+from cmc_eval.core.runtime.precision import full_float32
 
 Row = tuple[str, str, str, bool]  # what, found, target, whether it is met
 

@@ -15,10 +15,10 @@ from PIL import Image
 from torchvision.datasets import ImageFolder
 
 from cmc_eval import load_dataset
+from cmc_eval.data.content import item_digests
+from cmc_eval.data.sources.builder import WRITE_BUFFER_BYTES
+from cmc_eval.data.sources.layouts.choice import folder_source
 from cmc_eval.files.video import evenly_spaced_frames
-from cmc_eval.loaders.builder import WRITE_BUFFER_BYTES
-from cmc_eval.loaders.content import item_digests
-from cmc_eval.loaders.layouts.choice import folder_source
 
 FRAMES = 8
 FOLDER_FILES = 10_000

@@ -13,11 +13,11 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import cmc_eval
+from cmc_eval.core.runtime.machine import Runtime
+from cmc_eval.data.draws import split_for_validation
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reading import StackReader
 from cmc_eval.methods.sweep import L2_STRENGTHS
-from cmc_eval.runtime.machine import Runtime
-from cmc_eval.splits.draws import split_for_validation
 
 FEATURES = [
     ("timm/resnet18.a1_in1k", 96, "stage2", "default"),

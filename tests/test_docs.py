@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from cmc_eval.cli.main import build_parser
+from tests.data.builders import write
 from tests.image_text_models import save_model
-from tests.loaders.builders import write
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

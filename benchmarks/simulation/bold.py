@@ -8,17 +8,17 @@ import numpy as np
 from benchmarks.simulation.coverage import Rng
 from benchmarks.simulation.sampling import masks
 from benchmarks.simulation.training import Draws, Folds, World
-from cmc_eval.results.compare.comparison import compare
-from cmc_eval.results.result import Result
-from cmc_eval.results.tally import Tally
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.report.compare.comparison import compare
+from cmc_eval.report.result import Result
 
-Column = Callable[[Rng], list[Tally]]  # each encoder's tally on one dataset
+Column = Callable[[Rng], list[ScoreStatistics]]  # each encoder's tally on one dataset
 
 
 def items(encoders: int, size: int) -> Column:
-    def column(rng: Rng) -> list[Tally]:
+    def column(rng: Rng) -> list[ScoreStatistics]:
         ease = rng.normal(1, 1, size)
-        return [Tally.of_items(rng.normal(ease, 0.7) > 0) for _ in range(encoders)]
+        return [ScoreStatistics.of_items(rng.normal(ease, 0.7) > 0) for _ in range(encoders)]
 
     return column
 
@@ -52,7 +52,7 @@ def share_with_wrong_bold(column: Column, datasets: int, tables: int) -> tuple[f
     return float(shares[:datasets].mean()), float(shares[-1]) if datasets > 1 else np.nan
 
 
-def _result(encoder: str, dataset: str, tally: Tally, seed: int) -> Result:
+def _result(encoder: str, dataset: str, tally: ScoreStatistics, seed: int) -> Result:
     sizes = {"train_size": 100, "test_size": len(tally.hits)}
     return Result(
         task="simulated",
@@ -66,5 +66,5 @@ def _result(encoder: str, dataset: str, tally: Tally, seed: int) -> Result:
         timings={},
         versions={},
         device={},
-        tallies={"score": tally},
+        statistics={"score": tally},
     )

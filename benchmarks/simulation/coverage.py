@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmc_eval.results.differences import paired_difference
-from cmc_eval.results.tally import Tally
+from cmc_eval.core.differences import paired_difference
+from cmc_eval.core.statistics import ScoreStatistics
 
 RESAMPLES = 400
 Rng = np.random.Generator
@@ -29,10 +29,10 @@ class Setting(ABC):
         """The score, or the difference, that the interval should hold."""
 
     @abstractmethod
-    def sample(self, rng: Rng) -> list[Tally]:
+    def sample(self, rng: Rng) -> list[ScoreStatistics]:
         """One run's tally, or two whose difference is wanted."""
 
-    def bootstrap(self, tallies: list[Tally], rng: Rng) -> np.ndarray:
+    def bootstrap(self, tallies: list[ScoreStatistics], rng: Rng) -> np.ndarray:
         """Over the units of the last sample, and paired where there are two runs."""
         counts = _resampled_counts(len(tallies[0].hits))
         first, *second = (tally.reduce(counts @ tally.hits, counts @ tally.totals) for tally in tallies)

@@ -8,13 +8,13 @@ from functools import lru_cache
 import numpy as np
 
 from benchmarks.simulation.coverage import RESAMPLES, Rng, Setting, quantiles
-from cmc_eval.results.tally import Tally
+from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.targets.numbers import explained_variance
 from cmc_eval.targets.tags import mean_average_precision
 
 POPULATION = 40_000
 UNBOUNDED = (0.0, math.inf)
-Population = Callable[[Rng], list[Tally]]  # one run's tally or two, with a row per unit
+Population = Callable[[Rng], list[ScoreStatistics]]  # one run's tally or two, with a row per unit
 
 
 @dataclass
@@ -27,24 +27,24 @@ class Sampled(Setting):
         first, *second = _made(self.population)
         return first.score - sum(tally.score for tally in second)
 
-    def sample(self, rng: Rng) -> list[Tally]:
+    def sample(self, rng: Rng) -> list[ScoreStatistics]:
         rows = rng.integers(POPULATION, size=self.units)
         return [replace(tally, hits=tally.hits[rows], totals=tally.totals[rows]) for tally in _made(self.population)]
 
 
 @lru_cache(maxsize=1)
-def _made(population: Population) -> list[Tally]:
+def _made(population: Population) -> list[ScoreStatistics]:
     return population(np.random.default_rng(0))
 
 
 def items(accuracy: float) -> Population:
-    return lambda rng: [Tally.of_items(rng.random(POPULATION) < accuracy)]
+    return lambda rng: [ScoreStatistics.of_items(rng.random(POPULATION) < accuracy)]
 
 
 def paired_items(first_only: float, second_only: float) -> Population:
-    def population(rng: Rng) -> list[Tally]:
+    def population(rng: Rng) -> list[ScoreStatistics]:
         kinds = rng.choice(3, POPULATION, p=[first_only, second_only, 1 - first_only - second_only])
-        return [Tally.of_items(kinds != 1), Tally.of_items(kinds != 0)]
+        return [ScoreStatistics.of_items(kinds != 1), ScoreStatistics.of_items(kinds != 0)]
 
     return population
 
@@ -52,9 +52,11 @@ def paired_items(first_only: float, second_only: float) -> Population:
 def groups(*accuracies: float, unequal: bool = False) -> Population:
     """Clips of one video tend to be all right or all wrong."""
 
-    def population(rng: Rng) -> list[Tally]:
+    def population(rng: Rng) -> list[ScoreStatistics]:
         sizes = np.ceil(rng.lognormal(2, 1, (POPULATION, 1))).astype(int) if unequal else np.full((POPULATION, 1), 7)
-        return [Tally(rng.binomial(sizes, rng.beta(mean, 1 - mean, sizes.shape)), sizes) for mean in accuracies]
+        return [
+            ScoreStatistics(rng.binomial(sizes, rng.beta(mean, 1 - mean, sizes.shape)), sizes) for mean in accuracies
+        ]
 
     return population
 
@@ -67,14 +69,14 @@ def masks(
     `noise` is what a run has of its own. The last `unused` classes are in no image at all.
     """
 
-    def population(rng: Rng) -> list[Tally]:
+    def population(rng: Rng) -> list[ScoreStatistics]:
         shape = (size, classes)
         present = rng.random(shape) < 0.9 * np.arange(1.0, classes + 1) ** -rarity
         present[:, classes - unused :] = False
         unions = present * np.ceil(rng.lognormal(7, 1, shape))
         ease = rng.normal(0, 1, (size, 1)) + rng.normal(0, 1, classes) + rng.normal(0, 1, shape)
         by_run = (np.exp(ease + rng.normal(0, noise, shape)) * quality / (1 - quality) for quality in qualities)
-        return [Tally(np.rint(unions * odds / (1 + odds)), unions) for odds in by_run]
+        return [ScoreStatistics(np.rint(unions * odds / (1 + odds)), unions) for odds in by_run]
 
     return population
 
@@ -82,10 +84,10 @@ def masks(
 def one_class(share: float) -> Population:
     """The IoU of a class that is in this share of the images."""
 
-    def population(rng: Rng) -> list[Tally]:
+    def population(rng: Rng) -> list[ScoreStatistics]:
         [tally] = masks(1, 0, 0.5)(rng)
         present = rng.random((POPULATION, 1)) < share
-        return [Tally(tally.hits * present, tally.totals * present)]
+        return [ScoreStatistics(tally.hits * present, tally.totals * present)]
 
     return population
 
@@ -93,10 +95,10 @@ def one_class(share: float) -> Population:
 def errors(*scales: float, reduction: str = "root") -> Population:
     """Skewed errors. Two runs find the same items hard."""
 
-    def population(rng: Rng) -> list[Tally]:
+    def population(rng: Rng) -> list[ScoreStatistics]:
         hardness = rng.lognormal(0, 0.4, POPULATION)
         by_run = [scale * hardness * rng.lognormal(0, 0.3, POPULATION) for scale in scales]
-        return [Tally.of_items(own**2 if reduction == "root" else own, reduction=reduction) for own in by_run]
+        return [ScoreStatistics.of_items(own**2 if reduction == "root" else own, reduction=reduction) for own in by_run]
 
     return population
 
@@ -113,9 +115,9 @@ class PerClass(Setting):
     def truth(self) -> float:
         return float(self.accuracies.mean()) * (1 - sum(self.shares[1:]))
 
-    def sample(self, rng: Rng) -> list[Tally]:
+    def sample(self, rng: Rng) -> list[ScoreStatistics]:
         luck, weights = rng.random(len(self.labels)), 1 / np.bincount(self.labels)[self.labels]
-        return [Tally.of_items(luck < share * self.accuracies[self.labels], weights) for share in self.shares]
+        return [ScoreStatistics.of_items(luck < share * self.accuracies[self.labels], weights) for share in self.shares]
 
 
 Outputs = Callable[[Rng, int], tuple[list[np.ndarray], np.ndarray]]  # each run's outputs, and the truth
@@ -126,7 +128,7 @@ class Whole(Setting):
     """A score that is no ratio of sums, so that a bootstrap must score each resample anew."""
 
     outputs: Outputs
-    tally: Callable[[np.ndarray, np.ndarray], Tally]
+    tally: Callable[[np.ndarray, np.ndarray], ScoreStatistics]
     units: int
     bounds: tuple[float, float] = (0.0, 1.0)
     most_bootstraps: float = 20  # which give its width, but not its coverage
@@ -134,11 +136,11 @@ class Whole(Setting):
     def truth(self) -> float:
         return self._score(*self.outputs(np.random.default_rng(0), 3 * POPULATION))
 
-    def sample(self, rng: Rng) -> list[Tally]:
+    def sample(self, rng: Rng) -> list[ScoreStatistics]:
         self._runs, self._truth = self.outputs(rng, self.units)
         return [self.tally(run, self._truth) for run in self._runs]
 
-    def bootstrap(self, tallies: list[Tally], rng: Rng) -> np.ndarray:
+    def bootstrap(self, tallies: list[ScoreStatistics], rng: Rng) -> np.ndarray:
         resamples = rng.integers(self.units, size=(RESAMPLES // 4, self.units))
         scores = [self._score([run[rows] for run in self._runs], self._truth[rows]) for rows in resamples]
         return quantiles(scores)
@@ -154,13 +156,13 @@ def tags(shares: list[float], units: int, *signals: float, folds: int = 0, first
         shared = rng.normal(0, 0.8, truth.shape)
         return [rng.normal(signal * truth + shared, 0.6) for signal in signals], truth
 
-    def tally(logits: np.ndarray, truth: np.ndarray) -> Tally:
+    def tally(logits: np.ndarray, truth: np.ndarray) -> ScoreStatistics:
         if not folds:
             whole = mean_average_precision(logits, truth)
             return whole.column(0) if first_only else whole
         fold_of = np.arange(len(truth)) % folds
         parts = [mean_average_precision(logits[fold_of == fold], truth[fold_of == fold]) for fold in range(folds)]
-        return replace(Tally.mean_over_folds(parts, fold_of), cross_validated=True)
+        return replace(ScoreStatistics.mean_over_folds(parts, fold_of), cross_validated=True)
 
     return Whole(outputs, tally, units, most_bootstraps=200 if len(signals) > 1 else Whole.most_bootstraps)
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from benchmarks.simulation.coverage import Rng, Setting
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.draws import draw_folds, draw_fraction
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.draws import draw_folds, draw_fraction
 
 _WIDTH = 16
 _FITS_FOR_THE_TRUTH = 1000
@@ -83,16 +83,16 @@ class Draws(Trained):
     shift: float = 0.0
     fraction: float | None = None
 
-    def sample(self, rng: Rng) -> list[Tally]:
+    def sample(self, rng: Rng) -> list[ScoreStatistics]:
         test_labels = rng.integers(self.world.classes, size=self.test_size)
         tests = self.world.features(test_labels, rng, self.shift)
-        by_run: list[list[Tally]] = [[] for _ in tests]
+        by_run: list[list[ScoreStatistics]] = [[] for _ in tests]
         for _ in range(self.draws):
             drawn = self._draw(rng)
             for run, test in enumerate(tests):
                 labels, trains = drawn if self.same_draws or run == 0 else self._draw(rng)
-                by_run[run].append(Tally.of_items(nearest_mean(trains[run], labels, test) == test_labels))
-        return [replace(Tally.mean_of(tallies), draws=self.draws) for tallies in by_run]
+                by_run[run].append(ScoreStatistics.of_items(nearest_mean(trains[run], labels, test) == test_labels))
+        return [replace(ScoreStatistics.mean_of(tallies), draws=self.draws) for tallies in by_run]
 
     def for_the_truth(self) -> "Draws":
         return replace(self, draws=2, test_size=400)
@@ -114,7 +114,7 @@ class Folds(Trained):
     classifier: Classifier = nearest_mean
     same_folds: bool = True
 
-    def sample(self, rng: Rng) -> list[Tally]:
+    def sample(self, rng: Rng) -> list[ScoreStatistics]:
         labels, tallies = np.arange(self.size) % self.world.classes, []
         for run, features in enumerate(self.world.features(labels, rng)):
             if run == 0 or not self.same_folds:
@@ -123,7 +123,7 @@ class Folds(Trained):
             for fold in range(self.folds):
                 held = fold_of == fold
                 predicted[held] = self.classifier(features[~held], labels[~held], features[held])
-            tallies.append(replace(Tally.of_items(predicted == labels), cross_validated=True))
+            tallies.append(replace(ScoreStatistics.of_items(predicted == labels), cross_validated=True))
         return tallies
 
 

@@ -8,12 +8,12 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.archives import is_archive
 from cmc_eval.files.array_file import Limits
 from cmc_eval.files.arrays import read_arrays
-from cmc_eval.results.compare.comparison import compare
-from cmc_eval.results.compare.paper_formats import paper_sections
-from cmc_eval.results.compare.runs import records_in
-from cmc_eval.results.compare.tables import curve_sections, table_sections
-from cmc_eval.results.result import Result
-from cmc_eval.results.run_folder import OUTCOMES
+from cmc_eval.report.compare.comparison import compare
+from cmc_eval.report.compare.paper_formats import paper_sections
+from cmc_eval.report.compare.runs import records_in
+from cmc_eval.report.compare.tables import curve_sections, table_sections
+from cmc_eval.report.result import Result
+from cmc_eval.report.run_folder import OUTCOMES
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, Code, command_line
 from cmc_space.archives import unpacked_upload, zipped
@@ -97,7 +97,7 @@ def _loaded(record: Path, known_as: Path) -> Result:
     result = Result.load(record)
     limits.require_at_most(len(result.layers), _MOST_LAYERS, "layers in a run")
     limits.require_at_most(len(result.scores), _MOST_SCORES, "scores in a run")
-    for tally in result.tallies.values():
+    for tally in result.statistics.values():
         limits.require_at_most(len(tally.hits), limits.RUN_TEST_ITEMS, "test items in a run")
         limits.require_at_most(tally.hits.shape[1], limits.MASK_CLASSES, "classes in a run")
     result.folder = known_as

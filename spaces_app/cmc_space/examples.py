@@ -16,7 +16,7 @@ from sklearn.datasets import load_digits, load_sample_image
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
-from cmc_eval.evaluation.entry import probe
+from cmc_eval.engine.entry import probe
 from cmc_eval.files.images import encode_image
 from cmc_space.archives import zipped
 from cmc_space.encoders import probe_encoders

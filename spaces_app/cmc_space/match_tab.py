@@ -10,11 +10,11 @@ import gradio as gr
 import numpy as np
 from sklearn.metrics.pairwise import cosine_similarity
 
+from cmc_eval.core.sections import Picture, thumbnail
 from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.errors import InputError
 from cmc_eval.files.images import read_image
 from cmc_eval.files.listing import IMAGE_SUFFIXES, suffix
-from cmc_eval.results.sections import Picture, thumbnail
 from cmc_eval.scoring.files import score_arrays
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, HeatMap, command_line

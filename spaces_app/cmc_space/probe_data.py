@@ -6,15 +6,15 @@ from pathlib import Path
 from typing import Any
 
 from cmc_eval.cli.arguments import read_columns
+from cmc_eval.core.sections import Picture, thumbnail
+from cmc_eval.data.content import name_of_row, undecoded
+from cmc_eval.data.facts import describe
+from cmc_eval.data.load import load_folder
+from cmc_eval.engine.engine import prepare
 from cmc_eval.errors import InputError
-from cmc_eval.evaluation.engine import prepare
 from cmc_eval.files.archives import notes_on_names
 from cmc_eval.files.images import read_header, read_image
 from cmc_eval.files.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, walk_files
-from cmc_eval.loaders.content import name_of_row, undecoded
-from cmc_eval.loaders.facts import describe
-from cmc_eval.loaders.load import load_folder
-from cmc_eval.results.sections import Picture, thumbnail
 from cmc_space import limits
 from cmc_space.archives import unpacked_upload
 from cmc_space.form import required

@@ -5,12 +5,12 @@ from typing import Any
 
 import gradio as gr
 
+from cmc_eval.core.record import score_kinds
 from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.engine.entry import probe
 from cmc_eval.errors import InputError
-from cmc_eval.evaluation.entry import probe
-from cmc_eval.results.record import score_kinds
-from cmc_eval.results.report.page import score_card, scores_section
-from cmc_eval.results.result import Result
+from cmc_eval.report.page import score_card, scores_section
+from cmc_eval.report.result import Result
 from cmc_space import examples, probe_use
 from cmc_space.answer import Answer, Card, command_line, render
 from cmc_space.archives import zipped

@@ -10,13 +10,13 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from transformers import AutoModel, pipeline
 
+from cmc_eval.core.sections import Picture, Section, Table, thumbnail
 from cmc_eval.errors import InputError
 from cmc_eval.files.archives import unpack
 from cmc_eval.files.images import read_image
 from cmc_eval.files.palette import class_colours
-from cmc_eval.probes.registration import register_models
-from cmc_eval.results.result import Result
-from cmc_eval.results.sections import Picture, Section, Table, thumbnail
+from cmc_eval.models.registration import register_models
+from cmc_eval.report.result import Result
 from cmc_space import limits
 from cmc_space.answer import Bars, Code
 from cmc_space.score_pictures import sharp_thumbnail

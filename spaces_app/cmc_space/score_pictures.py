@@ -10,10 +10,10 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.metrics.pairwise import cosine_similarity
 
+from cmc_eval.core.sections import Picture, Section, data_uri
 from cmc_eval.files.images import encode_image
 from cmc_eval.files.palette import class_colours
-from cmc_eval.results.report.charts import as_svg
-from cmc_eval.results.sections import Picture, Section, data_uri
+from cmc_eval.report.charts import as_svg
 from cmc_eval.scoring.files import score_arrays
 from cmc_eval.scoring.mask_sets import MaskPair
 from cmc_space.answer import Bars, HeatMap

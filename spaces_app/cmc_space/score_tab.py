@@ -8,8 +8,8 @@ from typing import Any
 
 import gradio as gr
 
+from cmc_eval.core.score import Score, percent
 from cmc_eval.errors import InputError
-from cmc_eval.results.score import Score, percent
 from cmc_eval.scoring.classification import read_classification
 from cmc_eval.scoring.files import score_arrays, score_masks
 from cmc_eval.scoring.mask_sets import open_mask_pairs

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from cmc_eval.cmc.views.pictures import channel_files, split_into_channels
+from cmc_eval.core.sections import Picture, Section, thumbnail
 from cmc_eval.files.images import read_image
-from cmc_eval.results.report.view_pictures import channel_files, split_into_channels
-from cmc_eval.results.sections import Picture, Section, thumbnail
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, command_line
 from cmc_space.archives import zipped

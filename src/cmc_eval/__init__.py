@@ -28,7 +28,7 @@ _MODEL_CLASSES = (
 
 def __getattr__(name: str) -> object:
     if name.startswith(_MODEL_CLASSES):
-        importlib.import_module("cmc_eval.probes.registration").register_models()
+        importlib.import_module("cmc_eval.models.registration").register_models()
     return _imported(name)
 
 

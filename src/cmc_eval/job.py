@@ -10,19 +10,19 @@ from typing import TypeVar, cast
 
 import datasets
 
+from cmc_eval.core.options.groups import EncoderOptions, Options, PathLike
+from cmc_eval.core.options.option import declared, refuse
+from cmc_eval.core.runtime.machine import Runtime
+from cmc_eval.data.facts import describe
+from cmc_eval.data.groups import UnmatchedPatternError
+from cmc_eval.data.load import DatasetSource, as_dataset, official_splits
+from cmc_eval.data.pixel_ranges import has_sixteen_bit_images, refuse_dark_images, with_full_ranges
+from cmc_eval.data.request import AbsentColumnError, ReadOptions, stated_columns
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import InputError
 from cmc_eval.features.camera import read_camera, require_camera
 from cmc_eval.features.precomputed import PRECOMPUTED, Precomputed
 from cmc_eval.findings import Finding, caveat, collecting, info, report
-from cmc_eval.loaders.facts import describe
-from cmc_eval.loaders.groups import UnmatchedPatternError
-from cmc_eval.loaders.load import DatasetSource, as_dataset, official_splits
-from cmc_eval.loaders.pixel_ranges import has_sixteen_bit_images, refuse_dark_images, with_full_ranges
-from cmc_eval.loaders.request import AbsentColumnError, Request, stated_columns
-from cmc_eval.options.groups import EncoderOptions, Options, PathLike
-from cmc_eval.options.option import declared, refuse
-from cmc_eval.runtime.machine import Runtime
 
 EncoderSource = PathLike | FrozenEncoder
 Encoder = TypeVar("Encoder", bound=FrozenEncoder)
@@ -80,7 +80,9 @@ class Job:
                 report(caveat("partial_copy", message))
 
     def _load(self, dataset: DatasetSource, options: Options) -> datasets.DatasetDict:
-        return self.arrays.load(_folder(dataset), Request.of(options)) if self.arrays else as_dataset(dataset, options)
+        return (
+            self.arrays.load(_folder(dataset), ReadOptions.of(options)) if self.arrays else as_dataset(dataset, options)
+        )
 
     def _test_set(self, name: str, dataset: object) -> datasets.DatasetDict:
         """Of the options for the run's own dataset, those on what is predicted apply, and the columns that it has."""

@@ -3,7 +3,7 @@ import torch
 from transformers import AutoModel
 
 from cmc_eval import CMCConfig, CMCModel, InputError
-from cmc_eval.encoders.cmc.networks import ARCHITECTURES
+from cmc_eval.cmc.encoder.networks import ARCHITECTURES
 
 
 @pytest.mark.parametrize("arch", ARCHITECTURES)

@@ -8,10 +8,10 @@ from torch import nn
 
 import cmc_eval
 from cmc_eval import FrozenEncoder
+from cmc_eval.core.runtime import products
+from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.encoders import rewriting
 from cmc_eval.features import extraction
-from cmc_eval.runtime import products
-from cmc_eval.runtime.machine import Runtime
 from tests.image_text_models import save_model
 from tests.tiny import TinyNet, save_tiny_vit, tinted_data
 

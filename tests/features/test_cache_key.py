@@ -10,11 +10,11 @@ from PIL import Image
 from torch.nn import functional
 
 from cmc_eval import FrozenEncoder
+from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.features import reading
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reading import FrameSampling, StackReader
 from cmc_eval.features.signatures import rounded_signature
-from cmc_eval.runtime.machine import Runtime
 from tests.tiny import save_tiny_vit
 
 

@@ -15,12 +15,12 @@ from torch import nn
 
 from cmc_eval import FrozenEncoder, InputError, load_dataset, probe
 from cmc_eval.cli.main import main
+from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.features import room
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reading import StackReader
 from cmc_eval.features.store import Entry
-from cmc_eval.runtime.machine import Runtime
-from tests.loaders.builders import write
+from tests.data.builders import write
 from tests.tiny import TinyNet, save_tiny_vit, tinted_data, tinted_split, tiny_encoder, write_class_folders
 
 DATA = tinted_split(70, 0)  # three shards

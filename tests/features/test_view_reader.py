@@ -5,11 +5,11 @@ import torch
 from PIL import Image
 
 from cmc_eval import CMCConfig, InputError
+from cmc_eval.cmc.views import stored_flow as view_flow
+from cmc_eval.cmc.views.reader import ViewReader
+from cmc_eval.data.facts import DatasetFacts, Intrinsics
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.features import view_flow
 from cmc_eval.features.reading import FrameSampling, StackReader
-from cmc_eval.features.view_reader import ViewReader
-from cmc_eval.loaders.facts import DatasetFacts, Intrinsics
 from tests.views.scenes import plane, sliding_frames
 
 SCENE = ("image", "mask", "depth")

@@ -12,7 +12,7 @@ import rarfile
 from cmc_eval.errors import InputError
 from cmc_eval.files import archives
 from cmc_eval.files.archives import unpack, unpacked
-from tests.loaders.builders import files_in, noise, tarred, write, zipped
+from tests.data.builders import files_in, noise, tarred, write, zipped
 from tests.space.uploads import legacy_zip
 
 FILES = {"a/one.txt": noise(1, (40, 40)).tobytes(), "b/café two.txt": noise(2, (40, 40)).tobytes()}

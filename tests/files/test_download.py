@@ -7,8 +7,8 @@ from huggingface_hub import constants
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.download import Remote, download
-from tests.loaders.builders import noise
-from tests.loaders.file_server import serve
+from tests.data.builders import noise
+from tests.data.file_server import serve
 
 CONTENT = noise(size=(400, 250)).tobytes()
 SHA256 = hashlib.sha256(CONTENT).hexdigest()

@@ -9,8 +9,8 @@ from PIL import Image, ImageOps
 from cmc_eval.errors import InputError
 from cmc_eval.files.images import encode_map, read_depth, read_image, read_mask, upright_size
 from cmc_eval.files.palette import class_colours
-from tests.loaders.builders import encoded, noise, write
-from tests.loaders.file_server import serve
+from tests.data.builders import encoded, noise, write
+from tests.data.file_server import serve
 
 RGB = noise()
 GREY = RGB[..., 0]

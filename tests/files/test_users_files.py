@@ -9,10 +9,10 @@ import pytest
 
 from cmc_eval import InputError, Result, compare, probe
 from cmc_eval.cli.main import main
-from cmc_eval.evaluation import engine
-from cmc_eval.pretraining.run_folder import refuse_used_folder
-from cmc_eval.results.table_files import write_table
-from tests.loaders.builders import files_in, write
+from cmc_eval.cmc.pretraining.run_folder import refuse_used_folder
+from cmc_eval.engine import engine
+from cmc_eval.report.table_files import write_table
+from tests.data.builders import files_in, write
 from tests.tiny import tinted_data, tiny_encoder, write_class_folders
 
 V1 = Path(__file__).parents[1] / "released" / "v1"

@@ -7,7 +7,7 @@ import pytest
 from cmc_eval.errors import InputError
 from cmc_eval.files import video as decoding
 from cmc_eval.files.video import consecutive_runs, count_frames, evenly_spaced_frames
-from tests.loaders.builders import frame_numbers, video, write
+from tests.data.builders import frame_numbers, video, write
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from huggingface_hub import SpaceCard
 
 from cmc_eval.cli.main import main
-from cmc_eval.hub.metric_export import export_metrics, metric_sources
+from cmc_eval.cli.publishing.metric_export import export_metrics, metric_sources
 from cmc_eval.metrics.catalog import SCORERS
 from tests.hub.stand_in_hub import StandInHub
 
@@ -105,7 +105,7 @@ def test_refusals_are_explained(hub, capsys, monkeypatch):
     with StandInHub() as stopped:
         stopped.patch(monkeypatch)
     assert "Cannot reach" in error_of("--namespace", "ada")
-    monkeypatch.setattr("cmc_eval.hub.spaces.get_token", lambda: None)
+    monkeypatch.setattr("cmc_eval.cli.publishing.spaces.get_token", lambda: None)
     assert "hf auth login" in error_of("--namespace", "ada")
 
 

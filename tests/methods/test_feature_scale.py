@@ -9,7 +9,7 @@ from cmc_eval import InputError, ProbeMonitor, fit_linear_probe, probe
 from cmc_eval.methods import solver
 from cmc_eval.methods.knn import find_neighbours
 from cmc_eval.methods.running_sums import RunningSums
-from cmc_eval.probes.maps.heads import Standardiser
+from cmc_eval.models.maps.heads import Standardiser
 from tests.planted import planted
 
 pytestmark = pytest.mark.usefixtures("undrawn_charts")

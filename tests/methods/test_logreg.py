@@ -6,9 +6,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from cmc_eval import InputError, fit_linear_probe
+from cmc_eval.data.draws import TooLittleDataError, split_for_validation
 from cmc_eval.features.rows import row_blocks
 from cmc_eval.methods import knn
-from cmc_eval.splits.draws import TooLittleDataError, split_for_validation
 
 
 def blobs(count=300, width=20, classes=4, seed=0):

@@ -6,8 +6,8 @@ import torch
 
 import cmc_eval
 from cmc_eval import fit_linear_probe
+from cmc_eval.core.runtime import products
 from cmc_eval.methods import solver, sweep
-from cmc_eval.runtime import products
 from tests.methods.test_logreg import blobs
 from tests.tiny import tinted_data, tiny_encoder
 

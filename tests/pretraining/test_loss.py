@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from cmc_eval.pretraining.loss import MemoryBank, in_batch_loss, view_pairs
+from cmc_eval.cmc.pretraining.loss import MemoryBank, in_batch_loss, view_pairs
 
 
 def unit_vectors(*shape):

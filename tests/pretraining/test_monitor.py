@@ -6,9 +6,9 @@ import torch
 from sklearn.neighbors import KNeighborsClassifier
 
 from cmc_eval import FrozenEncoder, InputError, ProbeMonitor
-from cmc_eval.splits.draws import split_for_validation
-from tests.evaluation.test_tags_and_numbers import plain_rankme
-from tests.loaders.builders import write
+from cmc_eval.data.draws import split_for_validation
+from tests.data.builders import write
+from tests.engine.test_tags_and_numbers import plain_rankme
 from tests.tiny import TinyNet, tinted_data
 
 

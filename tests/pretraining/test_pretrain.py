@@ -10,11 +10,11 @@ from transformers import TrainerCallback
 
 from cmc_eval import CMCModel, FrozenEncoder, InputError
 from cmc_eval.cli.main import build_parser, main
-from cmc_eval.features.view_reader import ViewReader
-from cmc_eval.loaders.content import item_digests, undecoded
-from cmc_eval.options.groups import DatasetOptions
-from cmc_eval.options.option import declared
-from cmc_eval.pretraining.loss import MemoryBank
+from cmc_eval.cmc.pretraining.loss import MemoryBank
+from cmc_eval.cmc.views.reader import ViewReader
+from cmc_eval.core.options.groups import DatasetOptions
+from cmc_eval.core.options.option import declared
+from cmc_eval.data.content import item_digests, undecoded
 from tests.pretraining.tiny_runs import Interrupt, pictures, tiny_config, tiny_data, tiny_run
 from tests.torchrun import run_on_two_processes
 

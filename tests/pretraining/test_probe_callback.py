@@ -12,8 +12,8 @@ from torch import nn
 from transformers import Trainer, TrainerCallback, TrainingArguments
 
 from cmc_eval import FrozenEncoder, InputError, load_dataset
-from cmc_eval.pretraining.probe_callback import ProbeCallback
-from cmc_eval.splits.draws import split_for_validation
+from cmc_eval.data.draws import split_for_validation
+from cmc_eval.engine.probe_callback import ProbeCallback
 from tests.pretraining.tiny_runs import pictures, tiny_data, tiny_run
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from transformers import TrainerCallback
 
 from cmc_eval import CMCConfig
-from cmc_eval.pretraining.pretrain import pretrain
+from cmc_eval.cmc.pretraining.pretrain import pretrain
 
 
 def pictures(count, seed):

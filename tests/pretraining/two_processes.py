@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn import functional as F
 from transformers import TrainerCallback
 
-from cmc_eval.pretraining.loss import gather_across_processes, in_batch_loss
-from cmc_eval.runtime.processes import Processes
+from cmc_eval.cmc.pretraining.loss import gather_across_processes, in_batch_loss
+from cmc_eval.core.runtime.processes import Processes
 from tests.pretraining.tiny_runs import Interrupt, tiny_run
 
 

@@ -68,7 +68,7 @@ def test_a_run_folder_opens_prints_and_copies_whole(name, tmp_path):
     opened = result.to_dict()
     assert opened["format_version"] == 2 and result.notes[: len(record["notes"])] == record["notes"]
     assert all(opened[key] == record[key] for key in record.keys() - {"format_version", "notes"})
-    assert {key: result.tallies[key].score for key in result.scores} == pytest.approx(result.scores)
+    assert {key: result.statistics[key].score for key in result.scores} == pytest.approx(result.scores)
     assert all(f"{100 * score:.2f}" in str(result) or f"{score:.4g}" in str(result) for score in result.scores.values())
     assert len(cmc_eval.model_card_data(result).eval_results) == len(result.scores)
     result.save(tmp_path)

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cmc_eval.hub.app_export import export_app
+from cmc_eval.cli.publishing.app_export import export_app
 from tests.image_text_models import save_model
 from tests.tiny import save_tiny_resnet, save_tiny_vit
 

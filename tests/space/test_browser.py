@@ -14,7 +14,7 @@ import cmc_eval
 from tests.image_text_models import distinct_captions, noise_pictures, own_embeddings
 from tests.mask_scenes import scene
 from tests.other_targets import MILLIMETRES
-from tests.results.made_up_runs import made_up_run, outcomes
+from tests.report.made_up_runs import made_up_run, outcomes
 from tests.space.browser import MARKUP, TABS, WIDTHS, Form, chromium, needs_chromium, percents, visit
 from tests.space.uploads import class_zip, npy, png, zip_of, zipped_run
 

@@ -1,7 +1,7 @@
 from pathlib import Path
 
 from cmc_eval import Finding
-from tests.results.made_up_runs import made_up_run
+from tests.report.made_up_runs import made_up_run
 
 
 def test_compare_shows_caveats_as_such_and_each_differing_setting_once(tmp_path, monkeypatch):

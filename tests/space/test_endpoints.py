@@ -15,7 +15,7 @@ from PIL import Image
 from sklearn.metrics import top_k_accuracy_score
 
 from cmc_eval import compare, probe
-from tests.results.made_up_runs import made_up_run, two_runs
+from tests.report.made_up_runs import made_up_run, two_runs
 from tests.space.uploads import class_zip, npy, png, zip_of, zipped_run
 
 pytestmark = pytest.mark.slow

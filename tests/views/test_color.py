@@ -4,7 +4,7 @@ import torch
 from PIL import Image
 from skimage import color
 
-from cmc_eval.views.view_set import ViewSet
+from cmc_eval.cmc.views.view_set import ViewSet
 
 SPACES = [
     (ViewSet(("L", "ab")), color.rgb2lab, (50, 6.025, -6.6895), (50, 92.208, 101.1675)),

@@ -3,9 +3,9 @@ import pytest
 import torch
 from PIL import Image
 
-from cmc_eval.views.depth import NYU_INTRINSICS, surface_normals
-from cmc_eval.views.flow import stacked_flow
-from cmc_eval.views.view_set import ViewSet
+from cmc_eval.cmc.views.flow import stacked_flow
+from cmc_eval.cmc.views.view_set import ViewSet
+from cmc_eval.features.surface_normals import NYU_INTRINSICS, surface_normals
 from tests.views.scenes import plane, sliding_frames
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from cmc_eval.evaluation.choice import option_groups
-from cmc_eval.options.groups import DatasetOptions
-from cmc_eval.options.option import Option, checked_options, declared, flag
+from cmc_eval.core.options.groups import DatasetOptions
+from cmc_eval.core.options.option import Option, checked_options, declared, flag
+from cmc_eval.engine.choice import option_groups
 
 if TYPE_CHECKING:
-    from cmc_eval.results.result import Result
+    from cmc_eval.report.result import Result
 
 ENCODER_HELP = "a Hub id, a timm name, open_clip:NAME/TAG or a folder; random:NAME for random weights; or precomputed"
 DATASET_HELP = "stl10, ucf101, hmdb51, nyu_depth_v2, imagenet, digits, a folder, a table or a Hub id"
@@ -59,7 +59,7 @@ def dataset_options(args: argparse.Namespace) -> DatasetOptions:
 
 
 def print_result(result: "Result") -> None:
-    from cmc_eval.runtime.processes import Processes
+    from cmc_eval.core.runtime.processes import Processes
 
     if Processes.current().is_main and result.folder:
         print(f"{result}\n\nReport: {result.folder / 'report.html'}")

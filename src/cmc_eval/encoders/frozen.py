@@ -13,6 +13,8 @@ import numpy as np
 import torch
 from torch import nn
 
+from cmc_eval.core.options.groups import POOLINGS, EncoderOptions
+from cmc_eval.core.options.option import declared
 from cmc_eval.encoders import patches
 from cmc_eval.encoders.assembly import assemble
 from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput, is_close
@@ -24,8 +26,6 @@ from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.request import Request, read_model_args
 from cmc_eval.errors import InputError, explained, first_line, unknown_name
 from cmc_eval.findings import report
-from cmc_eval.options.groups import POOLINGS, EncoderOptions
-from cmc_eval.options.option import declared
 
 Layers = str | Sequence[str]
 _RANDOM = "random:"

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 
+from cmc_eval.core.options.groups import LARGEST_IMAGE_SIZE
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.images import read_image
-from cmc_eval.options.groups import LARGEST_IMAGE_SIZE
 
 _FILTERS = {member.name.lower(): member for member in Image.Resampling}
 

@@ -15,10 +15,10 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+from cmc_eval.core.runtime.machine import Runtime
+from cmc_eval.core.runtime.products import multiplies_faster, onednn_convolution, onednn_linear, packed, prefers_onednn
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import first_line
-from cmc_eval.runtime.machine import Runtime
-from cmc_eval.runtime.products import multiplies_faster, onednn_convolution, onednn_linear, packed, prefers_onednn
 
 logger = logging.getLogger(__name__)
 

@@ -77,9 +77,9 @@ def _load_timm_by_name(name: str, request: Request) -> Backbone:
 
 
 def _load_cmc(request: Request) -> Backbone:
-    from cmc_eval.encoders.cmc.backbone import CMCBackbone
-    from cmc_eval.encoders.cmc.config import CMCConfig
-    from cmc_eval.encoders.cmc.model import CMCModel
+    from cmc_eval.cmc.encoder.backbone import CMCBackbone
+    from cmc_eval.cmc.encoder.config import CMCConfig
+    from cmc_eval.cmc.encoder.model import CMCModel
     from cmc_eval.encoders.families.transformers_loading import load_whole_model
 
     if request.model_args or request.colours:

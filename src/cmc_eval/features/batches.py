@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.errors import InputError
 from cmc_eval.features.reading import StackReader
-from cmc_eval.runtime.machine import Runtime
 
 # On a CPU, decoding and the forward pass take turns on all cores; longer turns waste less on handing over.
 _BATCHES_PER_TURN = 8

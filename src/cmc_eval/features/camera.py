@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+from cmc_eval.data.facts import DatasetFacts, Intrinsics
 from cmc_eval.errors import InputError
-from cmc_eval.loaders.facts import DatasetFacts, Intrinsics
-from cmc_eval.views.depth import NYU_INTRINSICS
+from cmc_eval.features.surface_normals import NYU_INTRINSICS
 
 
 def read_camera(given: Sequence[float] | str) -> Intrinsics:

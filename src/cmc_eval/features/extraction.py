@@ -15,6 +15,8 @@ import torch
 import xxhash
 from tqdm.auto import tqdm
 
+from cmc_eval.core.runtime.machine import Runtime, is_out_of_memory
+from cmc_eval.data.content import as_keys, item_digests, undecoded
 from cmc_eval.encoders.backbone import SIZE_ERRORS
 from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.encoders.frozen import FrozenEncoder
@@ -28,8 +30,6 @@ from cmc_eval.features.rows import Rows
 from cmc_eval.features.signatures import decoder_versions, read_fixed_items, rounded_signature
 from cmc_eval.features.store import Entry, Located, Shard, plan_shards, shard_size
 from cmc_eval.files.images import upright_size
-from cmc_eval.loaders.content import as_keys, item_digests, undecoded
-from cmc_eval.runtime.machine import Runtime, is_out_of_memory
 from cmc_eval.version import __version__
 
 if TYPE_CHECKING:

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cmc_eval.cmc.views.stored_flow import FLOW_FOLDER
+from cmc_eval.data.sources.official.catalog import OFFICIAL
 from cmc_eval.features.store import FEATURES_FOLDER, RECIPE_FILE
-from cmc_eval.features.view_flow import FLOW_FOLDER
 from cmc_eval.files.atomic import remove_leftovers
 from cmc_eval.files.ownership import NOTES_FOLDER
-from cmc_eval.loaders.official.catalog import OFFICIAL
 
 FEATURES, FLOW, DOWNLOAD = "features", "optical flow", "download"
 _SHORT, _LONG = "[0-9a-f]" * 16, "[0-9a-f]" * 32

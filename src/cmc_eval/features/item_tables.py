@@ -11,22 +11,22 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from cmc_eval.data.content import as_keys, media_column
+from cmc_eval.data.facts import DatasetFacts, attach_facts, facts_from_json, with_findings
+from cmc_eval.data.groups import GroupEvidence, settle_groups
+from cmc_eval.data.labels import cells_of, with_column
+from cmc_eval.data.request import AbsentColumnError, ReadOptions
+from cmc_eval.data.roles import FILE_COLUMNS
+from cmc_eval.data.source import NUMBERS, UNLABELED
+from cmc_eval.data.sources.layouts.sheet_roles import HEADER_WORDS, SheetRoles, sheet_roles
+from cmc_eval.data.splits import SEEDED, SEEDED_TEST, name_splits, seeded_split, split_of_cell
+from cmc_eval.data.truth import Place, Truth, read_truth
 from cmc_eval.errors import InputError, explained, some
 from cmc_eval.files.inert import from_inert_cell
 from cmc_eval.files.listing import list_files
 from cmc_eval.files.sheets import Sheet, read_sheet
 from cmc_eval.files.tables import column_key
 from cmc_eval.findings import report
-from cmc_eval.loaders.content import as_keys, media_column
-from cmc_eval.loaders.facts import DatasetFacts, attach_facts, facts_from_json, with_findings
-from cmc_eval.loaders.groups import GroupEvidence, settle_groups
-from cmc_eval.loaders.labels import cells_of, with_column
-from cmc_eval.loaders.layouts.sheet_roles import HEADER_WORDS, SheetRoles, sheet_roles
-from cmc_eval.loaders.request import AbsentColumnError, Request
-from cmc_eval.loaders.roles import FILE_COLUMNS
-from cmc_eval.loaders.source import NUMBERS, UNLABELED
-from cmc_eval.loaders.splits import SEEDED, SEEDED_TEST, name_splits, seeded_split, split_of_cell
-from cmc_eval.loaders.truth import Place, Truth, read_truth
 
 ITEMS = "items.csv"
 # Columns of the dataset that stands for the arrays.
@@ -42,7 +42,7 @@ def read_items(
     starts: Mapping[str, int],
     row_keys: Mapping[str, list[bytes]],
     manifest: Mapping[str, Any],
-    request: Request,
+    request: ReadOptions,
 ) -> datasets.DatasetDict:
     """A dataset whose image or video column holds ids. `row_keys` are the hashes of each split's features."""
     facts = (
@@ -103,7 +103,11 @@ def read_items(
 
 
 def _with_groups(
-    rows: datasets.Dataset, facts: DatasetFacts, names: list[str], columns: Mapping[str, list[Any]], request: Request
+    rows: datasets.Dataset,
+    facts: DatasetFacts,
+    names: list[str],
+    columns: Mapping[str, list[Any]],
+    request: ReadOptions,
 ) -> tuple[datasets.Dataset, DatasetFacts]:
     class_names = [name or "" for name in cells_of(rows, "label")] if "label" in rows.features else [""] * len(rows)
     reads_names = not (facts.has_settled_groups or facts.is_official)
@@ -115,7 +119,7 @@ def _with_groups(
     return rows.add_column("group", own_groups), facts if is_extracted else facts.regrouped(groups.origin)
 
 
-def _sheet(home: Path, count: int, request: Request, is_ours: bool) -> Sheet:
+def _sheet(home: Path, count: int, request: ReadOptions, is_ours: bool) -> Sheet:
     tables = [home / ITEMS] if (home / ITEMS).is_file() else list_files(home, _TABLE_SUFFIXES)
     arrays = [each for each in list_files(home) if each.name.lower() in LABEL_ARRAYS]
     if len(found := tables or arrays) > 1:
@@ -149,7 +153,7 @@ def _sheet(home: Path, count: int, request: Request, is_ours: bool) -> Sheet:
     return dataclasses.replace(sheet, columns=restored)
 
 
-def _roles(sheet: Sheet, id_column: str, request: Request) -> SheetRoles:
+def _roles(sheet: Sheet, id_column: str, request: ReadOptions) -> SheetRoles:
     for name in (name for role, names in request.columns.items() for name in names if role != "image"):
         if column_key(name) not in sheet.columns:
             raise AbsentColumnError(f"{sheet.path}: {AbsentColumnError.among(name, sheet.columns)}", name)

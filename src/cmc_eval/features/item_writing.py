@@ -10,11 +10,11 @@ from typing import Any
 import datasets
 import numpy as np
 
+from cmc_eval.data.content import media_column, paths_of
+from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.labels import column_values
 from cmc_eval.features.item_tables import COPY_KEY, DIGEST, PRETRAINED_ON
 from cmc_eval.files.inert import inert_cell
-from cmc_eval.loaders.content import media_column, paths_of
-from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.labels import column_values
 
 
 def write_items(

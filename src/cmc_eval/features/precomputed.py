@@ -9,6 +9,10 @@ import datasets
 import numpy as np
 import xxhash
 
+from cmc_eval.data.facts import facts_from_json
+from cmc_eval.data.labels import column_values
+from cmc_eval.data.request import ReadOptions
+from cmc_eval.data.splits import name_splits
 from cmc_eval.encoders.layers import resolve_layers
 from cmc_eval.errors import InputError, explained, some
 from cmc_eval.features.float32 import refuse_lost_variation
@@ -16,10 +20,6 @@ from cmc_eval.features.item_tables import LABEL_ARRAYS, ROW, read_items
 from cmc_eval.features.rows import Rows
 from cmc_eval.features.store import FeatureArray
 from cmc_eval.files.listing import list_files, list_folders, naturally
-from cmc_eval.loaders.facts import facts_from_json
-from cmc_eval.loaders.labels import column_values
-from cmc_eval.loaders.request import Request
-from cmc_eval.loaders.splits import name_splits
 
 PRECOMPUTED = "precomputed"
 MANIFEST = "features.json"
@@ -36,7 +36,7 @@ class Precomputed:
         self._paths: dict[str, list[Path]] = {}
         self._lengths: list[int] = []
 
-    def load(self, folder: Path, request: Request) -> datasets.DatasetDict:
+    def load(self, folder: Path, request: ReadOptions) -> datasets.DatasetDict:
         if not folder.is_dir():
             raise InputError(
                 f"--encoder {PRECOMPUTED} needs a folder of .npy arrays as the dataset, and {folder} is none."

@@ -5,10 +5,10 @@ import time
 from collections import Counter
 from collections.abc import Mapping
 
+from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.errors import InputError
 from cmc_eval.features.store import Shard
 from cmc_eval.files.disk import free_bytes, shown_size
-from cmc_eval.runtime.machine import Runtime
 
 logger = logging.getLogger(__name__)
 

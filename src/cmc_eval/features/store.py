@@ -17,10 +17,10 @@ from typing import NamedTuple
 import numpy as np
 import xxhash
 
+from cmc_eval.data.content import as_keys
 from cmc_eval.errors import InputError
 from cmc_eval.features.rows import Rows
 from cmc_eval.files.atomic import staged, write_text
-from cmc_eval.loaders.content import as_keys
 
 FEATURES_FOLDER, RECIPE_FILE = "features", "recipe.json"
 _CHECKSUM_BYTES, _LENGTH_BYTES = 16, 8

@@ -10,17 +10,17 @@ import numpy as np
 import torch
 from transformers import TrainerCallback, TrainerControl, TrainerState
 
+from cmc_eval.core.options.option import refuse
+from cmc_eval.core.runtime.training import train_with_progress, training_arguments
+from cmc_eval.data.examples import Examples
 from cmc_eval.features.extraction import TOKENS, Extractor, Readout
 from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.features.rows import Features
 from cmc_eval.methods.base import Ballot, Candidate, Method, Plan
 from cmc_eval.methods.sgd import AfterEachEpoch, Schedule
-from cmc_eval.options.option import refuse
-from cmc_eval.probes.attentive_probe import AttentiveHead, AttentiveProbe
-from cmc_eval.probes.registration import register_models
-from cmc_eval.probes.trainer import LinearProbeTrainer
-from cmc_eval.runtime.training import train_with_progress, training_arguments
-from cmc_eval.splits.examples import Examples
+from cmc_eval.models.attentive_probe import AttentiveHead, AttentiveProbe
+from cmc_eval.models.registration import register_models
+from cmc_eval.models.trainer import LinearProbeTrainer
 from cmc_eval.targets.base import Facts, VectorTarget
 
 _SCHEDULE = Schedule(20, [0.001, 0.003, 0.01, 0.03], 64)

@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
+from cmc_eval.core.runtime.processes import Processes
+from cmc_eval.data.draws import draw_shots
+from cmc_eval.data.examples import Examples
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.job import Job
 from cmc_eval.methods.supply import FromArrays, FromEncoder
-from cmc_eval.runtime.processes import Processes
-from cmc_eval.splits.draws import draw_shots
-from cmc_eval.splits.examples import Examples
 from cmc_eval.targets.base import Facts, Merit, Target
 
 if TYPE_CHECKING:
-    from cmc_eval.probes.probe_model import ProbeModel
+    from cmc_eval.models.probe_model import ProbeModel
 
 TargetType = TypeVar("TargetType", bound=Target[Any])
 

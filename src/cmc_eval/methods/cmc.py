@@ -13,6 +13,8 @@ import torch
 import xxhash
 from filelock import FileLock
 
+from cmc_eval.core.runtime.training import train_with_progress, training_arguments
+from cmc_eval.data.examples import Examples
 from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.patches import nearest_multiple, whole_patches
@@ -23,10 +25,8 @@ from cmc_eval.methods.base import Ballot, Candidate, Plan
 from cmc_eval.methods.logreg import LinearMethod
 from cmc_eval.methods.resuming import ResumingTrainer, Standing, last_standing
 from cmc_eval.methods.sgd import AfterEachEpoch, Schedule
-from cmc_eval.probes.collator import ProbeCollator
-from cmc_eval.probes.linear_probe import LinearHead, LinearProbe
-from cmc_eval.runtime.training import train_with_progress, training_arguments
-from cmc_eval.splits.examples import Examples
+from cmc_eval.models.collator import ProbeCollator
+from cmc_eval.models.linear_probe import LinearHead, LinearProbe
 from cmc_eval.targets.base import Facts
 from cmc_eval.targets.classes import Classes
 

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from cmc_eval.core.runtime.training import train_with_progress, training_arguments
+from cmc_eval.data.examples import Examples
 from cmc_eval.job import Job
 from cmc_eval.methods.base import Ballot, Candidate, Plan, TargetType
 from cmc_eval.methods.on_maps import MapMethod, StoredMaps, map_candidate
 from cmc_eval.methods.sgd import AfterEachEpoch, Schedule
-from cmc_eval.probes.geometry.depth import DepthProbe
-from cmc_eval.probes.maps.model import LOSS_PIXELS
-from cmc_eval.probes.segmentation.model import SegmentationProbe
-from cmc_eval.probes.trainer import LinearProbeTrainer
-from cmc_eval.runtime.training import train_with_progress, training_arguments
-from cmc_eval.splits.examples import Examples
+from cmc_eval.models.geometry.depth import DepthProbe
+from cmc_eval.models.maps.model import LOSS_PIXELS
+from cmc_eval.models.segmentation.model import SegmentationProbe
+from cmc_eval.models.trainer import LinearProbeTrainer
 from cmc_eval.targets.base import Facts
 from cmc_eval.targets.depth import Depth
 from cmc_eval.targets.masks import Masks

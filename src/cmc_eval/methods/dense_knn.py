@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from cmc_eval.data.examples import Examples
 from cmc_eval.errors import InputError
 from cmc_eval.features.float32 import unit_vectors
 from cmc_eval.methods.base import Ballot, Candidate, Plan
 from cmc_eval.methods.on_maps import MapMethod, StoredMaps, map_candidate
-from cmc_eval.probes.maps.heads import NeighbourHead
-from cmc_eval.probes.segmentation.model import SegmentationProbe
-from cmc_eval.splits.examples import Examples
+from cmc_eval.models.maps.heads import NeighbourHead
+from cmc_eval.models.segmentation.model import SegmentationProbe
 from cmc_eval.targets.base import Facts
 from cmc_eval.targets.masks import Masks, masks_of
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import torch
 
+from cmc_eval.core.runtime.machine import free_memory
+from cmc_eval.core.runtime.products import product
 from cmc_eval.errors import InputError
 from cmc_eval.features.float32 import magnitudes, refuse_lost_variation
 from cmc_eval.features.rows import Features, row_blocks
-from cmc_eval.runtime.machine import free_memory
-from cmc_eval.runtime.products import product
 
 _HELD_BYTES = 1 << 30
 _EXACT_SPECTRUM_WIDTH = 1024

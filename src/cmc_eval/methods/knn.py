@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from cmc_eval.data.examples import Examples
 from cmc_eval.features.float32 import refuse_lost_variation, sample_rows, unit_vectors
 from cmc_eval.features.rows import Features, row_blocks
 from cmc_eval.methods.base import Ballot, Candidate, Method, Plan
-from cmc_eval.splits.examples import Examples
 from cmc_eval.targets.base import Facts
 from cmc_eval.targets.classes import Classes
 

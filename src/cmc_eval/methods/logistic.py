@@ -9,17 +9,17 @@ import torch
 import xxhash
 from numpy.typing import ArrayLike
 
+from cmc_eval.core.runtime.machine import Runtime
+from cmc_eval.core.runtime.precision import full_float32
+from cmc_eval.data.draws import TooLittleDataError, split_for_validation
+from cmc_eval.data.splits import number_units
 from cmc_eval.errors import InputError
 from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.features.rows import Features, Rows, row_blocks
 from cmc_eval.findings import caveat, collecting, report
-from cmc_eval.loaders.splits import number_units
 from cmc_eval.methods.sweep import L2_STRENGTHS, Fitter
 from cmc_eval.metrics.inputs import as_label_vector
-from cmc_eval.probes.linear_fit import LinearFit, as_features, over_all_classes
-from cmc_eval.runtime.machine import Runtime
-from cmc_eval.runtime.precision import full_float32
-from cmc_eval.splits.draws import TooLittleDataError, split_for_validation
+from cmc_eval.models.linear_fit import LinearFit, as_features, over_all_classes
 from cmc_eval.targets.base import Merit
 from cmc_eval.targets.classes import judge_logits
 
@@ -78,7 +78,7 @@ def _fit_best(
     def merit(fit: LinearFit) -> Merit:
         spread = over_all_classes(replace(fit, classes=np.searchsorted(every_class, fit.classes)), len(every_class))
         outcome = judge_logits(spread.decision_function(held_features), np.searchsorted(every_class, held_labels))
-        return outcome.tallies["top1_accuracy"].score, outcome.tiebreak
+        return outcome.statistics["top1_accuracy"].score, outcome.tiebreak
 
     choice = fitter.sweep(*fitting, strengths, merit)
     accuracies = {l2: score for l2, (score, _) in choice.merits.items()}

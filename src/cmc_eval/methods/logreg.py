@@ -8,19 +8,19 @@ from tqdm.auto import tqdm
 from cmc_eval.methods.base import Ballot, Candidate, Method, Plan
 from cmc_eval.methods.strengths import Penalised
 from cmc_eval.methods.sweep import L2_STRENGTHS, Choice, Fitter
-from cmc_eval.probes.linear_fit import LinearFit, over_all_classes
-from cmc_eval.probes.registration import register_models
+from cmc_eval.models.linear_fit import LinearFit, over_all_classes
+from cmc_eval.models.registration import register_models
 from cmc_eval.targets.base import Facts, Merit, VectorTarget
 
 if TYPE_CHECKING:
-    from cmc_eval.probes.linear_probe import LinearProbe
+    from cmc_eval.models.linear_probe import LinearProbe
 
 
 class LinearMethod(Method[VectorTarget]):
     """One whose heads are `LinearFit`s, and which saves a `LinearProbe`."""
 
     def new_probe(self, layers: tuple[str, ...], rates: list[float] | None = None, seed: int = 0) -> "LinearProbe":
-        from cmc_eval.probes.linear_probe import LinearProbe  # transformers takes seconds to import
+        from cmc_eval.models.linear_probe import LinearProbe  # transformers takes seconds to import
 
         register_models()
         readout = self.extractor.readout

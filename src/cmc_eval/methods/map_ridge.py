@@ -7,15 +7,15 @@ import torch
 from torch.nn import functional
 from tqdm.auto import tqdm
 
+from cmc_eval.data.examples import Examples
 from cmc_eval.methods.base import Ballot, Candidate, Plan
 from cmc_eval.methods.on_maps import MapMethod, StoredMaps, map_candidate
 from cmc_eval.methods.running_sums import Line, RunningSums
 from cmc_eval.methods.strengths import Penalised
-from cmc_eval.probes.geometry.depth import DepthProbe
-from cmc_eval.probes.geometry.normals import NormalsProbe, NormalsProbeConfig
-from cmc_eval.probes.maps.heads import VARIANCE_FLOOR
-from cmc_eval.probes.maps.model import MapProbe, head_layout
-from cmc_eval.splits.examples import Examples
+from cmc_eval.models.geometry.depth import DepthProbe
+from cmc_eval.models.geometry.normals import NormalsProbe, NormalsProbeConfig
+from cmc_eval.models.maps.heads import VARIANCE_FLOOR
+from cmc_eval.models.maps.model import MapProbe, head_layout
 from cmc_eval.targets.base import Facts
 from cmc_eval.targets.depth import Depth
 from cmc_eval.targets.geometry import Geometry

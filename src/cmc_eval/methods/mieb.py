@@ -8,13 +8,13 @@ import torch
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
 
+from cmc_eval.data.draws import members_of
+from cmc_eval.data.examples import Examples
 from cmc_eval.errors import InputError
 from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.methods.base import Ballot, Candidate, Plan
 from cmc_eval.methods.logreg import LinearMethod
-from cmc_eval.probes.linear_fit import LinearFit, over_all_classes
-from cmc_eval.splits.draws import members_of
-from cmc_eval.splits.examples import Examples
+from cmc_eval.models.linear_fit import LinearFit, over_all_classes
 from cmc_eval.targets.base import Facts
 
 _SHOTS, _SAMPLER_SEED = 16, 42

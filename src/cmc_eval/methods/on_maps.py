@@ -8,14 +8,14 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
+from cmc_eval.data.examples import Examples
 from cmc_eval.encoders.patches import whole_patches
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.findings import info, report
 from cmc_eval.methods.base import Candidate, Method, Plan, TargetType
-from cmc_eval.probes.maps.heads import joined
-from cmc_eval.probes.maps.model import MapProbe
-from cmc_eval.probes.registration import register_models
-from cmc_eval.splits.examples import Examples
+from cmc_eval.models.maps.heads import joined
+from cmc_eval.models.maps.model import MapProbe
+from cmc_eval.models.registration import register_models
 from cmc_eval.targets.base import Facts
 
 

@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 
+from cmc_eval.core.options.groups import Lines
+from cmc_eval.core.options.option import flag
 from cmc_eval.errors import InputError, some
 from cmc_eval.files.listing import composed
 from cmc_eval.files.text import read_lines
-from cmc_eval.options.groups import Lines
-from cmc_eval.options.option import flag
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 _SLOT = re.compile(r"\{(c|label)?\}")  # CLIP_benchmark writes {c}

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
-from cmc_eval.probes.trainer import LinearProbeTrainer
+from cmc_eval.models.trainer import LinearProbeTrainer
 
 logger = logging.getLogger(__name__)
 

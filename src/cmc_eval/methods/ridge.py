@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from cmc_eval.data.examples import Examples
 from cmc_eval.methods.base import Ballot, Candidate, Plan
 from cmc_eval.methods.design import Design
 from cmc_eval.methods.logreg import LinearMethod
 from cmc_eval.methods.running_sums import RunningSums
 from cmc_eval.methods.strengths import Penalised
-from cmc_eval.probes.linear_fit import LinearFit
-from cmc_eval.splits.examples import Examples
+from cmc_eval.models.linear_fit import LinearFit
 from cmc_eval.targets.base import Facts
 
 _STRENGTHS = tuple(float(f"{10 ** (3 - step / 2):.3g}") for step in range(19))

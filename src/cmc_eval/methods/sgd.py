@@ -6,8 +6,8 @@ from typing import Self
 
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
+from cmc_eval.core.options.groups import Options
 from cmc_eval.methods.base import Plan
-from cmc_eval.options.groups import Options
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,8 @@ import torch
 from torch.nn import functional
 from tqdm.auto import tqdm
 
+from cmc_eval.core.runtime.products import product
 from cmc_eval.methods.design import Design, Spectrum
-from cmc_eval.runtime.products import product
 
 _HISTORY = 12
 _MAX_STEPS = 2000

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from cmc_eval.core.options.groups import Options
 from cmc_eval.methods.base import Plan
-from cmc_eval.options.groups import Options
 from cmc_eval.targets.base import Facts
 
 

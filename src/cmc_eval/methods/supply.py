@@ -7,12 +7,12 @@ from dataclasses import asdict
 import numpy as np
 import torch
 
+from cmc_eval.data.content import as_keys
+from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.labels import column_values
 from cmc_eval.features.extraction import Extractor
 from cmc_eval.features.item_tables import PRETRAINED_ON
 from cmc_eval.features.precomputed import Precomputed
-from cmc_eval.loaders.content import as_keys
-from cmc_eval.loaders.labels import column_values
-from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Facts
 
 

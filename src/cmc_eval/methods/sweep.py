@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from cmc_eval.data.draws import members_of
 from cmc_eval.errors import InputError
 from cmc_eval.features.rows import Features, Rows
 from cmc_eval.findings import caveat, report
 from cmc_eval.methods.design import Design
 from cmc_eval.methods.solver import Solver, Start, TagSolver
-from cmc_eval.probes.linear_fit import LinearFit
-from cmc_eval.splits.draws import members_of
+from cmc_eval.models.linear_fit import LinearFit
 from cmc_eval.targets.base import Merit
 
 # From 1,000 down to 1e-11, where float32 can tell no more. The grid grows into the outer ones two at a time.

@@ -2,7 +2,14 @@
 
 from typing import NamedTuple
 
-from cmc_eval.options.groups import HeadOptions, LogregOptions, MemoryOptions, PromptOptions, SgdOptions, VectorOptions
+from cmc_eval.core.options.groups import (
+    HeadOptions,
+    LogregOptions,
+    MemoryOptions,
+    PromptOptions,
+    SgdOptions,
+    VectorOptions,
+)
 
 
 class MethodRow(NamedTuple):

@@ -5,6 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
+from cmc_eval.core.options.option import refuse
+from cmc_eval.data.examples import Examples
 from cmc_eval.encoders.backbone import EMBEDDING
 from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.errors import InputError
@@ -12,8 +14,6 @@ from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
 from cmc_eval.methods.base import Ballot, Candidate, Method, Plan, TargetType
 from cmc_eval.methods.prompts import prompts_for, read_class_names, read_templates
-from cmc_eval.options.option import refuse
-from cmc_eval.splits.examples import Examples
 from cmc_eval.targets.base import Facts
 from cmc_eval.targets.captions import Captions
 from cmc_eval.targets.classes import Classes, among_classes

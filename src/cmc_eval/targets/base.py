@@ -9,15 +9,15 @@ from typing import ClassVar, Generic, TypeVar
 import datasets
 import numpy as np
 
+from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Section
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.divisions import split_to_score
+from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.errors import unknown_name
 from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
-from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.results.score import Score
-from cmc_eval.results.sections import Section
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.divisions import split_to_score
-from cmc_eval.splits.examples import Examples, Split
 
 Prediction = TypeVar("Prediction")  # what a method gives for some examples, such as an array of logits
 Merit = tuple[float, float]  # what validation maximises
@@ -28,14 +28,14 @@ Facts = dict[str, object]  # for the record, as JSON values
 class Outcome:
     """How a prediction fared. The tallies, by score, have a row for each of the examples."""
 
-    tallies: dict[str, Tally]
+    statistics: dict[str, ScoreStatistics]
     items: dict[str, np.ndarray] = field(default_factory=dict)  # kept as `Result.outcomes`
     tiebreak: float = 0.0  # where the main score is equal, the higher wins
     details: Facts = field(default_factory=dict)
 
     @property
     def scores(self) -> dict[str, float]:
-        return {key: tally.score for key, tally in self.tallies.items()}
+        return {key: tally.score for key, tally in self.statistics.items()}
 
 
 class Target(ABC, Generic[Prediction]):
@@ -81,7 +81,7 @@ class Target(ABC, Generic[Prediction]):
 
     def merit(self, outcome: Outcome) -> Merit:
         main = self.deciding
-        return main.sign * outcome.tallies[main.key].score, outcome.tiebreak
+        return main.sign * outcome.statistics[main.key].score, outcome.tiebreak
 
     def merits(self, examples: Examples, predictions: Sequence[Prediction], taught: Examples) -> list[Merit | None]:
         """Of candidates on validation; None for one that diverged. This one takes arrays."""

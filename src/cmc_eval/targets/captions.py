@@ -5,17 +5,17 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
+from cmc_eval.core import intervals
+from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Section
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.content import as_keys, item_digests
+from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.labels import column_values
+from cmc_eval.data.splits import number_units
 from cmc_eval.errors import InputError
 from cmc_eval.findings import caveat, info, report
-from cmc_eval.loaders.content import as_keys, item_digests
-from cmc_eval.loaders.labels import column_values
-from cmc_eval.loaders.splits import number_units
 from cmc_eval.metrics.retrieval import embedding_rivals
-from cmc_eval.results import intervals
-from cmc_eval.results.score import Score
-from cmc_eval.results.sections import Section
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Facts, Outcome, Target
 from cmc_eval.targets.captions_report import Gallery, retrieval_sections
 
@@ -70,7 +70,7 @@ class Captions(Target[Embeddings]):
         ranks = {"image_to_text": to_text.ranks(), "text_to_image": to_image.ranks()}
         owners = {"image_to_text": examples.truth, "text_to_image": self._owners}
         return Outcome(
-            {key: Tally.of_items(ranks[way] < k).by_unit(owners[way]) for key, (way, k) in _RECALLS.items()},
+            {key: ScoreStatistics.of_items(ranks[way] < k).by_unit(owners[way]) for key, (way, k) in _RECALLS.items()},
             {"image_rank": to_text.ranks(), "caption_rank": to_image.ranks(), "caption_image": self._owners},
             details={"images": int(to_text.tied.sum()), "captions": int(to_image.tied.sum())},
         )

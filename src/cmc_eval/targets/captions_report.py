@@ -8,9 +8,9 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
+from cmc_eval.core.sections import Picture, Section, thumbnail
 from cmc_eval.files.images import read_image
-from cmc_eval.results.report.charts import as_svg
-from cmc_eval.results.sections import Picture, Section, thumbnail
+from cmc_eval.report.charts import as_svg
 
 _MOST_IMAGES_DRAWN = 100
 _MISSES = 6

@@ -6,17 +6,17 @@ import datasets
 import numpy as np
 import torch
 
+from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Section
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.class_matching import match_classes
+from cmc_eval.data.draws import members_of
+from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.labels import column_values, with_column
 from cmc_eval.errors import InputError
 from cmc_eval.job import Job
-from cmc_eval.loaders.class_matching import match_classes
-from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.labels import column_values, with_column
 from cmc_eval.metrics.ranking import true_class_ranks
-from cmc_eval.results.score import Score
-from cmc_eval.results.sections import Section
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.draws import members_of
-from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Facts, Outcome, VectorTarget
 
 _NEVER = np.iinfo(np.int32).max
@@ -115,9 +115,9 @@ def judge_logits(logits: np.ndarray, labels: np.ndarray, known: np.ndarray | Non
     confidence = log_probabilities.amax(1).exp().float().numpy()
     return Outcome(
         {
-            "top1_accuracy": Tally.of_items(ranks < 1),
-            "top5_accuracy": Tally.of_items(ranks < 5),
-            "mean_per_class_accuracy": Tally.of_items(ranks < 1, 1 / np.bincount(labels)[labels]),
+            "top1_accuracy": ScoreStatistics.of_items(ranks < 1),
+            "top5_accuracy": ScoreStatistics.of_items(ranks < 5),
+            "mean_per_class_accuracy": ScoreStatistics.of_items(ranks < 1, 1 / np.bincount(labels)[labels]),
         },
         {"label": labels, "prediction": scores.numpy().argmax(1), "rank": ranks, "confidence": confidence},
         tiebreak=float(likelihood),

@@ -6,15 +6,15 @@ from dataclasses import replace
 import numpy as np
 from PIL import Image
 
+from cmc_eval.core.score import percent
+from cmc_eval.core.sections import Picture, Section, Table, thumbnail
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.examples import Examples
 from cmc_eval.features.item_tables import DIGEST
 from cmc_eval.files.images import read_image
 from cmc_eval.files.video import evenly_spaced_frames
-from cmc_eval.results.report.charts import as_svg, confusion_figure
-from cmc_eval.results.report.coverage import BY_CLASS
-from cmc_eval.results.score import percent
-from cmc_eval.results.sections import Picture, Section, Table, thumbnail
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.examples import Examples
+from cmc_eval.report.charts import as_svg, confusion_figure
+from cmc_eval.report.coverage import BY_CLASS
 
 _WORST_CLASSES = 10
 _MISTAKES = 18
@@ -52,7 +52,7 @@ def _worst_classes(
         own = labels == label
         taken_for = np.bincount(predicted[own & ~right])
         rival = f"{class_names[int(taken_for.argmax())]} ({taken_for.max()})" if taken_for.size else "-"
-        tally = replace(Tally.of_items(right[own]).by_unit(units[own]), cross_validated=is_cross_validated)
+        tally = replace(ScoreStatistics.of_items(right[own]).by_unit(units[own]), cross_validated=is_cross_validated)
         rows.append(
             [class_names[label], percent(tally.score, tally.interval()), f"{hits[label]} of {totals[label]}", rival]
         )

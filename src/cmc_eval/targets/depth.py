@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from cmc_eval.core.score import Score
+from cmc_eval.data.examples import Examples, Split
 from cmc_eval.errors import InputError
 from cmc_eval.features.geometry import LEAST_DEPTH, USUAL_MAX_DEPTH, DepthRules, depth_scores, predicted_depth
 from cmc_eval.findings import info, report
 from cmc_eval.job import Job
-from cmc_eval.results.score import Score
-from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Facts, Outcome
 from cmc_eval.targets.geometry import Geometry, depth_scale_of
 from cmc_eval.targets.geometry_report import Panels, shaded

@@ -11,16 +11,16 @@ import xxhash
 from torch.nn import functional
 from tqdm.auto import tqdm
 
+from cmc_eval.core.sections import Section
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.content import undecoded
+from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.headers import check_headers
 from cmc_eval.errors import InputError
 from cmc_eval.files.images import read_depth
 from cmc_eval.findings import info, report
 from cmc_eval.job import Job
-from cmc_eval.loaders.content import undecoded
-from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.headers import check_headers
-from cmc_eval.results.sections import Section
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Facts, Merit, Outcome, Target
 from cmc_eval.targets.geometry_report import Panels, geometry_section
 
@@ -80,7 +80,7 @@ class Geometry(Target[Coarse]):
             raise InputError(f"The head gives NaN on {examples.split.name}. Lower --learning-rates.")
         counted = (examples.truth["pixels"] > 0).astype(np.int64)
         items = {kind.key: column for kind, column in zip(self.scores, scores.T, strict=True)}
-        tallies = {key: Tally.of_items(column, counted) for key, column in items.items()}
+        tallies = {key: ScoreStatistics.of_items(column, counted) for key, column in items.items()}
         return Outcome(tallies, items | {"pixels": examples.truth["pixels"]})
 
     def merits(self, examples: Examples, predictions: Sequence[Coarse], taught: Examples) -> list[Merit | None]:

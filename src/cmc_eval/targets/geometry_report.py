@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from PIL import Image
 
+from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Picture, Section, thumbnail
+from cmc_eval.data.examples import Examples
 from cmc_eval.files.images import read_image
-from cmc_eval.results.score import Score
-from cmc_eval.results.sections import Picture, Section, thumbnail
-from cmc_eval.splits.examples import Examples
 
 _EXAMPLES = 8
 _PANEL = 240

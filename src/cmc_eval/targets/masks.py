@@ -9,19 +9,19 @@ import torch
 import xxhash
 from tqdm.auto import tqdm
 
+from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Section
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.content import undecoded
+from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.headers import check_headers
+from cmc_eval.data.summary import counted
 from cmc_eval.errors import InputError
 from cmc_eval.features.masks import check_classes, checked_mask, logits_at, predicted_mask, sample_pixels
 from cmc_eval.files.images import read_mask
 from cmc_eval.job import Job
-from cmc_eval.loaders.content import undecoded
-from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.headers import check_headers
-from cmc_eval.loaders.summary import counted
 from cmc_eval.metrics.confusion import ConfusionMatrix, LabelRules, iou_scores
-from cmc_eval.results.score import Score
-from cmc_eval.results.sections import Section
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.examples import Examples, Split
 from cmc_eval.targets.base import Facts, Merit, Outcome, Target
 from cmc_eval.targets.masks_report import segmentation_sections
 
@@ -88,10 +88,10 @@ class Masks(Target[Logits]):
         right, predicted, reference = counts[:, :, self.scored]
         union = predicted + reference - right
         tallies = {
-            "mean_iou": Tally(right, union),
-            "pixel_accuracy": Tally(right.sum(axis=1, keepdims=True), reference.sum(axis=1, keepdims=True)),
-            "mean_accuracy": Tally(right, reference, skip_empty=True),
-            "mean_iou_present": Tally(right, union, skip_empty=True),
+            "mean_iou": ScoreStatistics(right, union),
+            "pixel_accuracy": ScoreStatistics(right.sum(axis=1, keepdims=True), reference.sum(axis=1, keepdims=True)),
+            "mean_accuracy": ScoreStatistics(right, reference, skip_empty=True),
+            "mean_iou_present": ScoreStatistics(right, union, skip_empty=True),
         }
         items = dict(zip(("intersection", "predicted", "reference"), counts, strict=True))
         return PixelOutcome(tallies, items, tallies["pixel_accuracy"].score, confusion=matrix.matrix)
@@ -148,7 +148,7 @@ class Masks(Target[Logits]):
 
     def _by_class(self, test: Examples, outcome: Outcome) -> list[Facts]:
         """What is undefined is None, as is the interval of a class in one image."""
-        ious, pixels, classes = outcome.tallies["mean_iou"].by_unit(test.units), outcome.items["reference"], []
+        ious, pixels, classes = outcome.statistics["mean_iou"].by_unit(test.units), outcome.items["reference"], []
         for column, label in enumerate(self.scored.tolist()):
             own = ious.column(column)
             total, images = int(pixels[:, label].sum()), int(np.count_nonzero(pixels[:, label]))

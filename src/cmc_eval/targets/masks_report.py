@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
 
+from cmc_eval.core.score import percent
+from cmc_eval.core.sections import Picture, Section, Table, thumbnail
+from cmc_eval.data.examples import Examples
 from cmc_eval.features.masks import predicted_mask
 from cmc_eval.files.images import read_image, read_mask
-from cmc_eval.results.report.charts import as_svg, confusion_figure, plain_label
-from cmc_eval.results.report.coverage import BY_CLASS
-from cmc_eval.results.score import percent
-from cmc_eval.results.sections import Picture, Section, Table, thumbnail
-from cmc_eval.splits.examples import Examples
+from cmc_eval.report.charts import as_svg, confusion_figure, plain_label
+from cmc_eval.report.coverage import BY_CLASS
 
 _EXAMPLES = 8
 _PANEL = 300

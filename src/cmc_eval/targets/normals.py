@@ -6,21 +6,21 @@ import datasets
 import numpy as np
 import torch
 
+from cmc_eval.core.options.option import refuse
+from cmc_eval.core.score import Score
+from cmc_eval.data.content import content_digest
+from cmc_eval.data.examples import Examples
+from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.errors import InputError
 from cmc_eval.features.camera import require_camera
 from cmc_eval.features.geometry import ANGLE_LIMITS, DepthRules, angles_between, in_crop, predicted_normals
+from cmc_eval.features.surface_normals import surface_normals
 from cmc_eval.files.normals import read_normals
 from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
-from cmc_eval.loaders.content import content_digest
-from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.options.option import refuse
-from cmc_eval.results.score import Score
-from cmc_eval.splits.examples import Examples
 from cmc_eval.targets.base import Facts, Outcome
 from cmc_eval.targets.geometry import Geometry, depth_scale_of
 from cmc_eval.targets.geometry_report import Panels, shaded
-from cmc_eval.views.depth import surface_normals
 
 _WORST_SHOWN = 60
 

@@ -9,17 +9,17 @@ import numpy as np
 import pyarrow.compute as pc
 from matplotlib.figure import Figure
 
+from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Picture, Section, Table
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.labels import column_values
+from cmc_eval.data.summary import counted
 from cmc_eval.errors import InputError, some
 from cmc_eval.findings import info, report
 from cmc_eval.job import Job
-from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.labels import column_values
-from cmc_eval.loaders.summary import counted
-from cmc_eval.results.report.charts import as_svg, plain_label
-from cmc_eval.results.score import Score
-from cmc_eval.results.sections import Picture, Section, Table
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.examples import Examples, Split
+from cmc_eval.report.charts import as_svg, plain_label
 from cmc_eval.targets.base import Facts, Outcome, VectorTarget, clips_averaged
 from cmc_eval.targets.classes_report import item_picture
 
@@ -72,7 +72,7 @@ class Numbers(VectorTarget):
     def judge(self, examples: Examples, prediction: np.ndarray, taught: Examples) -> Outcome:
         predicted, truth = clips_averaged(prediction, len(examples)).astype(np.float64), examples.truth
         errors, ones = predicted - truth, np.ones(truth.shape)
-        squared = Tally(np.square(errors), ones, repeats=truth.shape[1], reduction="root")
+        squared = ScoreStatistics(np.square(errors), ones, repeats=truth.shape[1], reduction="root")
         tallies = {
             "r2": explained_variance(errors, truth),
             "rmse": squared,
@@ -116,7 +116,7 @@ class Numbers(VectorTarget):
 
     def _by_number(self, outcome: Outcome) -> list[dict]:
         return [
-            {"name": name, **{key: tally.column(at).score for key, tally in outcome.tallies.items()}}
+            {"name": name, **{key: tally.column(at).score for key, tally in outcome.statistics.items()}}
             for at, name in enumerate(self.names)
         ]
 
@@ -133,7 +133,7 @@ class Numbers(VectorTarget):
         return figure
 
 
-def explained_variance(errors: np.ndarray, truth: np.ndarray) -> Tally:
+def explained_variance(errors: np.ndarray, truth: np.ndarray) -> ScoreStatistics:
     """R². As in scikit-learn, it is 0 for a constant truth, which a small validation part may be."""
     count, squared, spread = len(truth), np.square(errors), np.square(truth - truth.mean(axis=0))
 
@@ -143,4 +143,4 @@ def explained_variance(errors: np.ndarray, truth: np.ndarray) -> Tally:
 
     whole = r2(squared.sum(axis=0), spread.sum(axis=0))
     without = r2(squared.sum(axis=0) - squared, spread.sum(axis=0) - spread * count / max(count - 1, 1))
-    return replace(Tally.linearised(whole, whole - without, np.ones(truth.shape)), repeats=truth.shape[1])
+    return replace(ScoreStatistics.linearised(whole, whole - without, np.ones(truth.shape)), repeats=truth.shape[1])

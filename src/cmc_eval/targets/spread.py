@@ -8,15 +8,15 @@ import numpy as np
 import torch
 from matplotlib.figure import Figure
 
+from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Section
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.examples import Examples, Split
 from cmc_eval.errors import InputError
 from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.features.rows import Features, row_blocks
 from cmc_eval.findings import caveat, report
-from cmc_eval.results.report.charts import as_svg
-from cmc_eval.results.score import Score
-from cmc_eval.results.sections import Section
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.examples import Examples, Split
+from cmc_eval.report.charts import as_svg
 from cmc_eval.targets.base import Facts, Outcome, Target, clips_averaged
 
 _MOST_ITEMS = 25_600
@@ -45,7 +45,7 @@ class Spread(Target[Features]):
         refuse_lost_variation(prediction)
         rows = np.concatenate([block.numpy() for _, block in row_blocks(prediction, torch.device("cpu"))])
         values, shifts, spectrum = rank_me(torch.from_numpy(clips_averaged(rows, len(examples))))
-        tally = Tally.linearised(np.array([values]), shifts[:, None], np.ones((len(shifts), 1)))
+        tally = ScoreStatistics.linearised(np.array([values]), shifts[:, None], np.ones((len(shifts), 1)))
         return Outcome({"rankme": tally}, details={"singular_values": spectrum, "dimensions": rows.shape[1]})
 
     def baseline(self, taught: Examples, examples: Examples) -> Features:

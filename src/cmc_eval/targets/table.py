@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cmc_eval.options.groups import CropOptions, DepthOptions, MaskOptions, NormalsOptions
+from cmc_eval.core.options.groups import CropOptions, DepthOptions, MaskOptions, NormalsOptions
 
 
 class TargetRow(NamedTuple):

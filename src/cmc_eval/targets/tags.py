@@ -8,18 +8,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from cmc_eval.core.score import Score, percent
+from cmc_eval.core.sections import Picture, Section, Table
+from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.class_matching import match_classes
+from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.labels import column_values, with_column
+from cmc_eval.data.summary import counted
 from cmc_eval.errors import InputError, some
 from cmc_eval.findings import caveat, report
 from cmc_eval.job import Job
-from cmc_eval.loaders.class_matching import match_classes
-from cmc_eval.loaders.facts import DatasetFacts
-from cmc_eval.loaders.labels import column_values, with_column
-from cmc_eval.loaders.summary import counted
-from cmc_eval.results.report.coverage import BY_CLASS
-from cmc_eval.results.score import Score, percent
-from cmc_eval.results.sections import Picture, Section, Table
-from cmc_eval.results.tally import Tally
-from cmc_eval.splits.examples import Examples, Split
+from cmc_eval.report.coverage import BY_CLASS
 from cmc_eval.targets.base import Facts, Outcome, VectorTarget, clips_averaged
 from cmc_eval.targets.classes_report import item_picture
 
@@ -114,7 +114,7 @@ class Tags(VectorTarget):
 
     def _by_tag(self, test: Examples, outcome: Outcome) -> list[dict]:
         """What is undefined is None."""
-        tally, described = outcome.tallies[_KEY].by_unit(test.units), []
+        tally, described = outcome.statistics[_KEY].by_unit(test.units), []
         for tag, (name, positives) in enumerate(zip(self.names, test.truth.sum(axis=0).tolist(), strict=True)):
             own = tally.column(tag)
             precision, interval = own.score if positives else None, own.interval() if positives > 1 else None
@@ -124,10 +124,10 @@ class Tags(VectorTarget):
         return described
 
 
-def mean_average_precision(logits: np.ndarray, truth: np.ndarray) -> Tally:
+def mean_average_precision(logits: np.ndarray, truth: np.ndarray) -> ScoreStatistics:
     precisions, shifts = zip(*map(_average_precision, logits.T, truth.T), strict=True)
     by_item = np.stack(shifts, axis=1)
-    tally = Tally.linearised(np.array(precisions), by_item, truth.astype(np.float64))
+    tally = ScoreStatistics.linearised(np.array(precisions), by_item, truth.astype(np.float64))
     # Average precision is too high on few items, which does not average out over the tags. That bias falls only as
     # log(n) / n, so the jackknife sees less of it than of a ratio's.
     bias = -float(by_item.sum()) / max(int(truth.any(axis=0).sum()), 1)

@@ -16,10 +16,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cmc_eval.core.sections import Table
     from cmc_eval.features.inventory import FEATURES, FLOW, beyond, kept_in, remove_all_leftovers
     from cmc_eval.files.cache_root import cache_root
-    from cmc_eval.results.report.summary import table_text
-    from cmc_eval.results.sections import Table
+    from cmc_eval.report.summary import table_text
 
     if args.prune is not None and not args.prune >= 0:
         raise InputError(f"--prune must be a number of gigabytes from 0, got {args.prune}.")

@@ -9,8 +9,8 @@ import json
 from pathlib import Path
 
 from cmc_eval.cli.arguments import DATASET_HELP, add_group, dataset_options
+from cmc_eval.core.options.groups import DatasetOptions
 from cmc_eval.errors import InputError
-from cmc_eval.options.groups import DatasetOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,20 +21,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cmc_eval.loaders.check import check_as_text, check_source
-    from cmc_eval.loaders.load import load_source
+    from cmc_eval.data.check import check_as_text, check_source
+    from cmc_eval.data.load import load_source
 
     if args.samples and args.samples.suffix.lower() not in (".png", ".jpg", ".jpeg"):
         raise InputError(f"Expected --samples to end in .png or .jpg, got {args.samples}.")
     if args.samples:
-        from cmc_eval.loaders.contact_sheet import require_sheet_replaceable
+        from cmc_eval.data.contact_sheet import require_sheet_replaceable
 
         require_sheet_replaceable(args.samples)
     source = load_source(args.dataset, dataset_options(args))
     check, samples = check_source(source, args.cache_dir)
     print(json.dumps(dataclasses.asdict(check), indent=2) if args.json else check_as_text(check))
     if args.samples:
-        from cmc_eval.loaders.contact_sheet import save_contact_sheet
+        from cmc_eval.data.contact_sheet import save_contact_sheet
 
         save_contact_sheet(source, samples, args.samples)
     return 0 if check.passes(allow_partial=bool(args.allow_partial)) else 1

@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.results.compare.comparison import compare
+    from cmc_eval.report.compare.comparison import compare
 
     comparison = compare(args.runs, scores=args.scores)
     shown = comparison.paper_table(intervals=args.intervals) if args.paper or args.intervals else comparison

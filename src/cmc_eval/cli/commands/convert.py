@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.encoders.cmc.checkpoint import convert_checkpoint
+    from cmc_eval.cmc.encoder.checkpoint import convert_checkpoint
 
     config = convert_checkpoint(args.checkpoint, args.out, color_space=args.color_space).config
     print(f"Wrote {args.out}: {config.arch} of width {config.width:g} on the views {', '.join(config.views)}.")

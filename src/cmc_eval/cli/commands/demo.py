@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from cmc_eval.encoders.sources import NoNetworkError
-    from cmc_eval.evaluation.entry import probe
+    from cmc_eval.engine.entry import probe
 
     try:
         print_result(probe(_ENCODER, "digits", layers="all", image_size=_IMAGE_SIZE, out=args.out))

@@ -12,6 +12,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.hub.app_export import export_app
+    from cmc_eval.cli.publishing.app_export import export_app
 
     print(export_app(args.out))

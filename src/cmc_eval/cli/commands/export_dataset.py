@@ -4,8 +4,8 @@ import argparse
 from pathlib import Path
 
 from cmc_eval.cli.arguments import DATASET_HELP, add_group, dataset_options
+from cmc_eval.core.options.groups import DatasetOptions
 from cmc_eval.errors import InputError
-from cmc_eval.options.groups import DatasetOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,10 +18,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.hub.dataset_export import export_source, push_folder
-    from cmc_eval.loaders.headers import with_headers_checked
-    from cmc_eval.loaders.load import load_source
-    from cmc_eval.loaders.official.catalog import require_complete
+    from cmc_eval.cli.publishing.dataset_export import export_source, push_folder
+    from cmc_eval.data.headers import with_headers_checked
+    from cmc_eval.data.load import load_source
+    from cmc_eval.data.sources.official.catalog import require_complete
 
     if args.public and not args.push_to_hub:
         raise InputError("--public applies only with --push-to-hub.")

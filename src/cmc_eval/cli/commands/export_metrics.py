@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.hub.metric_export import export_metrics
+    from cmc_eval.cli.publishing.metric_export import export_metrics
 
     for folder in export_metrics(args.out, args.names, namespace=args.namespace, static=args.static):
         print(folder)

@@ -7,7 +7,7 @@ import argparse
 from pathlib import Path
 
 from cmc_eval.cli.arguments import DATASET_HELP, ENCODER_HELP, add_group, given
-from cmc_eval.options import groups
+from cmc_eval.core.options import groups
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,6 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.evaluation.export import extract
+    from cmc_eval.engine.export import extract
 
     print(extract(**given(args)))

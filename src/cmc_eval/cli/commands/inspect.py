@@ -7,7 +7,7 @@ import argparse
 import json
 
 from cmc_eval.cli.arguments import ENCODER_HELP, add_group, given
-from cmc_eval.options.groups import POOLINGS, EncoderOptions
+from cmc_eval.core.options.groups import POOLINGS, EncoderOptions
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cmc_eval.encoders.frozen import FrozenEncoder
     from cmc_eval.encoders.inspection import inspect_encoder, inspection_lines
-    from cmc_eval.results.report.summary import printable
+    from cmc_eval.report.summary import printable
 
     encoder = FrozenEncoder.from_pretrained(args.encoder, seed=args.seed, **given(args, EncoderOptions))
     found = inspect_encoder(encoder, args.pooling)

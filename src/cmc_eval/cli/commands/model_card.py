@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.results.model_card import add_to_card, model_card_data
+    from cmc_eval.report.model_card import add_to_card, model_card_data
 
     data = model_card_data(args.runs, model_name=args.model_name, dataset_id=args.dataset_id)
     if args.card:

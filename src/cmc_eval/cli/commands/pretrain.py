@@ -8,9 +8,9 @@ import argparse
 from pathlib import Path
 
 from cmc_eval.cli.arguments import DATASET_HELP, add_group, dataset_options, given
-from cmc_eval.options.groups import DatasetOptions
-from cmc_eval.options.option import checked_options, declared
-from cmc_eval.options.pretraining import NetworkOptions, ProgressOptions, TrainingOptions
+from cmc_eval.cmc.options import NetworkOptions, ProgressOptions, TrainingOptions
+from cmc_eval.core.options.groups import DatasetOptions
+from cmc_eval.core.options.option import checked_options, declared
 
 _NYU_PATCH = 128
 
@@ -32,12 +32,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.encoders.cmc.config import CMCConfig, parse_views
+    from cmc_eval.cmc.encoder.config import CMCConfig, parse_views
+    from cmc_eval.cmc.pretraining.pretrain import pretrain
+    from cmc_eval.core.runtime.processes import Processes
+    from cmc_eval.data.facts import describe
+    from cmc_eval.data.load import as_dataset
     from cmc_eval.features.camera import read_camera
-    from cmc_eval.loaders.facts import describe
-    from cmc_eval.loaders.load import as_dataset
-    from cmc_eval.pretraining.pretrain import pretrain
-    from cmc_eval.runtime.processes import Processes
 
     views, networks = parse_views(args.views), given(args, NetworkOptions)
     CMCConfig(**checked_options(networks, declared(NetworkOptions)))  # a bad value shows before a long download

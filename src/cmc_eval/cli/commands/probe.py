@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.evaluation.entry import probe
+    from cmc_eval.engine.entry import probe
 
     print_result(probe(**given(args)))

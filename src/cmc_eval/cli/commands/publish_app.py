@@ -14,6 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.hub.app_export import publish_app
+    from cmc_eval.cli.publishing.app_export import publish_app
 
     print(publish_app(args.namespace, args.name, private=args.private, dry_run=args.dry_run))

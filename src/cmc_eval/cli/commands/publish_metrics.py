@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.hub.metric_export import publish_metrics
+    from cmc_eval.cli.publishing.metric_export import publish_metrics
 
     for upload in publish_metrics(
         args.namespace, args.names, private=args.private, dry_run=args.dry_run, static=args.static

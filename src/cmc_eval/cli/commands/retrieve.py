@@ -13,6 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.evaluation.entry import retrieve
+    from cmc_eval.engine.entry import retrieve
 
     print_result(retrieve(**given(args)))

@@ -17,10 +17,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cmc_eval.evaluation.suite_file import read_suite
+    from cmc_eval.suites.suite_file import read_suite
 
     entries = read_suite(args.config)  # a fault in the file shows before transformers is imported
-    from cmc_eval.evaluation.suite import Suite
+    from cmc_eval.suites.suite import Suite
 
     suite = Suite(entries, args.out)
     print(suite.describe() if args.dry_run else suite.run(paper=args.paper or args.intervals, intervals=args.intervals))

@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from cmc_eval.evaluation.checkpoint_sweep import sweep
-    from cmc_eval.runtime.processes import Processes
+    from cmc_eval.core.runtime.processes import Processes
+    from cmc_eval.suites.sweep import sweep
 
     found = sweep(**given(args))
     if Processes.current().is_main:

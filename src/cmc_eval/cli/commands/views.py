@@ -17,6 +17,6 @@ def run(args: argparse.Namespace) -> None:
     from cmc_eval.files.images import read_image
 
     image = read_image(args.image)
-    from cmc_eval.results.report.view_pictures import save_channels, split_into_channels
+    from cmc_eval.cmc.views.pictures import save_channels, split_into_channels
 
     print(*save_channels(split_into_channels(image), args.out), sep="\n")

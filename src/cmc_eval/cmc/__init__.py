@@ -1,0 +1,1 @@
+"""Contrastive Multiview Coding: its views, its networks and its pre-training."""

@@ -1,0 +1,1 @@
+"""Scores, their intervals, the record and its migrations, options and devices."""

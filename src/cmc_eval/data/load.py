@@ -1,0 +1,281 @@
+"""One call for every dataset: an official name, a folder, an archive or a Hub id."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol, cast
+
+import datasets
+
+from cmc_eval.core.options.groups import Columns, DatasetOptions, PathLike
+from cmc_eval.core.options.option import checked_options, declared, refuse
+from cmc_eval.data.columns import standardize
+from cmc_eval.data.facts import attach_facts, carried_facts, describe, with_findings
+from cmc_eval.data.headers import with_headers_checked
+from cmc_eval.data.labels import is_unlabeled
+from cmc_eval.data.pixel_ranges import as_source, with_full_ranges
+from cmc_eval.data.request import ReadOptions
+from cmc_eval.data.source import CacheDir, Source
+from cmc_eval.data.sources.builder import build
+from cmc_eval.data.sources.hub import config_names, holds_tables, load_from_hub, load_tables
+from cmc_eval.data.sources.layouts.choice import folder_source
+from cmc_eval.data.sources.layouts.known.table import KNOWN_SETS, recognised
+from cmc_eval.data.sources.layouts.tree import Tree, below_wrapping_folders
+from cmc_eval.data.sources.official.catalog import OFFICIAL, official_configs, official_source, require_complete
+from cmc_eval.data.sources.official.digits import digits_source
+from cmc_eval.data.sources.torch_datasets import as_rows, is_torch_dataset, require_one_numbering
+from cmc_eval.data.splits import SEEDED, SEEDED_TEST
+from cmc_eval.data.stated_truth import with_seeded_test
+from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.files.archives import is_archive, unpacked
+from cmc_eval.files.listing import list_folders, suffix
+from cmc_eval.files.sheets import SHEET_SUFFIXES
+from cmc_eval.findings import collecting, report
+
+
+class TorchDataset(Protocol):
+    """A `torch.utils.data.Dataset`, described without importing torch."""
+
+    def __getitem__(self, index: int, /) -> object: ...
+
+
+NAMES = (*OFFICIAL, "digits")
+DatasetSource = PathLike | TorchDataset | Mapping[str, datasets.Dataset | TorchDataset]
+_NUMBERED_SPLIT = re.compile(r"(?:split|fold)[ _-]?(\d+)", re.IGNORECASE)
+
+
+def load_dataset(
+    path: DatasetSource,
+    config: str | int | None = None,
+    *,
+    data_dir: PathLike | None = None,
+    allow_partial: bool = False,
+    streaming: bool = False,
+    cache_dir: CacheDir = None,
+    columns: Columns | None = None,
+    depth_scale: float | None = None,
+    revision: str | None = None,
+    layout: str | None = None,
+    bit_depth: int | None = None,
+    group_pattern: str | None = None,
+    transform: str | None = None,
+) -> datasets.DatasetDict:
+    """Load a dataset as a `datasets.DatasetDict` with the standard columns.
+
+    Args:
+        path: `stl10`, `ucf101`, `hmdb51`, `nyu_depth_v2`, `imagenet` or `digits`; a folder, an archive of one, a
+            table or a Parquet file; a Hub id; or a torch `Dataset`, or a dict of them.
+        config: STL-10's fold, a video set's split, NYU's number of classes, or a Hub dataset's config.
+        data_dir: An official set's files: the unpacked folder, its parent or the archives. Without it they are
+            downloaded.
+        allow_partial: Accept a copy of an official set that has other than the official counts.
+        streaming: Return an `IterableDatasetDict`, and cache no rows.
+        cache_dir: Where downloads, unpacked archives and rows are kept.
+        columns: Which column or folder is which, such as `{"label": "fine_label", "group": "patient_id"}`.
+        depth_scale: Metres per unit of the depth files, such as 0.001 for millimetres.
+        revision: The branch, tag or commit of a Hub dataset.
+        layout: Settles a folder that can be read in two ways.
+        bit_depth: How many bits of a 16-bit image are used, such as 12.
+        group_pattern: A regular expression whose first capture, in each file's path, is the group.
+        transform: `apply` or `drop` a torch or Hugging Face dataset's own transform.
+    """
+    if depth_scale is not None and not 0 < depth_scale < float("inf"):
+        raise InputError(f"Expected depth_scale to be a positive number of metres per unit, got {depth_scale}.")
+    given: dict[str, object] = {
+        "config": config,
+        "data_dir": data_dir,
+        "allow_partial": allow_partial,
+        "cache_dir": cache_dir,
+    }
+    given |= {"columns": columns, "depth_scale": depth_scale, "layout": layout, "bit_depth": bit_depth}
+    given |= {"group_pattern": group_pattern, "transform": transform}
+    options = cast(DatasetOptions, checked_options(given, declared(DatasetOptions)))
+    if isinstance(path, Mapping) or is_torch_dataset(path):
+        return as_dataset(path, options)
+    return _load(cast(PathLike, path), options, revision, streaming=streaming)
+
+
+@with_findings
+def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.DatasetDict:
+    """What an entry point is given, with the standard columns and every row at hand.
+
+    `options` may be a whole run's: what it predicts can settle how the data is read.
+    """
+    if isinstance(source, str | os.PathLike):
+        return _load(source, options)
+    refuse(options, ("config", "data_dir", "layout"), "to a dataset that is already loaded")
+    is_whole, request = is_torch_dataset(source), ReadOptions.of(options)
+    if not (is_whole or isinstance(source, Mapping)):
+        raise InputError(
+            "dataset: expected a name, a folder, a DatasetDict of splits, or a torch Dataset or a dict of them; got a "
+            f"{type(source).__name__}."
+        )
+    splits = source if isinstance(source, Mapping) else {"train": source}
+    if not all(hasattr(split, "__len__") for split in splits.values()):
+        raise InputError("dataset: rows are read by number, so it must be loaded without streaming.")
+    require_one_numbering(splits.values())
+    splits = {name: as_rows(split, name, options.get("transform"), request.cache_dir) for name, split in splits.items()}
+    data = standardize(splits, request)
+    if (
+        is_whole
+        and list(data) == ["train"]
+        and "captions" not in data["train"].features
+        and not is_unlabeled(data["train"])
+    ):
+        data, facts = with_seeded_test(data, request.cache_dir), describe(data)
+        attach_facts(data, dataclasses.replace(facts, split_origin=SEEDED))
+        report(SEEDED_TEST)
+    return _finished(with_full_ranges(data, options), options)
+
+
+@with_findings
+def _load(path: PathLike, options: DatasetOptions, revision: str | None = None, *, streaming: bool = False) -> Any:
+    found, cache_dir = _locate(path, options), options.get("cache_dir")
+    if revision is not None and not isinstance(found, str):
+        raise InputError(f"revision applies to Hub datasets only, and {path} is not one.")
+    if isinstance(found, Source):
+        source = require_complete(found, allow_partial=bool(options.get("allow_partial")))
+        if path not in NAMES or "video" in source.features:
+            source = with_headers_checked(source)
+        data = build(source, streaming=streaming, cache_dir=cache_dir)
+        if "label" in source.features and (target := ReadOptions.of(options).target) in ("tags", "number"):
+            data = standardize(data, ReadOptions(target=target))  # such as class folders that are named by ages
+    else:
+        data = _load_stock(found, ReadOptions.of(options), revision, streaming=streaming)
+    if streaming:
+        refuse(options, ["bit_depth"], "to a streamed dataset")
+    return _finished(data if streaming else with_full_ranges(data, options), options)
+
+
+def _finished(data: Any, options: DatasetOptions) -> Any:
+    facts = describe(data)
+    attach_facts(data, dataclasses.replace(facts, depth_scale=options.get("depth_scale") or facts.depth_scale))
+    return data
+
+
+def official_splits(source: DatasetSource, options: DatasetOptions) -> list[datasets.DatasetDict]:
+    """The dataset in each of its configs, or a folder's subfolders, that are named like split1 or fold0."""
+    refuse(options, ["config"], "with --all-splits")
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    folder = Path(path).expanduser()
+    has_card = (folder / "README.md").exists() and holds_tables(folder)
+    is_loose = bool(path) and source not in OFFICIAL and folder.is_dir() and not has_card
+    names = []
+    if path and source in OFFICIAL:
+        names = official_configs(path)
+    elif is_loose and not any(_NUMBERED_SPLIT.fullmatch(each.name) for each in list_folders(folder)):
+        known = recognised(Tree(folder.resolve(), ReadOptions()))
+        names, is_loose = list(KNOWN_SETS[known[0]].configs) if known else [], False
+    elif path and path != "digits":
+        names = [each.name for each in list_folders(folder)] if is_loose else config_names(path)
+    numbers = {name: int(found[1]) for name in names if (found := _NUMBERED_SPLIT.fullmatch(name))}
+    if len(numbers) < 2:
+        raise InputError(
+            "--all-splits needs ucf101, hmdb51, stl10, DTD, or a dataset with configs or subfolders named split1, "
+            "split2 and so on. Name one, or leave it out."
+        )
+    every = [
+        as_dataset(folder / name, options) if is_loose else as_dataset(source, {**options, "config": name})
+        for name in sorted(numbers, key=numbers.__getitem__)
+    ]
+    if len({(facts.columns, facts.class_names) for facts in map(describe, every)}) > 1:
+        raise InputError(f"The splits of {path} differ in their columns or classes. Give each the same.")
+    if is_loose:
+        attach_facts(every[0], dataclasses.replace(describe(every[0]), name=folder.resolve().name))
+    return every
+
+
+@with_findings
+def load_folder(folder: Path, options: DatasetOptions | None = None) -> datasets.DatasetDict:
+    """Load loose files only. For untrusted uploads: Parquet rows and dataset cards can point at other files."""
+    options = options or {}
+    source = with_headers_checked(folder_source(folder.absolute(), ReadOptions.of(options)))
+    return _finished(with_full_ranges(build(source, cache_dir=options.get("cache_dir")), options), options)
+
+
+def load_source(path: str, options: DatasetOptions) -> Source:
+    """Any dataset as rows that are read straight from its files, whatever its counts."""
+    with collecting([]) as findings:
+        found = as_source(_load(path, options)) if "bit_depth" in options else _locate(path, options)
+        if not isinstance(found, Source):
+            found = as_source(_load_stock(found, ReadOptions.of(options), None, streaming=False))
+    scale = options.get("depth_scale") or found.facts.depth_scale
+    return dataclasses.replace(
+        found, facts=dataclasses.replace(found.facts, depth_scale=scale).with_findings(*findings)
+    )
+
+
+def _locate(path: PathLike, options: DatasetOptions) -> Source | Path | str:
+    """A `Source` where we read the files ourselves; else the path or the Hub id that stock `datasets` reads."""
+    data_dir, request = options.get("data_dir"), ReadOptions.of(options)
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise InputError(f"Expected a dataset's name, folder or Hub id, got {path!r:.80}.")
+    if path in NAMES:
+        refuse(options, ("columns", "layout", "group_pattern"), f"to {path}, whose layout is known")
+    if isinstance(path, str) and path in OFFICIAL:
+        if data_dir is None and Path(path).is_dir():
+            raise InputError(
+                f"{path!r} is both an official dataset and a folder here. Pass data_dir={path!r} (--data-dir {path}) "
+                f"if the folder holds the official files, or write ./{path} if it is laid out in your own way."
+            )
+        return official_source(path, request.config, data_dir, request.cache_dir)
+    found: Source | Path | str = "" if path == "digits" or Path(path).expanduser().exists() else _hub_id(path)
+    if data_dir is not None:
+        raise InputError(f"data_dir applies to {', '.join(OFFICIAL)} only. Leave it out for {path}.")
+    if path == "digits":
+        if request.config is not None:
+            raise InputError(f"{path} has no configs, but {request.config!r} was asked for.")
+        return digits_source()
+    found = found or _local(Path(path).expanduser().resolve(), request)
+    if not isinstance(found, Source):
+        refuse(options, ["layout"], f"to {path}, which is no folder of loose files")
+    return found
+
+
+def _local(path: Path, request: ReadOptions) -> Source | Path:
+    if path.is_file() and suffix(path) in SHEET_SUFFIXES:
+        return folder_source(path.parent, request, path)
+    if path.is_file() and is_archive(path):
+        path = unpacked(path, request.cache_dir)
+    if holds_tables(path):
+        return path if path.is_file() or (path / "README.md").exists() else _table_root(path)
+    if not path.is_dir():
+        raise InputError(
+            f"{path} is not a folder, an archive, a CSV or JSON table or a Parquet file. Give the folder that holds "
+            "the data, or save the table as CSV."
+        )
+    return folder_source(path, request)
+
+
+def _table_root(folder: Path) -> Path:
+    root = below_wrapping_folders(folder)
+    return root.parent if root.name == "data" and root != folder else root
+
+
+def _hub_id(path: PathLike) -> str:
+    name = os.fspath(path)
+    if isinstance(path, str) and re.fullmatch(r"[\w-]+", name):
+        error = unknown_name("dataset", name, NAMES)
+        raise InputError(f"{error} Or give a folder that exists, or a Hub id such as owner/name.")
+    is_id = isinstance(path, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not is_archive(name)
+    if suffix(name) in SHEET_SUFFIXES:
+        raise InputError(f"The table {name} does not exist.")
+    if not is_id:
+        raise InputError(f"The dataset folder {name} does not exist.")
+    return name
+
+
+def _load_stock(
+    found: Path | str, request: ReadOptions, revision: str | None, *, streaming: bool
+) -> datasets.DatasetDict:
+    config, cache_dir = request.config, request.cache_dir
+    if isinstance(found, Path):
+        name, loaded = found.name, load_tables(found, config, streaming=streaming, cache_dir=cache_dir)
+    else:
+        name, loaded = found, load_from_hub(found, config, revision=revision, streaming=streaming, cache_dir=cache_dir)
+    data = standardize(loaded, request)
+    if carried_facts(loaded) is None:  # a folder that we exported knows its own name
+        attach_facts(data, dataclasses.replace(describe(data), name=name, config=config))
+    return data

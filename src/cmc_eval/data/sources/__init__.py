@@ -1,0 +1,1 @@
+"""Where rows come from. A source only lists them; their roles, truth, groups and splits are settled afterwards."""

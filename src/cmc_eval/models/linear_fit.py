@@ -1,0 +1,81 @@
+"""LinearFit: a fitted linear classifier, as plain tensors."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike
+
+from cmc_eval.core.runtime.precision import full_float32
+from cmc_eval.core.runtime.products import product
+from cmc_eval.errors import InputError
+from cmc_eval.features.rows import Features, row_blocks
+from cmc_eval.findings import Finding
+
+
+@dataclass(frozen=True)
+class LinearFit:
+    """Scores are `((features - mean) * scale) @ weight.T + bias`, with one column for each of `classes`."""
+
+    weight: torch.Tensor
+    bias: torch.Tensor
+    mean: torch.Tensor
+    scale: torch.Tensor
+    classes: np.ndarray
+    l2: float | None = None
+    validation_accuracy: dict[float, float] = field(default_factory=dict)  # top-1, for each strength tried
+    findings: tuple[Finding, ...] = ()  # those of `fit_linear_probe`, which has no record to hold them
+
+    @full_float32()
+    def decision_function(self, features: ArrayLike | Features) -> np.ndarray:
+        features = as_features(features, "features")
+        scores = np.empty((features.shape[0], len(self.classes)), np.float32)
+        for rows, part in self._scores(features):
+            scores[rows] = part
+        return scores
+
+    @full_float32()
+    def predict(self, features: ArrayLike | Features) -> np.ndarray:
+        """Class ids."""
+        return self.classes[np.concatenate([scores.argmax(axis=1) for _, scores in self._scores(features)])]
+
+    def predict_proba(self, features: ArrayLike | Features) -> np.ndarray:
+        return torch.from_numpy(self.decision_function(features)).softmax(1).numpy()
+
+    def _scores(self, features: ArrayLike | Features) -> Iterator[tuple[slice, np.ndarray]]:
+        features = as_features(features, "features")
+        if features.shape[1] != self.weight.shape[1]:
+            raise InputError(
+                f"features: expected {self.weight.shape[1]} columns, as in training, got {features.shape[1]}."
+            )
+        for rows, block in row_blocks(features, self.weight.device):
+            scores = product(block.sub_(self.mean).mul_(self.scale), self.weight.T).add_(self.bias).cpu().numpy()
+            if (broken := np.isnan(scores).any(axis=1)).any():
+                raise InputError(
+                    f"features: expected finite numbers, got others in row {rows.start + broken.argmax()}."
+                )
+            yield rows, scores
+
+    def cpu(self) -> "LinearFit":
+        return replace(self, **{name: getattr(self, name).cpu() for name in ("weight", "bias", "mean", "scale")})
+
+
+def over_all_classes(fit: LinearFit, count: int) -> LinearFit:
+    """The same classifier with a column for every class id below `count`; those that it never saw cannot win."""
+    weight, bias = fit.weight.new_zeros(count, fit.weight.shape[1]), fit.bias.new_full((count,), -1e30)
+    weight[fit.classes], bias[fit.classes] = fit.weight, fit.bias
+    return replace(fit, weight=weight, bias=bias, classes=np.arange(count))
+
+
+def as_features(features: ArrayLike | Features, name: str) -> Features:
+    if not hasattr(features, "shape") or hasattr(features, "to_numpy"):  # lists, columns and data frames
+        try:
+            features = np.asarray(features, np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name}: expected a table of numbers, with rows of one length.") from error
+    table = cast(Features, features)
+    if len(table.shape) != 2 or 0 in table.shape:
+        raise InputError(f"{name}: expected shape (items, dimensions), got {tuple(table.shape)}.")
+    return table

@@ -1,1 +1,0 @@
-"""The record of a run, its intervals, comparisons and reports."""

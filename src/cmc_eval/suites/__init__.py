@@ -1,0 +1,1 @@
+"""Many runs from one command: suite files and checkpoint sweeps."""
