@@ -10,7 +10,7 @@ from cmc_eval.core.sections import Picture, thumbnail
 from cmc_eval.data.content import name_of_row, undecoded
 from cmc_eval.data.facts import describe
 from cmc_eval.data.load import load_folder
-from cmc_eval.engine.engine import prepare
+from cmc_eval.engine.run import prepare_run as prepare
 from cmc_eval.errors import InputError
 from cmc_eval.files.archives import notes_on_names
 from cmc_eval.files.images import read_header, read_image

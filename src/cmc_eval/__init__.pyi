@@ -1,18 +1,27 @@
 # The public names. Editors and type checkers read them here, and so does `__init__.py`.
+from . import testing as testing
 from .cmc.encoder.config import CMCConfig as CMCConfig
 from .cmc.encoder.model import CMCModel as CMCModel
 from .cmc.pretraining.pretrain import pretrain as pretrain
+from .core.score import Score as Score
+from .core.score import make_score as make_score
+from .core.statistics import ScoreStatistics as ScoreStatistics
+from .data.examples import Examples as Examples
 from .data.load import load_dataset as load_dataset
 from .encoders.frozen import FrozenEncoder as FrozenEncoder
 from .encoders.image_text import ImageTextEncoder as ImageTextEncoder
 from .engine.entry import probe as probe
 from .engine.entry import retrieve as retrieve
-from .engine.export import extract as extract
+from .engine.extract import extract as extract
+from .engine.linear_probe import fit_linear_probe as fit_linear_probe
 from .engine.monitor import ProbeMonitor as ProbeMonitor
 from .engine.probe_callback import ProbeCallback as ProbeCallback
 from .errors import InputError as InputError
 from .findings import Finding as Finding
-from .methods.logistic import fit_linear_probe as fit_linear_probe
+from .methods.base import Method as Method
+from .methods.selection import Candidate as Candidate
+from .methods.selection import Selection as Selection
+from .methods.training_set import TrainingSet as TrainingSet
 from .metrics.contrastive import contrastive_accuracy as contrastive_accuracy
 from .metrics.loading import load_metric as load_metric
 from .metrics.trainer_hooks import trainer_metrics as trainer_metrics
@@ -29,5 +38,7 @@ from .report.compare.comparison import compare as compare
 from .report.model_card import model_card_data as model_card_data
 from .report.result import Result as Result
 from .suites.sweep import sweep as sweep
+from .targets.base import Outcome as Outcome
+from .targets.base import Target as Target
 
 __version__: str

@@ -5,15 +5,18 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
-from cmc_eval.core.options.groups import DatasetOptions
-from cmc_eval.core.options.option import Option, checked_options, declared, flag
-from cmc_eval.engine.choice import option_groups
+from cmc_eval.core.options.groups import Columns, DatasetOptions
+from cmc_eval.core.options.option import Option, checked_options, declared, flag, parse_columns
+from cmc_eval.engine.run_options import option_groups
+from cmc_eval.errors import InputError
 
 if TYPE_CHECKING:
     from cmc_eval.report.result import Result
 
-ENCODER_HELP = "a Hub id, a timm name, open_clip:NAME/TAG or a folder; random:NAME for random weights; or precomputed"
-DATASET_HELP = "stl10, ucf101, hmdb51, nyu_depth_v2, imagenet, digits, a folder, a table or a Hub id"
+ENCODER_HELP = (
+    "a Hub id, a timm name, open_clip:NAME/TAG or a folder; random:NAME for random weights; precomputed; or a plugin"
+)
+DATASET_HELP = "stl10, ucf101, hmdb51, nyu_depth_v2, imagenet, digits, a folder, a table, a Hub id or a plugin"
 
 
 def add_run_arguments(parser: argparse.ArgumentParser, command: str, without: Collection[str] = ()) -> None:
@@ -28,19 +31,21 @@ def add_group(parser: argparse.ArgumentParser, group: type, options: Mapping[str
     flags = parser.add_argument_group(group.__doc__)
     for name, option in (options or declared(group)).items():
         help_text = option.help.replace("%", "%%")  # argparse reads it as a format
-        if option.kind is bool:
-            flags.add_argument(flag(name), action="store_true", default=None, help=help_text)
-            continue
-        if option.kind is dict and option.repeated:
-            flags.add_argument(flag(name), dest=name, action=_Named, metavar=option.metavar, help=help_text)
-            continue
-        readers: dict[type, Callable[[str], object]] = {int: int, float: float, dict: read_columns}
-        reader = _comma_list if option.many else readers.get(option.kind, str)
-        choices = option.choices or None
-        action = ("extend" if option.many else "append") if option.repeated else "store"
-        flags.add_argument(
-            flag(name), action=action, type=reader, choices=choices, metavar=option.metavar, help=help_text
-        )
+        flags.add_argument(flag(name), dest=name, help=help_text, **_parsing_of(option))
+
+
+def _parsing_of(option: Option) -> dict[str, Any]:
+    """Return the arguments of `add_argument` that read this option's values."""
+    if option.kind is bool:
+        return {"action": "store_true", "default": None}
+    if option.kind is dict and option.repeated:
+        return {"action": _CollectNamed, "metavar": option.metavar}
+    action = "store"
+    if option.repeated:
+        action = "extend" if option.many else "append"
+    readers: dict[type, Callable[[str], object]] = {int: int, float: float, dict: _read_columns}
+    reader = _comma_list if option.many else readers.get(option.kind, str)
+    return {"action": action, "type": reader, "choices": option.choices or None, "metavar": option.metavar}
 
 
 def add_paper_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +54,7 @@ def add_paper_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def given(args: argparse.Namespace, group: type | None = None) -> dict[str, Any]:
-    """All the flags that were given, or those of one group."""
+    """Return all the flags that were given, or those of one group."""
     names = declared(group) if group else vars(args).keys() - {"run_command"}
     return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
 
@@ -65,11 +70,12 @@ def print_result(result: "Result") -> None:
         print(f"{result}\n\nReport: {result.folder / 'report.html'}")
 
 
-class _Named(argparse.Action):
+class _CollectNamed(argparse.Action):
     """Gathers NAME=VALUE into a dict."""
 
     def __call__(self, parser: object, namespace: argparse.Namespace, text: object, option: str | None = None) -> None:
-        (name, _, value), known = str(text).partition("="), getattr(namespace, self.dest) or {}
+        name, _, value = str(text).partition("=")
+        known = getattr(namespace, self.dest) or {}
         if not (name and value) or name in known:
             raise argparse.ArgumentError(self, f"expected {self.metavar}, with a new name each time; got {text!r}")
         setattr(namespace, self.dest, known | {name: value})
@@ -79,10 +85,8 @@ def _comma_list(text: str) -> list[str]:
     return [part.strip() for part in text.split(",")]
 
 
-def read_columns(text: str) -> dict[str, str | list[str]]:
-    """A role that has several columns is given once for each."""
-    pairs = [part.partition("=") for part in _comma_list(text)]
-    if not all(role and name for role, _, name in pairs):
-        raise argparse.ArgumentTypeError(f"expected ROLE=NAME, such as label=fine_label, got {text!r}")
-    names = {role: [name.strip() for other, _, name in pairs if other == role] for role, _, _ in pairs}
-    return {role.strip(): own[0] if len(own) == 1 else own for role, own in names.items()}
+def _read_columns(text: str) -> Columns:
+    try:
+        return parse_columns(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None

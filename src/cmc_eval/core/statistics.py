@@ -37,6 +37,7 @@ class ScoreStatistics:
     draws: int = 0  # of training items, which the interval then covers too; 0 where the training set is given
     cross_validated: bool = False
     extra_bias: float = 0.0  # of a linearised score: the jackknife's estimate, which the ratio does not keep
+    is_resampled: bool = False  # whether a bootstrap gave the linearised score's shifts
 
     @classmethod
     def of_items(cls, values: np.ndarray, weights: np.ndarray | None = None, reduction: str = "mean") -> Self:
@@ -80,7 +81,8 @@ class ScoreStatistics:
             totals[folds == fold] = tally.totals
         counts = np.maximum(np.sum([tally.totals.any(axis=0) for tally in tallies], axis=0), 1)
         bias = float(np.mean([tally.bias for tally in tallies]))
-        return replace(cls.linearised(sums / counts, shifts / counts, totals), extra_bias=bias)
+        mean = cls.linearised(sums / counts, shifts / counts, totals)
+        return replace(mean, extra_bias=bias, is_resampled=tallies[0].is_resampled)
 
     def by_unit(self, units: np.ndarray, count: int = 0) -> Self:
         """With the rows of each unit added up. `units` numbers each row's."""
@@ -128,6 +130,8 @@ class ScoreStatistics:
         units = round(intervals.effective_units(self.weights))
         if math.isinf(bounds[1] - bounds[0]) and units < _FEWEST_UNITS_UNBOUNDED:
             return f"there are fewer than {_FEWEST_UNITS_UNBOUNDED} independent test units"
+        if self.is_resampled and np.abs(self.shifts).max() <= 1e-9 * max(abs(self.score), 1e-3):
+            return "resampling the test items does not show how it varies"
         if self.hits.shape[1] == self.repeats or self.reduction == "linearised":
             return None
         absent, seen_once, seen = self.class_counts()

@@ -32,7 +32,7 @@ class Intrinsics(NamedTuple):
     height: int
 
     def as_fractions(self) -> tuple[float, float, float, float]:
-        """Of the frame, so that they hold for a resized copy of it."""
+        """Return them as fractions of the frame, so that they hold for a resized copy of it."""
         return self.fx / self.width, self.fy / self.height, self.cx / self.width, self.cy / self.height
 
 
@@ -62,7 +62,7 @@ class DatasetFacts:
         return self.is_official and self.name == "nyu_depth_v2"
 
     def regrouped(self, origin: str) -> Self:
-        """With groups from `origin`, or none for "". What was found of other groups no longer holds."""
+        """Return the facts with groups from `origin`, or none for "". What was found of other groups no longer holds."""
         is_same = origin == self.unit
         findings = tuple(finding for finding in self.findings if is_same or finding.code != "groups_found")
         return dataclasses.replace(self, unit=origin, findings=findings, has_settled_groups=True)
@@ -72,21 +72,18 @@ class DatasetFacts:
 
 
 def describe(data: Mapping[str, datasets.Dataset]) -> DatasetFacts:
-    """The facts of a `DatasetDict` that has the standard columns; `standardize` gives it those."""
+    """Return the facts of a `DatasetDict` that has the standard columns. `standardize` gives it those."""
     first = next(iter(data.values()))
     facts = carried_facts(data) or DatasetFacts(first.info.dataset_name or "dataset", first.info.config_name)
     features = first.features or {}
-    label = features.get("label") or getattr(features.get("tags"), "feature", None)
-    resized = any(
-        isinstance(data.get(split), datasets.Dataset) and len(data[split]) != size
-        for split, size in facts.official_sizes
-    )
-    return dataclasses.replace(
-        facts,
-        columns=tuple(features),
-        class_names=tuple(label.names) if isinstance(label, datasets.ClassLabel) else facts.class_names,
-        partial=facts.partial or resized,
-    )
+    facts = dataclasses.replace(facts, columns=tuple(features))
+    classes = features.get("label") or getattr(features.get("tags"), "feature", None)
+    if isinstance(classes, datasets.ClassLabel):
+        facts = dataclasses.replace(facts, class_names=tuple(classes.names))
+    for split, official_size in facts.official_sizes:
+        if isinstance(data.get(split), datasets.Dataset) and len(data[split]) != official_size:
+            facts = dataclasses.replace(facts, partial=True)
+    return facts
 
 
 def attach_facts(data: Mapping[str, datasets.Dataset], facts: DatasetFacts) -> None:

@@ -6,42 +6,25 @@ A source only lists its evidence. What counts is decided here, for every source 
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.sparse import coo_array, csgraph
 
 from cmc_eval.data.group_names import names_groups, names_people, person_in_path, source_in_path, source_video
+from cmc_eval.data.listed_rows import Groups, ListedRows
 from cmc_eval.data.request import ReadOptions
+from cmc_eval.data.splits import join_linked
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import composed
 from cmc_eval.files.tables import column_key
 from cmc_eval.findings import info, report
 
-SOURCE_VIDEO = "the source video"
+_SOURCE_VIDEO = "the source video"
 
 
 class UnmatchedPatternError(InputError):
     """`--group-pattern` finds no group in a file's path."""
-
-
-class Groups(NamedTuple):
-    values: list[str]  # for each row; "" where it belongs with no other
-    origin: str  # in words, such as "the column 'patient_id'"
-
-
-@dataclass(frozen=True)
-class GroupEvidence:
-    """Each sequence has an entry for every row of every split."""
-
-    paths: Sequence[str]  # from the dataset's own folder; "" where a row has none
-    class_names: Sequence[str]  # "" where a row has none
-    columns: Mapping[str, Sequence[object]] = field(default_factory=dict)  # stated, or named like a group
-    folders: Groups | None = None  # as a folder's layout gives them
-    is_video: bool = False
-    reads_names: bool = True  # not where the groups are known already, as in a published set
 
 
 class _Clue(NamedTuple):
@@ -50,13 +33,25 @@ class _Clue(NamedTuple):
     is_certain: bool = False
 
 
-def settle_groups(evidence: GroupEvidence, request: ReadOptions) -> Groups | None:
-    """None where the rows are independent. What the user states replaces all that names suggest."""
-    if request.has_independent_rows:
+def assign_groups(rows: ListedRows, options: ReadOptions) -> Groups | None:
+    """Return a group for every row, or None where the rows are independent."""
+    if options.has_independent_rows:
         return None
-    if stated := _stated_groups(evidence, request):
+    groups = find_groups(rows, options)
+    if groups is None and rows.is_video and rows.reads_names:
+        groups = Groups([""] * len(rows), _SOURCE_VIDEO)  # each file is a source of its own
+    if groups is None or all(groups.values):
+        return groups
+    values = [name or lone_name for name, lone_name in zip(groups.values, rows.lone_group_names(), strict=True)]
+    return Groups(values, groups.origin)
+
+
+def find_groups(rows: ListedRows, options: ReadOptions) -> Groups | None:
+    """Return the groups that the evidence shows. What the user states replaces all that names suggest."""
+    stated = _stated_groups(rows, options)
+    if stated:
         return _joined(stated)
-    clues = _without_counters([*_clues_from_columns(evidence), *_clues_from_paths(evidence)])
+    clues = _without_counters([*_clues_from_columns(rows), *_clues_from_paths(rows)])
     if not clues:
         return None
     groups = _joined([clue.groups for clue in clues])
@@ -71,17 +66,17 @@ def settle_groups(evidence: GroupEvidence, request: ReadOptions) -> Groups | Non
 
 
 def below_common_folder(paths: Sequence[str]) -> list[str]:
-    """Without the folders that all of them lie in, which tell where the dataset is and nothing about its rows."""
-    plain = [path.partition("::")[0].replace(os.sep, "/") for path in paths]
-    start = os.path.commonprefix([path for path in plain if path]).rfind("/") + 1  # noqa: RUF071 - cut at a slash
-    return [path[start:] for path in plain]
+    """Return the paths without the folders that all of them lie in, which tell nothing about its rows."""
+    slashed = [path.partition("::")[0].replace(os.sep, "/") for path in paths]
+    start = os.path.commonprefix([path for path in slashed if path]).rfind("/") + 1  # noqa: RUF071 - cut at a slash
+    return [path[start:] for path in slashed]
 
 
-def _stated_groups(evidence: GroupEvidence, request: ReadOptions) -> list[Groups]:
-    wanted = {column_key(name) for name in request.columns.get("group", ())}
-    stated = [_column_groups(name, cells) for name, cells in evidence.columns.items() if column_key(name) in wanted]
-    if request.group_pattern is not None:
-        stated.append(Groups([_captured(request.group_pattern, path) for path in evidence.paths], "--group-pattern"))
+def _stated_groups(rows: ListedRows, options: ReadOptions) -> list[Groups]:
+    wanted = {column_key(name) for name in options.columns.get("group", ())}
+    stated = [_column_groups(name, cells) for name, cells in rows.group_columns.items() if column_key(name) in wanted]
+    if options.group_pattern is not None:
+        stated.append(Groups([_captured(options.group_pattern, path) for path in rows.paths], "--group-pattern"))
     return stated
 
 
@@ -91,12 +86,12 @@ def _captured(pattern: re.Pattern[str], path: str) -> str:
             "--group-pattern reads each file's path, and the rows have none. Add a column, and give --columns "
             "group=NAME."
         )
-    found = pattern.search(path)
-    if not (found and found[1]):
+    match = pattern.search(path)
+    if not (match and match[1]):
         raise UnmatchedPatternError(
             f"--group-pattern '{pattern.pattern}' captures nothing in {path}. It must find a group in every path."
         )
-    return found[1]
+    return match[1]
 
 
 def _column_groups(name: str, cells: Sequence[object]) -> Groups:
@@ -104,14 +99,14 @@ def _column_groups(name: str, cells: Sequence[object]) -> Groups:
     return Groups(values, f"the column {name!r}")
 
 
-def _clues_from_columns(evidence: GroupEvidence) -> list[_Clue]:
+def _clues_from_columns(rows: ListedRows) -> list[_Clue]:
     clues = []
-    for name, cells in evidence.columns.items():
+    for name, cells in rows.group_columns.items():
         groups = _column_groups(name, cells)
         distinct = set(groups.values) - {""}
         if column_key(name) == "group" and distinct:
             clues.append(_Clue(groups, is_certain=True))
-        elif len(distinct) < 2 or list(groups.values) == list(evidence.class_names):
+        elif len(distinct) < 2 or groups.values == rows.class_names:
             continue
         elif names_groups(name, distinct):
             clues.append(_Clue(groups, is_of_people=names_people(name)))
@@ -121,17 +116,19 @@ def _clues_from_columns(evidence: GroupEvidence) -> list[_Clue]:
     return sorted(clues, key=lambda clue: (not clue.is_certain, not clue.is_of_people))
 
 
-def _clues_from_paths(evidence: GroupEvidence) -> list[_Clue]:
+def _clues_from_paths(rows: ListedRows) -> list[_Clue]:
     def read_paths(read: Callable[[str, str], str | None]) -> list[str]:
-        return [read(path, name) or "" for path, name in zip(evidence.paths, evidence.class_names, strict=True)]
+        return [read(path, name) or "" for path, name in zip(rows.paths, rows.class_names, strict=True)]
 
     clues = []
-    if evidence.folders is not None:
-        clues.append(_Clue(evidence.folders, is_certain=True))
-    if not evidence.reads_names:
+    if rows.folder_groups is not None:
+        clues.append(_Clue(rows.folder_groups, is_certain=True))
+    if not rows.reads_names:
         return clues
-    if evidence.is_video and any(videos := read_paths(source_video)):
-        return [*clues, _Clue(Groups(videos, SOURCE_VIDEO), is_certain=True)]  # the rest of such a name is a title
+    if rows.is_video:
+        videos = read_paths(source_video)
+        if any(videos):  # the rest of such a name is a title, and says nothing of patients
+            return [*clues, _Clue(Groups(videos, _SOURCE_VIDEO), is_certain=True)]
     for read in (person_in_path, source_in_path):
         values = read_paths(read)
         named = [value for value in values if value]
@@ -139,15 +136,15 @@ def _clues_from_paths(evidence: GroupEvidence) -> list[_Clue]:
         # A few names that happen to hold such a word are no rule of the dataset.
         if len(distinct) < 2 or len(values) > len(named) == len(distinct):
             continue
-        if read is source_in_path and _are_the_classes(values, evidence.class_names):
+        if read is source_in_path and _are_the_classes(values, rows.class_names):
             continue
-        example = next(path for path, value in zip(evidence.paths, values, strict=True) if value)
+        example = rows.paths[values.index(named[0])]
         clues.append(_Clue(Groups(values, f"names such as {example}"), is_of_people=read is person_in_path))
     return clues
 
 
 def _are_the_classes(values: Sequence[str], class_names: Sequence[str]) -> bool:
-    """As tum_tile_1.png and norm_tile_1.png are named for the classes tumour and normal."""
+    """Return whether they only name the classes, as in tum_tile_1.png and norm_tile_1.png."""
     return len(set(values)) == len(set(class_names)) == len(set(zip(values, class_names, strict=True)))
 
 
@@ -163,7 +160,7 @@ def _without_counters(clues: list[_Clue]) -> list[_Clue]:
         for value, main_value in zip(clue.groups.values, main.groups.values, strict=True):
             if value and main_value:
                 members[value].add(main_value)
-        sizes = [len(found) for found in members.values()]
+        sizes = [len(main_groups) for main_groups in members.values()]
         is_widespread = max(sizes, default=0) > max(main_count / 2, 1)
         cuts_across = sum(sizes) > main_count  # unlike a video, which holds its clips whole
         if is_widespread and (main.is_of_people or cuts_across) and not (clue.is_certain or clue.is_of_people):
@@ -191,22 +188,20 @@ def _joined(partitions: Sequence[Groups]) -> Groups:
         names = [name or (value and prefix + value) for name, value in zip(names, partition.values, strict=True)]
         origins.append(partition.origin)
         components = merged
-    least: dict[int, str] = {}
+    first_names: dict[int, str] = {}
     for component, name in zip(components.tolist(), names, strict=True):
         if name:
-            least[component] = min(name, least.get(component, name))
-    return Groups([least.get(component, "") for component in components.tolist()], " and ".join(origins))
+            first_names[component] = min(name, first_names.get(component, name))
+    return Groups([first_names.get(component, "") for component in components.tolist()], " and ".join(origins))
 
 
 def _merged(components: np.ndarray, values: Sequence[str]) -> np.ndarray:
-    """Numbered from 0 again, after those with a value in common are joined."""
+    """Return the components numbered from 0 again, after those with a value in common are joined."""
     first_rows: dict[str, int] = {}
     partners = [first_rows.setdefault(id_key(value), row) if value else row for row, value in enumerate(values)]
-    size = int(components.max()) + 1
-    links = coo_array((np.ones(len(values), bool), (components, components[partners])), shape=(size, size))
-    return csgraph.connected_components(links, directed=False)[1][components]
+    return join_linked(int(components.max()) + 1, components, components[partners])[components]
 
 
 def id_key(value: str) -> str:
-    """Equal for P07 and p07, and for 7 and the 7.0 that pandas writes in a column with a gap."""
+    """Return a key that is equal for P07 and p07, and for 7 and the 7.0 that pandas writes."""
     return composed(value).casefold().removesuffix(".0")

@@ -11,14 +11,14 @@ import datasets
 
 from cmc_eval.core.options.groups import Columns, DatasetOptions, PathLike
 from cmc_eval.core.options.option import checked_options, declared, refuse
-from cmc_eval.data.columns import standardize
+from cmc_eval.core.plugins import installed_names, is_plugin, load_plugin
 from cmc_eval.data.facts import attach_facts, carried_facts, describe, with_findings
 from cmc_eval.data.headers import with_headers_checked
-from cmc_eval.data.labels import is_unlabeled
 from cmc_eval.data.pixel_ranges import as_source, with_full_ranges
 from cmc_eval.data.request import ReadOptions
 from cmc_eval.data.source import CacheDir, Source
 from cmc_eval.data.sources.builder import build
+from cmc_eval.data.sources.dataset_dict import standardize
 from cmc_eval.data.sources.hub import config_names, holds_tables, load_from_hub, load_tables
 from cmc_eval.data.sources.layouts.choice import folder_source
 from cmc_eval.data.sources.layouts.known.table import KNOWN_SETS, recognised
@@ -26,13 +26,11 @@ from cmc_eval.data.sources.layouts.tree import Tree, below_wrapping_folders
 from cmc_eval.data.sources.official.catalog import OFFICIAL, official_configs, official_source, require_complete
 from cmc_eval.data.sources.official.digits import digits_source
 from cmc_eval.data.sources.torch_datasets import as_rows, is_torch_dataset, require_one_numbering
-from cmc_eval.data.splits import SEEDED, SEEDED_TEST
-from cmc_eval.data.stated_truth import with_seeded_test
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.archives import is_archive, unpacked
 from cmc_eval.files.listing import list_folders, suffix
 from cmc_eval.files.sheets import SHEET_SUFFIXES
-from cmc_eval.findings import collecting, report
+from cmc_eval.findings import collecting
 
 
 class TorchDataset(Protocol):
@@ -54,7 +52,7 @@ def load_dataset(
     allow_partial: bool = False,
     streaming: bool = False,
     cache_dir: CacheDir = None,
-    columns: Columns | None = None,
+    columns: Columns | str | None = None,
     depth_scale: float | None = None,
     revision: str | None = None,
     layout: str | None = None,
@@ -66,7 +64,8 @@ def load_dataset(
 
     Args:
         path: `stl10`, `ucf101`, `hmdb51`, `nyu_depth_v2`, `imagenet` or `digits`; a folder, an archive of one, a
-            table or a Parquet file; a Hub id; or a torch `Dataset`, or a dict of them.
+            table or a Parquet file; a Hub id; a plugin's name, or `package.module:name`; or a torch `Dataset`,
+            or a dict of them.
         config: STL-10's fold, a video set's split, NYU's number of classes, or a Hub dataset's config.
         data_dir: An official set's files: the unpacked folder, its parent or the archives. Without it they are
             downloaded.
@@ -83,31 +82,40 @@ def load_dataset(
     """
     if depth_scale is not None and not 0 < depth_scale < float("inf"):
         raise InputError(f"Expected depth_scale to be a positive number of metres per unit, got {depth_scale}.")
-    given: dict[str, object] = {
+    given = {
         "config": config,
         "data_dir": data_dir,
         "allow_partial": allow_partial,
         "cache_dir": cache_dir,
+        "columns": columns,
+        "depth_scale": depth_scale,
+        "layout": layout,
+        "bit_depth": bit_depth,
+        "group_pattern": group_pattern,
+        "transform": transform,
     }
-    given |= {"columns": columns, "depth_scale": depth_scale, "layout": layout, "bit_depth": bit_depth}
-    given |= {"group_pattern": group_pattern, "transform": transform}
     options = cast(DatasetOptions, checked_options(given, declared(DatasetOptions)))
-    if isinstance(path, Mapping) or is_torch_dataset(path):
+    if isinstance(path, Mapping) or is_torch_dataset(path) or _is_plugin(path):
         return as_dataset(path, options)
     return _load(cast(PathLike, path), options, revision, streaming=streaming)
 
 
 @with_findings
 def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.DatasetDict:
-    """What an entry point is given, with the standard columns and every row at hand.
+    """Return what an entry point is given, with the standard columns and every row at hand.
 
     `options` may be a whole run's: what it predicts can settle how the data is read.
     """
+    if _is_plugin(source):
+        data = as_dataset(cast(DatasetSource, load_plugin("datasets", str(source))), options)
+        attach_facts(data, dataclasses.replace(describe(data), name=str(source)))
+        return data
     if isinstance(source, str | os.PathLike):
         return _load(source, options)
+
     refuse(options, ("config", "data_dir", "layout"), "to a dataset that is already loaded")
-    is_whole, request = is_torch_dataset(source), ReadOptions.of(options)
-    if not (is_whole or isinstance(source, Mapping)):
+    is_unsplit = is_torch_dataset(source)
+    if not (is_unsplit or isinstance(source, Mapping)):
         raise InputError(
             "dataset: expected a name, a folder, a DatasetDict of splits, or a torch Dataset or a dict of them; got a "
             f"{type(source).__name__}."
@@ -116,37 +124,37 @@ def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.Datas
     if not all(hasattr(split, "__len__") for split in splits.values()):
         raise InputError("dataset: rows are read by number, so it must be loaded without streaming.")
     require_one_numbering(splits.values())
-    splits = {name: as_rows(split, name, options.get("transform"), request.cache_dir) for name, split in splits.items()}
-    data = standardize(splits, request)
-    if (
-        is_whole
-        and list(data) == ["train"]
-        and "captions" not in data["train"].features
-        and not is_unlabeled(data["train"])
-    ):
-        data, facts = with_seeded_test(data, request.cache_dir), describe(data)
-        attach_facts(data, dataclasses.replace(facts, split_origin=SEEDED))
-        report(SEEDED_TEST)
+    read_options = ReadOptions.of(options)
+    rows = {
+        name: as_rows(split, name, options.get("transform"), read_options.cache_dir) for name, split in splits.items()
+    }
+    data = standardize(rows, read_options, is_unsplit=is_unsplit)
     return _finished(with_full_ranges(data, options), options)
+
+
+def _is_plugin(source: object) -> bool:
+    return isinstance(source, str) and source not in NAMES and is_plugin("datasets", source)
 
 
 @with_findings
 def _load(path: PathLike, options: DatasetOptions, revision: str | None = None, *, streaming: bool = False) -> Any:
-    found, cache_dir = _locate(path, options), options.get("cache_dir")
-    if revision is not None and not isinstance(found, str):
+    located = _locate(path, options)
+    read_options = ReadOptions.of(options)
+    if revision is not None and not isinstance(located, str):
         raise InputError(f"revision applies to Hub datasets only, and {path} is not one.")
-    if isinstance(found, Source):
-        source = require_complete(found, allow_partial=bool(options.get("allow_partial")))
+    if isinstance(located, Source):
+        source = require_complete(located, allow_partial=bool(options.get("allow_partial")))
         if path not in NAMES or "video" in source.features:
             source = with_headers_checked(source)
-        data = build(source, streaming=streaming, cache_dir=cache_dir)
-        if "label" in source.features and (target := ReadOptions.of(options).target) in ("tags", "number"):
-            data = standardize(data, ReadOptions(target=target))  # such as class folders that are named by ages
+        data = build(source, streaming=streaming, cache_dir=read_options.cache_dir)
+        if "label" in source.features and read_options.target in ("tags", "number"):
+            data = standardize(data, ReadOptions(target=read_options.target))  # such as class folders named by ages
     else:
-        data = _load_stock(found, ReadOptions.of(options), revision, streaming=streaming)
+        data = _load_stock(located, read_options, revision, streaming=streaming)
     if streaming:
         refuse(options, ["bit_depth"], "to a streamed dataset")
-    return _finished(data if streaming else with_full_ranges(data, options), options)
+        return _finished(data, options)
+    return _finished(with_full_ranges(data, options), options)
 
 
 def _finished(data: Any, options: DatasetOptions) -> Any:
@@ -156,35 +164,45 @@ def _finished(data: Any, options: DatasetOptions) -> Any:
 
 
 def official_splits(source: DatasetSource, options: DatasetOptions) -> list[datasets.DatasetDict]:
-    """The dataset in each of its configs, or a folder's subfolders, that are named like split1 or fold0."""
+    """Return the dataset in each of its configs, or a folder's subfolders, that are named like split1 or fold0."""
     refuse(options, ["config"], "with --all-splits")
-    path = os.fspath(source) if isinstance(source, str | os.PathLike) else ""
+    path = os.fspath(source) if isinstance(source, str | os.PathLike) and not _is_plugin(source) else ""
     folder = Path(path).expanduser()
     has_card = (folder / "README.md").exists() and holds_tables(folder)
-    is_loose = bool(path) and source not in OFFICIAL and folder.is_dir() and not has_card
-    names = []
-    if path and source in OFFICIAL:
-        names = official_configs(path)
-    elif is_loose and not any(_NUMBERED_SPLIT.fullmatch(each.name) for each in list_folders(folder)):
-        known = recognised(Tree(folder.resolve(), ReadOptions()))
-        names, is_loose = list(KNOWN_SETS[known[0]].configs) if known else [], False
-    elif path and path != "digits":
-        names = [each.name for each in list_folders(folder)] if is_loose else config_names(path)
-    numbers = {name: int(found[1]) for name in names if (found := _NUMBERED_SPLIT.fullmatch(name))}
-    if len(numbers) < 2:
+    is_plain_folder = bool(path) and source not in OFFICIAL and folder.is_dir() and not has_card
+    subfolders = _numbered([child.name for child in list_folders(folder)]) if is_plain_folder else []
+    names = subfolders or _numbered(_config_names(source, path, is_plain_folder))
+    if len(names) < 2:
         raise InputError(
             "--all-splits needs ucf101, hmdb51, stl10, DTD, or a dataset with configs or subfolders named split1, "
             "split2 and so on. Name one, or leave it out."
         )
-    every = [
-        as_dataset(folder / name, options) if is_loose else as_dataset(source, {**options, "config": name})
-        for name in sorted(numbers, key=numbers.__getitem__)
-    ]
-    if len({(facts.columns, facts.class_names) for facts in map(describe, every)}) > 1:
+
+    if subfolders:
+        loaded = [as_dataset(folder / name, options) for name in names]
+        attach_facts(loaded[0], dataclasses.replace(describe(loaded[0]), name=folder.resolve().name))
+    else:
+        loaded = [as_dataset(source, {**options, "config": name}) for name in names]
+    if len({(facts.columns, facts.class_names) for facts in map(describe, loaded)}) > 1:
         raise InputError(f"The splits of {path} differ in their columns or classes. Give each the same.")
-    if is_loose:
-        attach_facts(every[0], dataclasses.replace(describe(every[0]), name=folder.resolve().name))
-    return every
+    return loaded
+
+
+def _numbered(names: list[str]) -> list[str]:
+    """Return the names like split1 or fold0, in the order of their numbers."""
+    numbers = {name: int(match[1]) for name in names if (match := _NUMBERED_SPLIT.fullmatch(name))}
+    return sorted(numbers, key=numbers.__getitem__)
+
+
+def _config_names(source: DatasetSource, path: str, is_plain_folder: bool) -> list[str]:
+    if not path or path == "digits":
+        return []
+    if source in OFFICIAL:
+        return official_configs(path)
+    if not is_plain_folder:
+        return config_names(path)
+    published = recognised(Tree(Path(path).expanduser().resolve(), ReadOptions()))
+    return list(KNOWN_SETS[published[0]].configs) if published else []
 
 
 @with_findings
@@ -196,22 +214,24 @@ def load_folder(folder: Path, options: DatasetOptions | None = None) -> datasets
 
 
 def load_source(path: str, options: DatasetOptions) -> Source:
-    """Any dataset as rows that are read straight from its files, whatever its counts."""
+    """Return any dataset as rows that are read straight from its files, whatever its counts."""
     with collecting([]) as findings:
-        found = as_source(_load(path, options)) if "bit_depth" in options else _locate(path, options)
-        if not isinstance(found, Source):
-            found = as_source(_load_stock(found, ReadOptions.of(options), None, streaming=False))
-    scale = options.get("depth_scale") or found.facts.depth_scale
-    return dataclasses.replace(
-        found, facts=dataclasses.replace(found.facts, depth_scale=scale).with_findings(*findings)
-    )
+        if _is_plugin(path) or "bit_depth" in options:
+            source = as_source(as_dataset(path, options))
+        elif isinstance(located := _locate(path, options), Source):
+            source = located
+        else:
+            source = as_source(_load_stock(located, ReadOptions.of(options), None, streaming=False))
+    facts = dataclasses.replace(source.facts, depth_scale=options.get("depth_scale") or source.facts.depth_scale)
+    return dataclasses.replace(source, facts=facts.with_findings(*findings))
 
 
 def _locate(path: PathLike, options: DatasetOptions) -> Source | Path | str:
-    """A `Source` where we read the files ourselves; else the path or the Hub id that stock `datasets` reads."""
-    data_dir, request = options.get("data_dir"), ReadOptions.of(options)
+    """Return a `Source` where we read the files ourselves, or else the path or Hub id that stock `datasets` reads."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"Expected a dataset's name, folder or Hub id, got {path!r:.80}.")
+    data_dir = options.get("data_dir")
+    request = ReadOptions.of(options)
     if path in NAMES:
         refuse(options, ("columns", "layout", "group_pattern"), f"to {path}, whose layout is known")
     if isinstance(path, str) and path in OFFICIAL:
@@ -221,17 +241,18 @@ def _locate(path: PathLike, options: DatasetOptions) -> Source | Path | str:
                 f"if the folder holds the official files, or write ./{path} if it is laid out in your own way."
             )
         return official_source(path, request.config, data_dir, request.cache_dir)
-    found: Source | Path | str = "" if path == "digits" or Path(path).expanduser().exists() else _hub_id(path)
+
+    hub_id = None if path == "digits" or Path(path).expanduser().exists() else _hub_id(path)
     if data_dir is not None:
         raise InputError(f"data_dir applies to {', '.join(OFFICIAL)} only. Leave it out for {path}.")
     if path == "digits":
         if request.config is not None:
             raise InputError(f"{path} has no configs, but {request.config!r} was asked for.")
         return digits_source()
-    found = found or _local(Path(path).expanduser().resolve(), request)
-    if not isinstance(found, Source):
+    located = hub_id or _local(Path(path).expanduser().resolve(), request)
+    if not isinstance(located, Source):
         refuse(options, ["layout"], f"to {path}, which is no folder of loose files")
-    return found
+    return located
 
 
 def _local(path: Path, request: ReadOptions) -> Source | Path:
@@ -257,7 +278,7 @@ def _table_root(folder: Path) -> Path:
 def _hub_id(path: PathLike) -> str:
     name = os.fspath(path)
     if isinstance(path, str) and re.fullmatch(r"[\w-]+", name):
-        error = unknown_name("dataset", name, NAMES)
+        error = unknown_name("dataset", name, [*NAMES, *installed_names("datasets")])
         raise InputError(f"{error} Or give a folder that exists, or a Hub id such as owner/name.")
     is_id = isinstance(path, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not is_archive(name)
     if suffix(name) in SHEET_SUFFIXES:
@@ -268,13 +289,15 @@ def _hub_id(path: PathLike) -> str:
 
 
 def _load_stock(
-    found: Path | str, request: ReadOptions, revision: str | None, *, streaming: bool
+    location: Path | str, request: ReadOptions, revision: str | None, *, streaming: bool
 ) -> datasets.DatasetDict:
-    config, cache_dir = request.config, request.cache_dir
-    if isinstance(found, Path):
-        name, loaded = found.name, load_tables(found, config, streaming=streaming, cache_dir=cache_dir)
+    config = request.config
+    if isinstance(location, Path):
+        name = location.name
+        loaded = load_tables(location, config, streaming=streaming, cache_dir=request.cache_dir)
     else:
-        name, loaded = found, load_from_hub(found, config, revision=revision, streaming=streaming, cache_dir=cache_dir)
+        name = location
+        loaded = load_from_hub(location, config, revision=revision, streaming=streaming, cache_dir=request.cache_dir)
     data = standardize(loaded, request)
     if carried_facts(loaded) is None:  # a folder that we exported knows its own name
         attach_facts(data, dataclasses.replace(describe(data), name=name, config=config))

@@ -12,17 +12,18 @@ from cmc_eval.findings import caveat, info, report
 
 
 def overlaps(examples: Examples, other: Examples) -> np.ndarray:
-    """For each of `examples`, whether `other` has a copy of its picture, or an item of its group."""
-    return np.isin(examples.keys, other.keys) | _shares_group(examples, other)
+    """Return, for each of `examples`, whether `other` has a copy of its picture or an item of its group."""
+    return np.isin(examples.copy_keys, other.copy_keys) | _shares_group(examples, other)
 
 
 def apart_from(examples: Examples, other: Examples) -> Examples:
+    """Return the examples that do not overlap `other`."""
     is_shared = overlaps(examples, other)
-    return examples.take(np.flatnonzero(~is_shared)) if is_shared.any() else examples
+    return examples.where(~is_shared) if is_shared.any() else examples
 
 
 def train_without_overlap(train: Examples, tests: Sequence[Examples]) -> Examples:
-    """The test sets stay whole, so that scores on them stay comparable."""
+    """Return the training items that overlap no test set. Those stay whole, so that their scores stay comparable."""
     is_left_out = np.zeros(len(train), bool)
     for test in tests:
         is_shared = overlaps(train, test)
@@ -33,11 +34,12 @@ def train_without_overlap(train: Examples, tests: Sequence[Examples]) -> Example
         if is_left_out.mean() > 0.5:
             raise InputError(_too_much_overlap(shared, has_groups=bool(_shares_group(train, test).any())))
         report(info("overlap_dropped", f"{shared}, so they are left out."))
-    return train.take(np.flatnonzero(~is_left_out)) if is_left_out.any() else train
+    return train.where(~is_left_out) if is_left_out.any() else train
 
 
 def report_kept_overlap(train: Examples, test: Examples) -> None:
-    if count := overlaps(test, train).sum():
+    count = overlaps(test, train).sum()
+    if count:
         message = (
             f"{count:,} of the {len(test):,} items of {test.split.name} {_what_is_shared(test, train)}, which can "
             "raise the score. The split is kept as it was given."
@@ -46,40 +48,42 @@ def report_kept_overlap(train: Examples, test: Examples) -> None:
 
 
 def validation_without_overlap(validation: Examples, others: Sequence[Examples]) -> Examples | None:
-    """It only chooses, so it loses the items that would bias its choice. None where too few are left."""
+    """Return the validation items that overlap none of `others`, or None where too few of them are left."""
     is_left_out = np.zeros(len(validation), bool)
     for other in others:
-        if (is_shared := overlaps(validation, other)).any():
+        is_shared = overlaps(validation, other)
+        if is_shared.any():
             is_left_out |= is_shared
             shared = f"{is_shared.sum():,} of the {len(validation):,} validation items"
-            report(
-                info("validation_overlap", f"{shared} {_what_is_shared(validation, other)}, so they choose nothing.")
-            )
+            message = f"{shared} {_what_is_shared(validation, other)}, so they choose nothing."
+            report(info("validation_overlap", message))
     if is_left_out.mean() > 0.5:
         report(info("validation_overlap", "Too little of the validation split is left, so a part of train validates."))
         return None
-    return validation.take(np.flatnonzero(~is_left_out))
+    return validation.where(~is_left_out)
 
 
 def _shares_group(examples: Examples, other: Examples) -> np.ndarray:
-    if examples.groups is None or other.groups is None:
+    if examples.group_names is None or other.group_names is None:
         return np.zeros(len(examples), bool)
-    their_names, sizes = np.unique(other.groups, return_counts=True)
+    other_names, sizes = np.unique(other.group_names, return_counts=True)
     if examples.split.is_further_set or other.split.is_further_set:
         # An item that belongs with no other is its own group, under its path. Another dataset may have that path too.
-        is_own_path = (sizes == 1) & np.array([is_media_name(name) for name in their_names.tolist()], bool)
-        their_names = their_names[~is_own_path]
-    theirs = {id_key(name) for name in their_names.tolist()}
-    names, group_of_row = np.unique(examples.groups, return_inverse=True)
-    return np.array([id_key(name) in theirs for name in names.tolist()], bool)[group_of_row]
+        is_path = np.array([is_media_name(name) for name in other_names.tolist()], bool)
+        other_names = other_names[~(is_path & (sizes == 1))]
+    other_ids = {id_key(name) for name in other_names.tolist()}
+    names, group_of_row = np.unique(examples.group_names, return_inverse=True)
+    is_shared = np.array([id_key(name) in other_ids for name in names.tolist()], bool)
+    return is_shared[group_of_row]
 
 
 def _what_is_shared(examples: Examples, other: Examples) -> str:
-    in_group, is_copy = _shares_group(examples, other), np.isin(examples.keys, other.keys)
+    in_shared_group = _shares_group(examples, other)
+    is_only_a_copy = np.isin(examples.copy_keys, other.copy_keys) & ~in_shared_group
     ways = []
-    if examples.groups is not None and in_group.any():
-        ways.append(f"a group (such as {str(examples.groups[in_group.argmax()])!r})")
-    if (is_only_a_copy := is_copy & ~in_group).any():
+    if examples.group_names is not None and in_shared_group.any():
+        ways.append(f"a group (such as {str(examples.group_names[in_shared_group.argmax()])!r})")
+    if is_only_a_copy.any():
         ways.append(f"a picture (such as {examples.name_of(int(is_only_a_copy.argmax()))})")
     return f"share {' or '.join(ways)} with {other.split.name}"
 

@@ -13,6 +13,8 @@ from cmc_eval.errors import InputError, explained, unknown_name
 STATED_ROLES = (
     *("image", "video", "label", "class", "tags", "number", "mask", "depth", "normals", "captions", "group", "split"),
 )
+# The role and the standard name of a column that a plugin's target parses itself.
+RAW_TARGET = "raw_target"
 _OTHER_SPELLINGS = {"tag": "tags", "numbers": "number", "caption": "captions", "normal": "normals", "labels": "label"}
 
 
@@ -28,21 +30,25 @@ class ReadOptions:
 
     @classmethod
     def of(cls, options: Mapping[str, object]) -> Self:
-        config, target, layout = (options.get(name) for name in ("config", "target", "layout"))
+        """Return those of a run's options that bear on reading."""
         columns = stated_columns(options.get("columns") or {})  # type: ignore[arg-type]
         has_independent_rows = [str(name).lower() for name in columns.get("group", ())] == ["none"]
         if has_independent_rows:
             del columns["group"]
             refuse(options, ["group_pattern"], "with --columns group=none")
         return cls(
-            columns,
-            None if layout is None else str(layout),
-            None if config is None else str(config),
-            None if target is None else str(target),
-            options.get("cache_dir"),  # type: ignore[arg-type]
-            _compiled(options["group_pattern"]) if "group_pattern" in options else None,
-            has_independent_rows,
+            columns=columns,
+            layout=_text_or_none(options.get("layout")),
+            config=_text_or_none(options.get("config")),
+            target=_text_or_none(options.get("target")),
+            cache_dir=options.get("cache_dir"),  # type: ignore[arg-type]
+            group_pattern=_compiled(options["group_pattern"]) if "group_pattern" in options else None,
+            has_independent_rows=has_independent_rows,
         )
+
+
+def _text_or_none(value: object) -> str | None:
+    return None if value is None else str(value)
 
 
 def _compiled(pattern: object) -> re.Pattern[str]:
@@ -69,7 +75,8 @@ class AbsentColumnError(InputError):
 def stated_columns(columns: Columns) -> dict[str, list[str]]:
     stated = {}
     for written, names in columns.items():
-        if (role := _OTHER_SPELLINGS.get(written, written)) not in STATED_ROLES:
+        role = _OTHER_SPELLINGS.get(written, written)
+        if role not in (*STATED_ROLES, RAW_TARGET):
             raise unknown_name("column role", role, STATED_ROLES)
         stated[role] = [str(names)] if names is None or isinstance(names, str) else list(names)
     return stated

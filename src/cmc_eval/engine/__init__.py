@@ -1,1 +1,1 @@
-"""The engine, its entry points and suites."""
+"""Every evaluation: read, group, split, extract, fit, choose on validation, score on test, record."""

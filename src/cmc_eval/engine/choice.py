@@ -1,98 +1,104 @@
-"""From the tables of targets and methods: the options of a command, and the two rows that a run uses."""
+"""Chooses and makes a run's target and method, once the dataset's columns are known."""
 
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
-from typing import cast
+import pkgutil
+from collections.abc import Collection, Mapping
+from typing import Any
 
-from cmc_eval.core.options import groups
-from cmc_eval.core.options.option import Option, checked_options, declared, refuse
+import datasets
+
+from cmc_eval.core.options.groups import Options
+from cmc_eval.core.options.option import refuse
+from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.engine.built_in import METHODS, TARGETS, MethodEntry, TargetEntry
+from cmc_eval.engine.lookup import find_methods, find_target
+from cmc_eval.engine.run_options import refuse_options_of_others
 from cmc_eval.errors import InputError
-from cmc_eval.methods.table import METHODS, MethodRow
-from cmc_eval.targets.table import TARGETS, TargetRow
-
-_SHARED = (groups.EncoderOptions, groups.DatasetOptions, groups.MachineOptions, groups.VideoOptions)
-_OWN: dict[str, tuple[type, ...]] = {
-    "probe": (groups.FittingOptions, groups.CameraOptions),
-    "retrieve": (groups.ScoredSplitOptions,),
-}
+from cmc_eval.methods.base import AnyMethod
+from cmc_eval.targets.base import AnyTarget
 
 
-def option_groups(command: str) -> dict[type, dict[str, Option]]:
-    methods = [row for row in METHODS if row.command == command]
-    targets = [row for row in TARGETS if any(row.name in method.targets for method in methods)]
-    choices = {
-        "target": [row.name for row in targets],
-        "protocol": list(dict.fromkeys(row.protocol for row in methods if row.protocol)),
-    }
-    return {
-        group: {name: replace(each, choices=choices.get(name, each.choices)) for name, each in declared(group).items()}
-        for group in (*_SHARED, *_OWN[command], *_groups_of([*methods, *targets]))
-    }
+def default_target(columns: Collection[str]) -> TargetEntry:
+    for target in TARGETS:
+        if target.column in columns:
+            return target
+    return find_target("class")  # with no target's column at all, it is the labels that are found missing
 
 
-def options_of(command: str) -> dict[str, Option]:
-    return {name: option for group in option_groups(command).values() for name, option in group.items()}
+def commands_for(target: TargetEntry) -> list[str]:
+    """Return the commands that can score the target."""
+    return [method.command for method in METHODS if target.kind in method.kinds]
 
 
-def check_options(command: str, values: Mapping[str, object]) -> groups.Options:
-    """All that can be told without the dataset."""
-    options = cast(groups.Options, checked_options(values, options_of(command)))
-    _check_combination(options)
-    if named := [row for row in METHODS if row.protocol and row.protocol == options.get("protocol")]:
-        _refuse_others(options, METHODS, named, f"to {named[0].title}")
-    return options
-
-
-def _check_combination(options: groups.Options) -> None:
-    if "folds" in options:
-        refuse(options, ("shots", "fractions", "all_splits", "test_sets", "overlap"), "with --folds")
-    if "shots" in options or options.get("protocol") == "mieb":
-        refuse(options, ("fractions", "folds", "select"), "to a few-shot run, which sees only its shots")
-    if (largest := max(cast(list[float], options.get("fractions") or [0]))) > 1:
-        raise InputError(f"--fractions are shares from 0 to 1, such as 0.01 for 1%; got {largest:g}.")
-    sets = options.get("test_sets", {})
-    if not isinstance(sets, Mapping) or not all(isinstance(name, str) and name.strip() for name in sets):
-        raise InputError("test_sets: expected a dict of datasets by name, such as {'shifted': 'path/to/folder'}.")
-
-
-def default_target(columns: Collection[str]) -> TargetRow:
-    """With no target's column at all, it is the labels that are found missing."""
-    return next((row for row in TARGETS if row.column in columns), next(row for row in TARGETS if row.name == "class"))
-
-
-def choose_rows(
-    command: str, options: groups.Options, dataset: str, columns: Collection[str]
-) -> tuple[TargetRow, MethodRow]:
-    target = next((row for row in TARGETS if row.name == options.get("target")), default_target(columns))
-    if "target" in options and not any(column in columns for column in (target.column, *target.on_request)):
-        has = " and ".join(row.holds for row in TARGETS if row.column in columns) or "no target"
+def choose_target(stated: TargetEntry | None, dataset: DatasetFacts) -> TargetEntry:
+    if stated is None:
+        return default_target(dataset.columns)
+    if not any(column in dataset.columns for column in (stated.column, *stated.other_columns)):
+        present = " and ".join(target.description for target in TARGETS if target.column in dataset.columns)
         raise InputError(
-            f"--target {target.name} needs {target.holds}, and {dataset} has none; it has {has}. Leave it out."
+            f"--target {stated.name} needs {stated.description}, and {dataset.name} has none; it has "
+            f"{present or 'no target'}. Leave it out."
         )
-    able = [row for row in METHODS if target.name in row.targets]
-    if not (fitting := [row for row in able if row.command == command]):
+    return stated
+
+
+def choose_method(command: str, target: TargetEntry, dataset: DatasetFacts, options: Options) -> MethodEntry:
+    commands = commands_for(target)
+    if commands and command not in commands:
         raise InputError(
-            f"{dataset} has {target.holds}, which {command} cannot score. Use `cmc-eval {able[0].command}`."
+            f"{dataset.name} has {target.description}, which {command} cannot score. Use `cmc-eval {commands[0]}`."
         )
-    method = next((row for row in fitting if options.get("protocol") in (None, row.protocol)), None)
-    if method is None:
-        others = "".join(f", or give {row.protocol}" for row in fitting if row.protocol)
-        raise InputError(f"--protocol does not apply to {target.holds} as {options['protocol']}. Leave it out{others}.")
-    _refuse_others(options, TARGETS, [target], f"to {dataset}, whose {target.holds} are predicted")
-    _refuse_others(options, METHODS, [method], f"to {method.title}")
-    if target.name == "none":
+    built_in = [method for method in METHODS if target.kind in method.kinds and method.command == command]
+    if "protocol" not in options:
+        if not built_in:
+            raise InputError(f"No built-in protocol fits a target of the kind {target.kind!r}. Give --protocol.")
+        return built_in[0]
+
+    stated = find_methods(options["protocol"])
+    for method in stated:
+        if target.kind in method.kinds:
+            return method
+    others = "".join(f", or give {method.protocol}" for method in built_in if method.protocol)
+    raise InputError(
+        f"--protocol does not apply to {target.description} as {stated[0].protocol}. Leave it out{others}."
+    )
+
+
+def refuse_idle_options(target: TargetEntry, method: MethodEntry, dataset: DatasetFacts, options: Options) -> None:
+    refuse_options_of_others(options, TARGETS, [target], f"to {dataset.name}, whose {target.description} are predicted")
+    refuse_options_of_others(options, METHODS, [method], f"to {method.title}")
+    if target.kind == "none":
         refuse(options, ("shots", "seeds", "fractions", "folds", "test_sets", "overlap"), "where nothing is trained")
-    if "video" not in columns:
-        refuse(options, ("frames", "clips"), f"to {dataset}, which holds no video")
-    return target, method
+    if "video" not in dataset.columns:
+        refuse(options, ("frames", "clips"), f"to {dataset.name}, which holds no video")
 
 
-def _groups_of(rows: Iterable[TargetRow | MethodRow]) -> list[type]:
-    return [group for row in rows for group in row.options]
+def make_target(
+    entry: TargetEntry, data: Mapping[str, datasets.Dataset], dataset: DatasetFacts, options: Options
+) -> AnyTarget:
+    target_class = _class_of(entry)
+    target_class.check_dataset(data, options)
+    return target_class(dataset, options)
 
 
-def _refuse_others(
-    options: groups.Options, table: Iterable[TargetRow | MethodRow], used: Iterable[TargetRow | MethodRow], reason: str
-) -> None:
-    taken = _groups_of(used)
-    refuse(options, (name for group in _groups_of(table) if group not in taken for name in declared(group)), reason)
+def make_method(entry: MethodEntry, target: AnyTarget, options: Options) -> AnyMethod:
+    method: AnyMethod
+    if isinstance(entry.source, list):
+        from cmc_eval.methods.estimators import Estimators  # scikit-learn takes a second to import
+
+        method = Estimators(entry.source, target, options)
+    else:
+        method = _class_of(entry)(target, options)
+
+    for score in target.scores:
+        # A tag is predicted where its probability is over a half.
+        needs_probabilities = score.needs == "probabilities" or target.kind == "tags"
+        if score.function is not None and needs_probabilities and not method.gives_probabilities:
+            raise InputError(
+                f"The score {score.key} needs probabilities, which {method.name} does not give. Leave it out, or use "
+                "--protocol logreg."
+            )
+    return method
+
+
+def _class_of(entry: TargetEntry | MethodEntry) -> Any:
+    return pkgutil.resolve_name(entry.source) if isinstance(entry.source, str) else entry.source

@@ -1,12 +1,16 @@
 """probe and retrieve: the calls behind the commands of those names."""
 
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Unpack
 
 from cmc_eval.core.options.groups import PathLike, ProbeOptions, RetrieveOptions
 from cmc_eval.data.load import DatasetSource
-from cmc_eval.engine.engine import evaluate
-from cmc_eval.job import EncoderSource
+from cmc_eval.engine.encoder_loading import EncoderSource
+from cmc_eval.engine.run import prepare_run
+from cmc_eval.engine.steps import execute
 from cmc_eval.report.result import Result
+from cmc_eval.report.run_folder import require_writable
 
 
 def probe(
@@ -19,9 +23,10 @@ def probe(
         dataset: A `DatasetDict`, or what `load_dataset` takes.
         out: A folder for `result.json`, the per-item outcomes, the trained probe and `report.html`.
         **options: The flags of `cmc-eval probe`, with underscores: `layers="all"`, `protocol="knn"`, `image_size=96`,
-            `shots=16`, `data_dir=...` and so on.
+            `shots=16`, `data_dir=...` and so on. `protocol` may also be a scikit-learn estimator, a list of them or a
+            `Method`; `target` a `Target`; and `scores` a list of what `make_score` gives.
     """
-    return evaluate("probe", encoder, dataset, out, options)
+    return _evaluate("probe", encoder, dataset, out, options)
 
 
 def retrieve(
@@ -36,4 +41,13 @@ def retrieve(
         **options: The flags of `cmc-eval retrieve`, with underscores: `split="validation"`,
             `templates=["a photo of a {}."]`, `class_names=[...]`, `data_dir=...` and so on.
     """
-    return evaluate("retrieve", encoder, dataset, out, options)
+    return _evaluate("retrieve", encoder, dataset, out, options)
+
+
+def _evaluate(
+    command: str, encoder: EncoderSource, dataset: DatasetSource, out: PathLike | None, options: Mapping[str, object]
+) -> Result:
+    folder = None if out is None else Path(out)
+    if folder is not None:
+        require_writable(folder)  # before the work, not after it
+    return execute(prepare_run(command, encoder, dataset, options), folder)

@@ -1,7 +1,8 @@
 """The identity of a run: hashes of all that can change its scores. Where the files lie and their times play no part."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
+from pathlib import Path
 
 import datasets
 import numpy as np
@@ -13,110 +14,138 @@ from cmc_eval.data.facts import describe
 from cmc_eval.data.labels import column_values
 from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.encoders.image_text import ImageTextEncoder
-from cmc_eval.features.precomputed import Precomputed
-from cmc_eval.job import Job
-from cmc_eval.methods.base import AnyMethod
-from cmc_eval.methods.prompts import read_class_names, read_templates
+from cmc_eval.engine.code_fingerprint import code_fingerprint
+from cmc_eval.engine.feature_sources import EncoderFeatures, PrecomputedFeatures
+from cmc_eval.engine.folds import Fold
+from cmc_eval.engine.run import Run
 from cmc_eval.version import __version__
 
 Identity = dict[str, str]  # a hash for each part, so that a change can be named
 
 # Every other option counts, so a new one does without being listed.
 _OPTIONS_OF_SPEED = ("batch_size", "workers", "cache_dir")
-_OPTIONS_COVERED_AS_RESOLVED = ("device", "precision", "data_dir", "weights", "test_sets")
+_OPTIONS_COVERED_AS_RESOLVED = (
+    "device",
+    "precision",
+    "data_dir",
+    "weights",
+    "test_sets",
+    "protocol",
+    "target",
+    "scores",
+)
 _ROWS_AT_ONCE = 4096
 
 
 @full_float32()
-def run_identity(method: AnyMethod) -> Identity:
-    """Loads the method's encoder, and encodes no item. In a distributed job, every process must call it."""
-    job = method.job
-    with job.collecting_findings():
-        encoder = _describe_encoder(method)
-    data = job.runtime.processes.on_main(lambda: _describe_data(job))
+def run_identity(run: Run) -> Identity:
+    """Load the encoder, and encode no item. In a distributed job, every process must call this."""
+    encoder = _describe_features(run)
+    data = run.runtime.processes.on_main(lambda: _describe_data(run))
     return {
         "encoder": json_fingerprint(encoder),
         "data": json_fingerprint(data),
-        "options": json_fingerprint(_describe_options(method)),
+        "options": json_fingerprint(_describe_options(run)),
         "version": __version__,
     }
 
 
-def _describe_encoder(method: AnyMethod) -> object:
-    """The cache's keys hold the weights, the settings, the preprocessing, the decoders and a fixed input's features."""
-    job = method.job
-    if job.arrays:
-        test_splits = [split for data in job.test_sets.values() for split in data.values()]
-        further = [_hash_arrays(job.arrays, layer, split) for layer in method.layers for split in test_splits]
-        return [job.arrays.fingerprint, job.arrays.made, method.layers, further]
-    described: list[object] = [method.extractor.keys, method.layers, method.describe_encoder()]
-    if isinstance(method.encoder, ImageTextEncoder):
-        tokens, _ = method.encoder.tokenize(_words_of(job))
-        described += [method.extractor.text_key(method.encoder), tokens]
-    return described
+def checkpoint_dir(run: Run, fold: Fold) -> Path:
+    """Return the cache's folder for an interrupted fit. Its name covers all that decides the training and the choice."""
+    arrays = run.target.fingerprint_arrays(fold.fitting, is_test=False)
+    if fold.validation is not None:
+        arrays += run.target.fingerprint_arrays(fold.validation, is_test=False)
+    key = json_fingerprint([_describe_features(run), hash_arrays(arrays), _describe_options(run), fold.seed])
+    return run.runtime.cache_dir / "training" / key
 
 
-def _hash_arrays(arrays: Precomputed, layer: str, split: datasets.Dataset) -> str:
-    rows = arrays.rows(layer, split, np.arange(len(split)))
+def hash_arrays(arrays: Iterable[np.ndarray]) -> str:
     digest = xxhash.xxh3_128()
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        digest.update(rows[start : start + _ROWS_AT_ONCE].tobytes())
+    for array in arrays:
+        digest.update(repr(array.shape).encode() + array.tobytes())
     return digest.hexdigest()
 
 
-def _words_of(job: Job) -> list[str]:
-    """The distinct words of the run's captions or prompts. Their tokens stand for the tokenizer."""
-    texts = read_templates(job.options.get("templates"))
-    if "captions" in job.facts.columns:
-        for split in job.data[0].values():
-            if "captions" in split.features:
-                texts += [text for row in column_values(split, "captions").to_pylist() for text in row or ()]
-    else:
-        texts += read_class_names(job.options.get("class_names"), job.facts.class_names)
+def _describe_features(run: Run) -> list[object]:
+    source = run.features
+    if isinstance(source, PrecomputedFeatures):
+        test_splits = [split for data in run.data.test_sets.values() for split in data.values()]
+        further = [_hash_features(source, layer, split) for layer in source.layers for split in test_splits]
+        return [source.arrays.fingerprint, source.arrays.made, source.layers, further]
+
+    assert isinstance(source, EncoderFeatures)
+    # The cache's keys hold the weights, the settings, the preprocessing, the decoders and a fixed input's features.
+    described: list[object] = [source.extractor.keys, source.layers, source.request.description]
+    encoder = source.request.encoder
+    if isinstance(encoder, ImageTextEncoder) and run.method.encoder_class is ImageTextEncoder:
+        tokens, _ = encoder.tokenize(_distinct_words(run))
+        described += [source.extractor.text_key(encoder), tokens]
+    return described
+
+
+def _hash_features(source: PrecomputedFeatures, layer: str, split: datasets.Dataset) -> str:
+    rows = source.arrays.rows(layer, split, np.arange(len(split)))
+    return hash_arrays(rows[start : start + _ROWS_AT_ONCE] for start in range(0, len(rows), _ROWS_AT_ONCE))
+
+
+def _distinct_words(run: Run) -> list[str]:
+    """Return the words of the run's prompts or captions. Their tokens stand for the tokenizer."""
+    texts = list(run.method.texts())
+    for split in run.data.datasets[0].values():
+        if "captions" in split.features:
+            for captions in column_values(split, "captions").to_pylist():
+                texts += captions or []
     return sorted({word for text in texts for word in text.split()})
 
 
-def _describe_data(job: Job) -> object:
+def _describe_data(run: Run) -> object:
+    cache_dir = run.runtime.cache_dir
     return {
-        "datasets": [_describe_dataset(job, data) for data in job.data],
-        "test_sets": [[name, _describe_dataset(job, data)] for name, data in job.test_sets.items()],
+        "datasets": [_describe_dataset(data, cache_dir) for data in run.data.datasets],
+        "test_sets": [[name, _describe_dataset(data, cache_dir)] for name, data in run.data.test_sets.items()],
     }
 
 
-def _describe_dataset(job: Job, data: Mapping[str, datasets.Dataset]) -> object:
+def _describe_dataset(data: Mapping[str, datasets.Dataset], cache_dir: Path) -> object:
     facts = describe(data)
     described = asdict(facts)
     if not facts.is_official:
         del described["name"]  # it is only the folder's
     # A message may name a path. A caveat must reach the record, so its code counts.
     described["findings"] = sorted(finding.code for finding in facts.findings if finding.is_caveat)
-    splits = {
-        str(name): {column: _hash_column(job, split, column) for column in split.features}
-        for name, split in data.items()
-    }
-    return [described, splits]
+    hashes = {}
+    for name, split in data.items():
+        hashes[str(name)] = {column: _hash_column(split, column, cache_dir) for column in split.features}
+    return [described, hashes]
 
 
-def _hash_column(job: Job, split: datasets.Dataset, column: str) -> str:
+def _hash_column(split: datasets.Dataset, column: str, cache_dir: Path) -> str:
     digest = xxhash.xxh3_128()
     if column in media_columns(split.features) and split.data.column(column).null_count:
         # A split that the run never reads may lack some masks.
         present = np.flatnonzero(column_values(split, column).is_valid())
         digest.update(present.tobytes())
         split = undecoded(split).select(present)
-    digest.update(item_digests(split, column, cache_dir=job.runtime.cache_dir).tobytes())
+    digest.update(item_digests(split, column, cache_dir=cache_dir).tobytes())
     return digest.hexdigest()
 
 
-def _describe_options(method: AnyMethod) -> object:
-    runtime = method.job.runtime
+def _describe_options(run: Run) -> object:
     left_out = (*_OPTIONS_OF_SPEED, *_OPTIONS_COVERED_AS_RESOLVED)
+    # Our own classes are named by where they are, and `version` covers their code. Other people's may be edited.
+    code = [entry.source if isinstance(entry.source, str) else code_fingerprint(entry.source) for entry in run.entries]
+    scores = [
+        [score.key, score.to_dict(), score.needs, code_fingerprint(score.function)]
+        for score in run.target.scores
+        if score.function
+    ]
     return {
-        "stated": {name: value for name, value in method.options.items() if name not in left_out},
-        "method": method.name,
-        "task": method.target.task,
-        "device": runtime.device.type,
-        "precision": runtime.precision,
+        "stated": {name: value for name, value in run.options.items() if name not in left_out},
+        "code": code,
+        "scores": scores,
+        "prompts": list(run.method.texts()),
+        "device": run.runtime.device.type,
+        "precision": run.runtime.precision,
         # Where processes train together, their number changes the batches.
-        "processes": runtime.processes.size if method.trains and method.is_collective else 1,
+        "processes": run.runtime.processes.size if run.method.is_collective else 1,
     }

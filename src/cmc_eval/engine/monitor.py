@@ -3,36 +3,38 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import datasets
 import numpy as np
 import torch
 
-from cmc_eval.cmc.encoder.backbone import CMCBackbone
-from cmc_eval.cmc.encoder.model import CMCModel
-from cmc_eval.core.options.groups import Device
+from cmc_eval.core.options.groups import Device, Options
 from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.core.runtime.precision import full_float32
 from cmc_eval.core.runtime.processes import Processes
 from cmc_eval.core.runtime.training import random_state_kept
-from cmc_eval.data.draws import split_for_validation
 from cmc_eval.data.examples import Split, find_copies
-from cmc_eval.data.facts import describe
-from cmc_eval.data.labels import column_values, is_unlabeled
-from cmc_eval.data.load import DatasetSource, as_dataset
+from cmc_eval.data.labels import is_unlabeled
+from cmc_eval.data.load import DatasetSource
 from cmc_eval.data.source import CacheDir
 from cmc_eval.encoders.families.module_backbone import OUTPUT
 from cmc_eval.encoders.frozen import FrozenEncoder, Layers
 from cmc_eval.encoders.preprocessing import Preprocessing
+from cmc_eval.engine.feature_sources import UnstoredFeatures
+from cmc_eval.engine.fitting import training_set
+from cmc_eval.engine.linear_probe import check_strengths
+from cmc_eval.engine.outcomes import predict
+from cmc_eval.engine.reading import load_data
+from cmc_eval.engine.validation import hold_out_validation
 from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.float32 import refuse_lost_variation, unit_vectors
-from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.findings import Finding, caveat, collecting, report
-from cmc_eval.methods.knn import UNTUNED_COUNT, find_neighbours
-from cmc_eval.methods.logistic import check_strengths, fit_linear_probe
-from cmc_eval.targets.spread import rank_me
+from cmc_eval.methods.feature_request import request_pooled
+from cmc_eval.methods.knn import NearestNeighbours
+from cmc_eval.methods.logreg import LogisticRegression
+from cmc_eval.methods.selection import Selection
+from cmc_eval.targets.classes import Classes
+from cmc_eval.targets.rankme import rank_me
 
-_PROTOCOLS = ("knn", "logreg")
+_METHODS = {"knn": NearestNeighbours, "logreg": LogisticRegression}
 _SCORES = ("top1_accuracy", "rankme", "spread")
 
 
@@ -71,106 +73,138 @@ class ProbeMonitor:
         device: str | Device | None = None,
         cache_dir: CacheDir = None,
     ) -> None:
-        scores = [scores] if isinstance(scores, str) else scores
-        for kind, name, known in (
-            ("protocol", protocol, _PROTOCOLS),
-            *(("score", each, _SCORES) for each in scores or ()),
-        ):
-            if name not in known:
-                raise unknown_name(kind, name, known)
+        scores = [scores] if isinstance(scores, str) else list(scores or ())
+        if protocol not in _METHODS:
+            raise unknown_name("protocol", protocol, _METHODS)
+        for key in scores:
+            if key not in _SCORES:
+                raise unknown_name("score", key, _SCORES)
         if max_items < 2:
             raise InputError(f"max_items must be at least 2, got {max_items}.")
         if encoder is not None and (image_size, mean, std) != (None, Preprocessing.mean, Preprocessing.std):
             raise InputError("image_size, mean and std do not apply beside encoder. Give them to its FrozenEncoder.")
+        strength, *others = check_strengths(l2)
+        if others:
+            raise InputError(f"l2: expected one strength, got {l2}.")
+
         self.findings: list[Finding] = []
-        self._freeze, self._layers, self._input = encoder, layers, (image_size, mean, std)
-        self._protocol, self._l2, self._device, self._cache_dir = protocol, check_strengths(l2), device, cache_dir
+        self._freeze = encoder
+        self._layers = layers
+        self._image_size = image_size
+        self._mean = mean
+        self._std = std
+        self._seed = seed
+        self._device = device
+        self._options: Options = {"cache_dir": cache_dir, "l2": strength}
         with random_state_kept(torch.device("cpu")):
-            data = as_dataset(dataset, {"cache_dir": cache_dir})
-            self._facts, sample = describe(data), _training_sample(data, max_items, seed)
-            has_labels = sample is not None and not is_unlabeled(sample, ["label"])
-            self._scores = list(scores or _SCORES[0 if has_labels else 1 :])
-            if sample is None or ("top1_accuracy" in self._scores and not has_labels):
-                raise InputError("A probe during training needs a train split with class labels; RankMe needs images.")
-            runtime = replace(Runtime.choose("cpu", cache_dir=cache_dir), processes=Processes())
-            self._split = Split("train", sample, runtime)
+            self._read_sample(dataset, scores, max_items)
             if "top1_accuracy" in self._scores:
-                self._labels = column_values(sample, "label").to_numpy()
-                examples = self._split.all_rows()
-                find_copies([examples], runtime)
-                units = examples.units
-                self._fitting, self._held = split_for_validation(self._labels, units, seed, "Train without the probe")
+                self._prepare_probe(protocol)
 
     def __call__(self, module: torch.nn.Module) -> dict[str, float]:
         runtime = self._runtime(module)
         with random_state_kept(runtime.device), full_float32(), collecting(self.findings):
-            encoder, layers = self._frozen(module, runtime)
-            reader = reader_for(encoder, self._facts, cache_dir=runtime.cache_dir)
-            # Kept in memory: weights that change at every step would only fill the cache.
-            found = Extractor(encoder, Readout(layers), reader, runtime).extract_unstored(self._split.dataset, "train")
-            return {
-                f"{layer}/{key}": self._score(key, features, runtime.device)
-                for layer, features in found.items()
-                for key in self._scores
-            }
+            source = self._feature_source(module, runtime)
+            source.extract(self._sample, np.arange(len(self._sample)))
+            scores = {}
+            for layer in source.layers:
+                for key, value in self._scores_of_layer(source, layer, runtime).items():
+                    scores[f"{layer}/{key}"] = value
+            return scores
 
     def check(self, module: torch.nn.Module) -> None:
         """Find a wrong layer or input size now, not after hours."""
         runtime = self._runtime(module)
         with random_state_kept(runtime.device), collecting(self.findings):
-            self._frozen(module, runtime)
+            self._feature_source(module, runtime)
+
+    def _read_sample(self, dataset: DatasetSource, scores: Sequence[str], max_items: int) -> None:
+        data = load_data(dataset, {"cache_dir": self._options["cache_dir"]})
+        [splits] = data.datasets
+        train = splits.get("train", splits.get("unlabeled"))
+        has_labels = train is not None and not is_unlabeled(train, ["label"])
+        self._scores = list(scores) or [key for key in _SCORES if has_labels or key != "top1_accuracy"]
+        if train is None or ("top1_accuracy" in self._scores and not has_labels):
+            raise InputError("A probe during training needs a train split with class labels; RankMe needs images.")
+        rows = np.sort(np.random.default_rng(self._seed).permutation(len(train))[:max_items])
+        # One process may call the monitor alone.
+        runtime = replace(Runtime.choose("cpu", cache_dir=self._options["cache_dir"]), processes=Processes())
+        self._facts = data.facts
+        self._sample = Split("train", train.select(rows), runtime)
+
+    def _prepare_probe(self, protocol: str) -> None:
+        target = Classes(self._facts, {})
+        self._method = _METHODS[protocol](target, self._options)
+        examples = target.read(self._sample)
+        find_copies([examples], self._sample.runtime)
+        self._fitting, self._validation = hold_out_validation(target, examples, self._seed, "Train without the probe")
+        with collecting(self.findings):
+            target.check(self._fitting, self._validation)
 
     def _runtime(self, module: torch.nn.Module) -> Runtime:
         if not isinstance(module, torch.nn.Module):
             raise InputError(f"Expected the torch module that is in training, got a {type(module).__name__}.")
         device = self._device or next(module.parameters(), torch.empty(0)).device
-        return Runtime.choose(device, cache_dir=self._cache_dir, workers=0, measures_rank="rankme" in self._scores)
+        cache_dir = self._options["cache_dir"]
+        return Runtime.choose(device, cache_dir=cache_dir, workers=0, measures_rank="rankme" in self._scores)
 
-    def _frozen(self, module: torch.nn.Module, runtime: Runtime) -> tuple[FrozenEncoder, tuple[str, ...]]:
-        layers = self._layers
-        if self._freeze is not None:
-            encoder = self._freeze(module)
-        elif isinstance(module, CMCModel):
-            encoder = _frozen_copy(module)
-        else:
-            is_wrapped = isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel)
-            asked = [name.strip() for name in layers.split(",")] if isinstance(layers, str) else layers
-            names, (size, mean, std) = [OUTPUT if name == "last" else name for name in asked], self._input
-            bare = module.module if is_wrapped else getattr(module, "_orig_mod", module)
-            encoder, layers = FrozenEncoder.from_module(bare, names, image_size=size, mean=mean, std=std), "all"  # type: ignore[arg-type]
+    def _feature_source(self, module: torch.nn.Module, runtime: Runtime) -> UnstoredFeatures:
+        encoder, layers = self._frozen_copy(module)
         if not isinstance(encoder, FrozenEncoder):
             raise InputError(f"encoder must return a FrozenEncoder, got a {type(encoder).__name__}.")
-        return encoder.to(runtime.device), tuple(encoder.resolve_layers(layers))
+        request = request_pooled(encoder.to(runtime.device), self._facts, self._options | {"layers": layers}, "default")
+        return UnstoredFeatures(request, runtime)
 
-    def _score(self, key: str, features: np.ndarray, device: torch.device) -> float:
-        if not np.isfinite(features).all():
-            return float("nan")  # whether a diverged run stops is for its owner to decide
-        try:
-            refuse_lost_variation(features)
-        except InputError:
-            report(caveat("features_beyond_float32", "Scores are NaN where float32 cannot hold a layer's differences."))
-            return float("nan")
-        if key == "rankme":
-            return rank_me(torch.from_numpy(features))[0]
-        if key == "spread":
-            return float(unit_vectors(torch.from_numpy(features)).std(0).mean()) * features.shape[1] ** 0.5
-        train, labels = features[self._fitting], self._labels[self._fitting]
-        held, truth = features[self._held], self._labels[self._held]
-        if self._protocol == "logreg":
-            fit = fit_linear_probe(train, labels, l2=self._l2, device=device)
-            self.findings += [finding for finding in fit.findings if finding not in self.findings]
-            return float((fit.predict(held) == truth).mean())
-        neighbours = find_neighbours(train, labels, len(self._facts.class_names), held, UNTUNED_COUNT, device)
-        return float((neighbours.log_votes(UNTUNED_COUNT).argmax(1) == truth).mean())
+    def _frozen_copy(self, module: torch.nn.Module) -> tuple[FrozenEncoder, Layers]:
+        """Return the encoder, and which of its layers are scored."""
+        if self._freeze is not None:
+            return self._freeze(module), self._layers
+        if freezes_itself(module):
+            return module.frozen_copy(), self._layers  # type: ignore[operator]
+        if isinstance(module, torch.nn.parallel.DistributedDataParallel | torch.nn.DataParallel):
+            module = module.module
+        else:
+            module = getattr(module, "_orig_mod", module)  # as torch.compile keeps it
+        asked = [name.strip() for name in self._layers.split(",")] if isinstance(self._layers, str) else self._layers
+        names = [OUTPUT if name == "last" else name for name in asked]
+        encoder = FrozenEncoder.from_module(module, names, image_size=self._image_size, mean=self._mean, std=self._std)  # type: ignore[arg-type]
+        return encoder, "all"
+
+    def _scores_of_layer(self, source: UnstoredFeatures, layer: str, runtime: Runtime) -> dict[str, float]:
+        features = source.features(self._sample.all_rows())[layer][:]
+        if not _can_be_scored(features):
+            return dict.fromkeys(self._scores, float("nan"))
+        scores = {}
+        for key in self._scores:
+            if key == "top1_accuracy":
+                scores[key] = self._accuracy(source, layer, runtime)
+            elif key == "rankme":
+                scores[key] = rank_me(torch.from_numpy(features))[0]
+            else:
+                scores[key] = float(unit_vectors(torch.from_numpy(features)).std(0).mean()) * features.shape[1] ** 0.5
+        return scores
+
+    def _accuracy(self, source: UnstoredFeatures, layer: str, runtime: Runtime) -> float:
+        """Nothing is tuned, so the held-out items are the probe's test set."""
+        method = self._method
+        train = training_set(method, source, self._fitting, runtime, self._seed, has_validation=False)
+        selection = Selection(None)
+        method.fit(replace(train, layers=(layer,)), selection)
+        logits = predict(method, selection.best[layer], source.features(self._validation))
+        return method.target.evaluate(self._validation, logits, self._fitting).scores["top1_accuracy"]
 
 
-def _training_sample(data: datasets.DatasetDict, count: int, seed: int) -> datasets.Dataset | None:
-    train = data.get("train", data.get("unlabeled"))
-    return train and train.select(np.sort(np.random.default_rng(seed).permutation(len(train))[:count]))
+def freezes_itself(module: torch.nn.Module) -> bool:
+    """Return whether the module knows how images reach its features, as a `CMCModel` does."""
+    return hasattr(module, "frozen_copy")
 
 
-def _frozen_copy(model: CMCModel) -> FrozenEncoder:
-    # Rebuilt, because a deep copy would bring along the gradients and Accelerate's wrapper around `forward`.
-    twin = CMCModel(model.config)
-    twin.load_state_dict(model.state_dict())
-    return FrozenEncoder(CMCBackbone(twin), {"id": "the model in training", "revision": None})
+def _can_be_scored(features: np.ndarray) -> bool:
+    if not np.isfinite(features).all():
+        return False  # whether a diverged run stops is for its owner to decide
+    try:
+        refuse_lost_variation(features)
+    except InputError:
+        report(caveat("features_beyond_float32", "Scores are NaN where float32 cannot hold a layer's differences."))
+        return False
+    return True

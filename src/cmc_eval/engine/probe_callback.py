@@ -4,13 +4,12 @@ from collections.abc import Callable, Sequence
 
 from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 
-from cmc_eval.cmc.encoder.model import CMCModel
 from cmc_eval.core.runtime.processes import Processes
 from cmc_eval.core.runtime.training import random_state_kept
 from cmc_eval.data.load import DatasetSource
 from cmc_eval.data.source import CacheDir
 from cmc_eval.encoders.frozen import FrozenEncoder, Layers
-from cmc_eval.engine.monitor import ProbeMonitor
+from cmc_eval.engine.monitor import ProbeMonitor, freezes_itself
 from cmc_eval.errors import InputError
 
 
@@ -45,12 +44,13 @@ class ProbeCallback(TrainerCallback):
     ) -> None:
         if every < 1:
             raise InputError(f"every must be at least 1, got {every}.")
-        if encoder is None and not isinstance(trainer.model, CMCModel):
+        if encoder is None and not freezes_itself(trainer.model):
             raise InputError(
                 "Say how images reach your model's features, as in "
                 "encoder=lambda model: FrozenEncoder.from_module(model.backbone, image_size=224)."
             )
-        self._trainer, self._every = trainer, every
+        self._trainer = trainer
+        self._every = every
         self._monitor = ProbeMonitor(
             dataset,
             layers=layers,

@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -11,55 +10,50 @@ import datasets
 import numpy as np
 
 from cmc_eval.data.content import media_column, paths_of
+from cmc_eval.data.examples import COPY_KEY, DIGEST, Split
 from cmc_eval.data.facts import DatasetFacts
-from cmc_eval.data.labels import column_values
-from cmc_eval.features.item_tables import COPY_KEY, DIGEST, PRETRAINED_ON
+from cmc_eval.data.labels import cells_of
+from cmc_eval.data.sources.item_tables import PRETRAINED_ON
 from cmc_eval.files.inert import inert_cell
 
 
-def write_items(
-    path: Path,
-    rows: datasets.Dataset,
-    facts: DatasetFacts,
-    digests: np.ndarray,
-    copy_keys: np.ndarray,
-    was_pretrained_on: np.ndarray,
-) -> None:
+def write_items(path: Path, split: Split, facts: DatasetFacts, was_pretrained_on: np.ndarray) -> None:
     """Besides each row's id, truth and group, it holds what a run needs to find leaks without the pictures."""
-    paths = paths_of(rows, media_column(rows.features))
-    top = (
-        os.path.commonpath([Path(each).parent for each in paths])
-        if all(each and Path(each).is_absolute() for each in paths)
-        else ""
-    )
-    columns: dict[str, list[Any]] = {
-        "id": [Path(each).relative_to(top).as_posix() if top else each or f"row {at}" for at, each in enumerate(paths)]
-    }
-    own = {
-        name: column_values(rows, name).to_pylist()
-        for name in ("label", "tags", "numbers", "group")
-        if name in rows.features
-    }
-    if "label" in own:
-        columns["label"] = [[*facts.class_names, ""][label] for label in own["label"]]
-    if "tags" in own:
-        columns["tags"] = [
-            "" if tags is None else json.dumps([facts.class_names[tag] for tag in tags], ensure_ascii=False)
-            for tags in own["tags"]
-        ]
-    for at, name in enumerate(number_columns(facts, own.get("numbers", ()))):
-        columns[name] = [numbers[at] if numbers else "" for numbers in own["numbers"]]
-    columns |= {"group": own["group"]} if "group" in own else {}
-    columns[DIGEST] = [digest.tobytes().hex() for digest in digests]
-    if not np.array_equal(copy_keys, digests):
-        columns[COPY_KEY] = [key.tobytes().hex() for key in copy_keys]
+    columns = {"id": _ids(split.dataset), **_truth_columns(split.dataset, facts)}
+    if split.group_names is not None:
+        columns["group"] = split.group_names.tolist()
+    columns[DIGEST] = [digest.tobytes().hex() for digest in split.digests]
+    if not np.array_equal(split.copy_keys, split.digests):
+        columns[COPY_KEY] = [key.tobytes().hex() for key in split.copy_keys]
     if was_pretrained_on.any():
         columns[PRETRAINED_ON] = was_pretrained_on.astype(int).tolist()
+
     with path.open("w", encoding="utf-8", newline="") as file:
         writer = csv.writer(file, lineterminator="\n")
-        writer.writerows([inert_cell(cell) for cell in row] for row in (columns, *zip(*columns.values(), strict=True)))
+        writer.writerow(map(inert_cell, columns))
+        for row in zip(*columns.values(), strict=True):
+            writer.writerow(map(inert_cell, row))
 
 
-def number_columns(facts: DatasetFacts, rows: Iterable[list[float] | None]) -> list[str]:
-    width = len(next(filter(None, rows), ()))
-    return list(facts.number_names[:width]) or [f"number_{at}" for at in range(width)]
+def _ids(rows: datasets.Dataset) -> list[Any]:
+    """Return each file's path from the folder that holds them all, or else its name or its row's number."""
+    paths = paths_of(rows, media_column(rows.features))
+    if not all(path and Path(path).is_absolute() for path in paths):
+        return [path or f"row {row}" for row, path in enumerate(paths)]
+    folder = os.path.commonpath([Path(path).parent for path in paths])
+    return [Path(path).relative_to(folder).as_posix() for path in paths]
+
+
+def _truth_columns(rows: datasets.Dataset, facts: DatasetFacts) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    if "label" in rows.features:
+        columns["label"] = [name or "" for name in cells_of(rows, "label")]
+    if "tags" in rows.features:
+        columns["tags"] = [
+            "" if tags is None else json.dumps(tags, ensure_ascii=False) for tags in cells_of(rows, "tags")
+        ]
+    if "numbers" in rows.features:
+        cells = cells_of(rows, "numbers")
+        for index, name in enumerate(facts.number_names):
+            columns[name] = [numbers[index] if numbers else "" for numbers in cells]
+    return columns

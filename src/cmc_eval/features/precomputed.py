@@ -12,11 +12,11 @@ import xxhash
 from cmc_eval.data.facts import facts_from_json
 from cmc_eval.data.labels import column_values
 from cmc_eval.data.request import ReadOptions
+from cmc_eval.data.sources.item_tables import LABEL_ARRAYS, ROW, ArrayFolder, read_items
 from cmc_eval.data.splits import name_splits
 from cmc_eval.encoders.layers import resolve_layers
 from cmc_eval.errors import InputError, explained, some
 from cmc_eval.features.float32 import refuse_lost_variation
-from cmc_eval.features.item_tables import LABEL_ARRAYS, ROW, read_items
 from cmc_eval.features.rows import Rows
 from cmc_eval.features.store import FeatureArray
 from cmc_eval.files.listing import list_files, list_folders, naturally
@@ -31,41 +31,40 @@ class Precomputed:
     """The arrays of a run's dataset and of its further test sets, as one run of rows for each layer."""
 
     def __init__(self, folder: Path) -> None:
-        self.name, self.fingerprint = f"{PRECOMPUTED}:{folder.resolve().name}", ""
+        self.name = f"{PRECOMPUTED}:{folder.resolve().name}"
+        self.fingerprint = ""
         self.made: dict[str, Any] = {}  # what `extract` recorded, while the arrays are the ones that it wrote
         self._paths: dict[str, list[Path]] = {}
         self._lengths: list[int] = []
 
-    def load(self, folder: Path, request: ReadOptions) -> datasets.DatasetDict:
+    def load(self, folder: Path, options: ReadOptions) -> datasets.DatasetDict:
+        """Return the folder's rows. The first folder that is loaded decides the layers."""
         if not folder.is_dir():
             raise InputError(
                 f"--encoder {PRECOMPUTED} needs a folder of .npy arrays as the dataset, and {folder} is none."
             )
-        manifest, inner = _read_manifest(folder), [each.name for each in list_folders(folder) if _arrays_in(each)]
-        homes = {split: folder / name for split, name in name_splits(inner, str(folder)).items()} or {"": folder}
-        arrays = {split: _arrays_in(home) for split, home in homes.items()}
-        if not (layers := list(next(iter(arrays.values())))):
-            raise InputError(
-                f"{folder} holds no arrays. Save them as train/NAME.npy and test/NAME.npy, one row per item."
-            )
+        manifest = _read_manifest(folder)
+        subfolders = [child.name for child in list_folders(folder) if _arrays_in(child)]
+        split_folders = {split: folder / name for split, name in name_splits(subfolders, str(folder)).items()}
+        split_folders = split_folders or {"": folder}
+        layers = _layers_in(next(iter(split_folders.values())), manifest.get("layers", []))
         is_first = not self._paths
-        layers = sorted(layers, key=lambda name: ([*manifest.get("layers", ()), name].index(name), naturally(name)))
-        self._paths = self._paths or {layer: [] for layer in layers}
-        digest, starts, row_keys = xxhash.xxh3_128(), {}, {}
-        for split, own in arrays.items():
-            if absent := [layer for layer in self._paths if layer not in own]:
-                raise InputError(
-                    f"{homes[split]} has no {some(f'{name}.npy' for name in absent)}. Give every split the same."
-                )
-            starts[split], row_keys[split] = sum(self._lengths), self._add(own, digest)
-        if manifest and manifest.get("fingerprint") != digest.hexdigest():
-            manifest.pop("made", None)
-        made = manifest.get("made", {})
         if is_first:
-            self.fingerprint, self.made = digest.hexdigest(), made
+            self._paths = {layer: [] for layer in layers}
+
+        digest = xxhash.xxh3_128()
+        array_folders = []
+        for split, path in split_folders.items():
+            first_row = sum(self._lengths)
+            array_folders.append(ArrayFolder(split, path, first_row, self._add_arrays(path, digest)))
+
+        made = manifest.get("made", {}) if manifest.get("fingerprint") == digest.hexdigest() else {}
+        if is_first:
+            self.fingerprint = digest.hexdigest()
+            self.made = made
         elif made and self.made and made != self.made:
             raise InputError(f"{folder} was extracted with another encoder or other settings. Extract both alike.")
-        return read_items(folder, homes, starts, row_keys, manifest, request)
+        return read_items(folder, array_folders, manifest, options)
 
     def resolve_layers(self, layers: str | Sequence[str]) -> list[str]:
         return resolve_layers(layers, list(self._paths))
@@ -73,34 +72,52 @@ class Precomputed:
     def rows(self, layer: str, dataset: datasets.Dataset, rows: np.ndarray) -> Rows:
         return Rows(FeatureArray(self._paths[layer], self._lengths), column_values(dataset, ROW).to_numpy()[rows])
 
-    def _add(self, arrays: dict[str, Path], digest: xxhash.xxh3_128) -> list[bytes]:
-        """Checks one split's arrays, and gives the hash of each row of the last."""
-        counts = {}
-        for layer, paths in self._paths.items():
-            values = _opened(arrays[layer])
-            if paths and (width := _opened(paths[0]).shape[1]) != values.shape[1]:
-                raise InputError(f"{arrays[layer]} has {values.shape[1]} columns, and {paths[0]} has {width}.")
-            for start in range(0, len(values), _ROWS_AT_ONCE):
-                with np.errstate(over="ignore"):
-                    block = np.ascontiguousarray(values[start : start + _ROWS_AT_ONCE], np.float32)
-                if not (finite := np.isfinite(block).all(axis=1)).all():
-                    raise InputError(f"{arrays[layer]} has NaN or infinity in row {start + finite.argmin()}.")
-                digest.update(block.data)
-            refuse_lost_variation(values, str(arrays[layer]))
-            paths.append(arrays[layer])
-            counts[arrays[layer]] = len(values)
-        if len(set(counts.values())) > 1:
-            raise InputError(
-                f"The layers have different numbers of rows: {some(f'{path} {n:,}' for path, n in counts.items())}."
-            )
+    def _add_arrays(self, folder: Path, digest: xxhash.xxh3_128) -> list[bytes]:
+        """Check one split's arrays, add them to `digest`, and return the hash of each row of the last."""
+        arrays = _arrays_in(folder)
+        absent = [f"{layer}.npy" for layer in self._paths if layer not in arrays]
+        if absent:
+            raise InputError(f"{folder} has no {some(absent)}. Give every split the same.")
+        row_counts = {}
+        for layer, earlier_paths in self._paths.items():
+            path = arrays[layer]
+            values = _opened(path)
+            width = _opened(earlier_paths[0]).shape[1] if earlier_paths else values.shape[1]
+            if values.shape[1] != width:
+                raise InputError(f"{path} has {values.shape[1]} columns, and {earlier_paths[0]} has {width}.")
+            _check_and_hash(values, path, digest)
+            earlier_paths.append(path)
+            row_counts[path] = len(values)
+        if len(set(row_counts.values())) > 1:
+            listed = some(f"{path} {count:,}" for path, count in row_counts.items())
+            raise InputError(f"The layers have different numbers of rows: {listed}.")
         self._lengths.append(len(values))
         return [xxhash.xxh3_128_digest(row.tobytes()) for row in np.asarray(values)]
 
 
+def _layers_in(folder: Path, extracted_order: list[str]) -> list[str]:
+    """Return the arrays' names, shallow to deep: as `extract` wrote them, and then any others in natural order."""
+    names = list(_arrays_in(folder))
+    if not names:
+        raise InputError(f"{folder} holds no arrays. Save them as train/NAME.npy and test/NAME.npy, one row per item.")
+    extracted = [name for name in extracted_order if name in names]
+    return [*extracted, *sorted(set(names) - set(extracted), key=naturally)]
+
+
 def _arrays_in(folder: Path) -> dict[str, Path]:
-    return {
-        path.stem: path for path in list_files(folder, frozenset({".npy"})) if path.name.lower() not in LABEL_ARRAYS
-    }
+    files = list_files(folder, frozenset({".npy"}))
+    return {path.stem: path for path in files if path.name.lower() not in LABEL_ARRAYS}
+
+
+def _check_and_hash(values: np.ndarray, path: Path, digest: xxhash.xxh3_128) -> None:
+    for start in range(0, len(values), _ROWS_AT_ONCE):
+        with np.errstate(over="ignore"):
+            block = np.ascontiguousarray(values[start : start + _ROWS_AT_ONCE], np.float32)
+        is_finite = np.isfinite(block).all(axis=1)
+        if not is_finite.all():
+            raise InputError(f"{path} has NaN or infinity in row {start + is_finite.argmin()}.")
+        digest.update(block.data)
+    refuse_lost_variation(values, str(path))
 
 
 def _opened(path: Path) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""The ways to fit, a file each, with the solver beside them. None is ever given a test item's answer."""
+"""The protocols, a file each, and the solvers that they use. `base.py` says what a method is."""

@@ -1,22 +1,21 @@
-"""Method: how a predictor is fitted. It offers candidates, and a Ballot keeps those that validation likes best."""
+"""Method: an estimator. It is given features and the truth that it may fit on, and offers candidates."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 
-from cmc_eval.core.runtime.processes import Processes
+from cmc_eval.core.options.groups import Options
+from cmc_eval.core.record_parts import Params
 from cmc_eval.data.draws import draw_shots
-from cmc_eval.data.examples import Examples
 from cmc_eval.encoders.frozen import FrozenEncoder
-from cmc_eval.features.extraction import Extractor, Readout
-from cmc_eval.features.reader_choice import reader_for
-from cmc_eval.job import Job
-from cmc_eval.methods.supply import FromArrays, FromEncoder
-from cmc_eval.targets.base import Facts, Merit, Target
+from cmc_eval.errors import InputError
+from cmc_eval.methods.feature_request import FeatureRequest, request_pooled
+from cmc_eval.methods.selection import Candidate, Selection
+from cmc_eval.methods.training_set import TrainingSet
+from cmc_eval.targets.base import Target, ValidationScore
 
 if TYPE_CHECKING:
     from cmc_eval.models.probe_model import ProbeModel
@@ -24,148 +23,96 @@ if TYPE_CHECKING:
 TargetType = TypeVar("TargetType", bound=Target[Any])
 
 
-@dataclass(frozen=True)
-class Plan:
-    """One fit. Candidates learn from `fitting` and are judged on `validation`; with none, nothing is chosen."""
-
-    train: Examples
-    seed: int
-    fitting: Examples
-    validation: Examples | None = None
-
-
-@dataclass(frozen=True)
-class Candidate:
-    layer: str
-    chosen: Facts  # the settings that tell it from its rivals
-    predict: Callable[[Examples], object]  # gives what the target judges
-    head: object = None  # what `Method.probe` needs of it
-
-    def __getstate__(self) -> dict[str, object]:
-        """Other processes are told what was chosen, and never asked to predict."""
-        return vars(self) | {"predict": None}
-
-
-class Ballot:
-    """Keeps each layer's best candidate on validation: the first of equals, or with no validation the last."""
-
-    def __init__(self, target: Target[Any], plan: Plan, processes: Processes) -> None:
-        self._target, self._plan, self._processes = target, plan, processes
-        self._merits: dict[str, Merit] = {}
-        self.best: dict[str, Candidate] = {}
-        self.diverged: set[str] = set()
-
-    def judge(self, *candidates: Candidate) -> Sequence[Merit | None]:
-        """Their merits on validation, with no part in the choice."""
-        held = self._plan.validation
-        assert held is not None
-
-        def judged() -> list[Merit | None]:
-            predictions = [candidate.predict(held.without_truth()) for candidate in candidates]
-            return self._target.merits(held, predictions, self._plan.fitting)
-
-        return self._processes.on_main(judged)
-
-    def offer(self, *candidates: Candidate) -> Sequence[Merit | None]:
-        if self._plan.validation is None:
-            self.best |= {candidate.layer: candidate for candidate in candidates}
-            return [None] * len(candidates)
-        merits = self.judge(*candidates)
-        for candidate, merit in zip(candidates, merits, strict=True):
-            if merit is None:
-                rate = candidate.chosen.get("learning_rate")
-                self.diverged.add(candidate.layer + (f" at rate {rate:g}" if rate else ""))
-            elif candidate.layer not in self.best or merit > self._merits[candidate.layer]:
-                self.best[candidate.layer], self._merits[candidate.layer] = candidate, merit
-        return merits
-
-
 class Method(ABC, Generic[TargetType]):
-    """By default it reads one vector per item from each of the layers asked."""
+    """How a predictor is fitted. A subclass sets `name` and `kinds`, and has `fit`.
+
+    By default it reads one vector for each item from each layer, and so also runs on precomputed features.
+    """
 
     name: str
-    trains = True  # otherwise it needs no train split
-    is_collective = False  # whether every process takes part in a fit; otherwise the main one does it alone
-    reads_vectors = True  # and so can take precomputed features
-    default_pooling = "default"
+    kinds: ClassVar[tuple[str, ...]] = ("class",)  # of the targets that it can fit
+    gives_probabilities = False  # whether a softmax, or for tags a sigmoid, makes probabilities of its predictions
+    refits: ClassVar[bool] = True  # whether the best candidate is fitted again with the validation items added
 
-    def __init__(self, job: Job, target: TargetType) -> None:
-        self.job, self.options, self.target = job, job.options, target
+    trains: ClassVar[bool] = True  # otherwise it needs no train split
+    reads_vectors: ClassVar[bool] = True  # and so can take precomputed features
+    reads_stored_features: ClassVar[bool] = True  # otherwise it encodes its training items itself
+    is_collective: ClassVar[bool] = False  # whether every process takes part in a fit, and not the main one alone
+    keeps_checkpoints: ClassVar[bool] = False  # see `TrainingSet.checkpoint_dir`
+    is_published_protocol: ClassVar[bool] = False  # so that a given split is used as it is, overlap and all
+    encoder_class: ClassVar[type[FrozenEncoder]] = FrozenEncoder
 
-    @property
-    def fix(self) -> str | None:
-        """How the user can spare it validation. None: with the options given it has nothing to choose but the layer."""
-        return None
+    def __init__(self, target: TargetType, options: Options) -> None:
+        self.target = target
+        self.options = options
+
+    # Fitting
 
     @abstractmethod
-    def propose(self, plan: Plan, ballot: Ballot) -> None:
-        """Fit on `plan.fitting`, and offer at least one candidate for each of `self.layers`."""
+    def fit(self, train: TrainingSet, selection: Selection) -> None:
+        """Fit on `train`, and offer `selection` at least one candidate for each of `train.layers`."""
+
+    def refit(self, train: TrainingSet, best: Candidate) -> Candidate:
+        """Return `best` fitted again, on a training set that now holds the validation items too.
+
+        This fits all the layer's candidates again, and keeps the one with the same `params`.
+        """
+
+        def has_same_params(candidates: Sequence[Candidate]) -> list[ValidationScore]:
+            return [ValidationScore(float(candidate.params == best.params)) for candidate in candidates]
+
+        selection = Selection(has_same_params)
+        self.fit(replace(train, layers=(best.layer,)), selection)
+        refitted = selection.best.get(best.layer)
+        if refitted is None or refitted.params != best.params:
+            raise InputError(
+                f"On all the training items, {self.name} offers no candidate with the selected {best.params}. "
+                "Give it a method refit(train, best), or set refits = False."
+            )
+        return refitted
+
+    @property
+    def how_to_skip_validation(self) -> str | None:
+        """The advice with which too little data is refused. With None, it runs untuned and gets a caveat."""
+        return None
 
     @property
     def shots(self) -> int | None:
         """The items per class of a few-shot run."""
         return self.options.get("shots")
 
-    def draws(self, train: Examples, seeds: range) -> list[np.ndarray]:
-        """For each of `seeds`, which of the examples a few-shot run trains on."""
-        members, units = self.target.members(train), train.units
-        return [draw_shots(members, units, self.shots or 0, seed) for seed in seeds]
+    def draw_shots(
+        self, class_members: Sequence[tuple[str, np.ndarray]], groups: np.ndarray, seeds: range
+    ) -> list[np.ndarray]:
+        """Return, for each seed, the indices of the training items that a few-shot run learns from."""
+        return [draw_shots(class_members, groups, self.shots or 0, seed) for seed in seeds]
 
-    def finish(self) -> None:
-        """The run has been saved, so what was kept to resume it can go."""
+    # Features
 
-    def refit(self, plan: Plan, best: Candidate) -> Candidate:
-        """What is scored on test, given a layer's best candidate."""
-        return best
+    def request_features(self, encoder: FrozenEncoder) -> FeatureRequest:
+        return request_pooled(encoder, self.target.dataset, self.options, self.options.get("pooling", "default"))
 
-    def fitted_on(self, plan: Plan) -> Examples:
-        """The examples that the scored predictor has learnt from."""
-        return plan.train
+    def texts(self) -> Sequence[str]:
+        """Return the texts whose embeddings it needs, as `TrainingSet.text_features`."""
+        return ()
 
-    def needs(self, plan: Plan) -> list[Examples]:
-        """The examples whose features it reads, besides those that validate."""
-        return [plan.train]
+    # The record and the saved probe
 
-    def describe(self, plan: Plan, selected: Candidate) -> Facts:
-        """Its settings, for the record's `protocol`."""
-        return {"pooling": self.supply.pooling(selected.layer), "last_blocks": self.supply.last_blocks}
-
-    def describe_layer(self, best: Candidate, test: Examples) -> Facts:
-        return {"pooling": self.supply.pooling(best.layer), "dimensions": test.features(best.layer).shape[1]}
-
-    def describe_encoder(self) -> Facts:
-        return {"preprocessing": self.encoder.preprocessing.to_dict()}
-
-    def details(self) -> Facts:
+    def describe(self, train: TrainingSet, best: Candidate) -> Params:
+        """Return its settings, for the record's `protocol`. `train` is what `fit` was given."""
         return {}
 
-    def probe(self, selected: Candidate) -> "ProbeModel | None":
-        """The model that the run saves."""
+    def describe_layer(self, best: Candidate) -> Params:
+        """Return additions to the record's entry for the candidate's layer."""
+        return {}
+
+    def details(self) -> Params:
+        """Return additions to the record's `details`."""
+        return {}
+
+    def build_probe(self, request: FeatureRequest, best: Candidate) -> "ProbeModel | None":
+        """Return the transformers model that the run saves, if there is one."""
         return None
-
-    @cached_property
-    def encoder(self) -> FrozenEncoder:
-        return self.job.load_encoder(FrozenEncoder, self.options.get("image_size"))
-
-    @cached_property
-    def extractor(self) -> Extractor:
-        options, job = self.options, self.job
-        readout = Readout(self.layers, options.get("pooling", self.default_pooling), options.get("last_blocks") or 1)
-        reader = reader_for(
-            self.encoder, job.facts, options.get("frames"), options.get("clips") or 1, job.runtime.cache_dir
-        )
-        return Extractor(self.encoder, readout, reader, job.runtime)
-
-    @cached_property
-    def layers(self) -> tuple[str, ...]:
-        """Those that it chooses among, shallow to deep."""
-        return tuple((self.job.arrays or self.encoder).resolve_layers(self.options.get("layers", "last")))
-
-    @cached_property
-    def supply(self) -> FromEncoder | FromArrays:
-        if self.job.arrays and self.reads_vectors:
-            return FromArrays(self.job.arrays, self.layers)
-        return FromEncoder(self.extractor, self.describe_encoder())
 
 
 AnyMethod = Method[Target[Any]]

@@ -1,90 +1,112 @@
 """`ridge` for depth and normals: each patch's features give its pixels' mean, by least squares from running sums."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch.nn import functional
 from tqdm.auto import tqdm
 
-from cmc_eval.data.examples import Examples
-from cmc_eval.methods.base import Ballot, Candidate, Plan
+from cmc_eval.core.record_parts import Params
+from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.methods.on_maps import MapMethod, StoredMaps, map_candidate
-from cmc_eval.methods.running_sums import Line, RunningSums
-from cmc_eval.methods.strengths import Penalised
+from cmc_eval.methods.penalty import L2Penalty
+from cmc_eval.methods.running_sums import RidgeSolution, RunningSums
+from cmc_eval.methods.selection import Candidate, Selection
+from cmc_eval.methods.training_set import TrainingSet
 from cmc_eval.models.geometry.depth import DepthProbe
 from cmc_eval.models.geometry.normals import NormalsProbe, NormalsProbeConfig
 from cmc_eval.models.maps.heads import VARIANCE_FLOOR
 from cmc_eval.models.maps.model import MapProbe, head_layout
-from cmc_eval.targets.base import Facts
 from cmc_eval.targets.depth import Depth
 from cmc_eval.targets.geometry import Geometry
 
-_STRENGTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.01, 0.001, 0.0001)
 _PATCHES_AT_ONCE = 4096
 
 
-class MapRidge(Penalised, MapMethod[Geometry]):
+@dataclass
+class _SumsSoFar:
+    """What the candidates of one fit share, so that refitting reads only the images that are added, and those once."""
+
+    item_rows: np.ndarray
+    fitted: dict[str, RunningSums]  # by layer
+    added: dict[str, RunningSums] | None = None
+
+
+class MapRidge(L2Penalty, MapMethod[Geometry]):
     name = "ridge"
-    grid, untuned = _STRENGTHS, 0.1
-    _fitted: dict[str, RunningSums]  # by layer, of the latest plan's fitting part
-    _added: dict[str, RunningSums] | None  # and of the rest of its training set
+    l2_grid = (10.0, 3.0, 1.0, 0.3, 0.1, 0.01, 0.001, 0.0001)
+    untuned_l2 = 0.1
 
-    def new_probe(self, rates: Sequence[float] | None = None, seed: int = 0) -> MapProbe:
-        if isinstance(target := self.target, Depth):
-            own: dict[str, Any] = {"max_depth": target.rules.max_depth, "depth_crop": target.crop}
-            return DepthProbe.from_encoder(self.encoder, head="linear", **own, **self.reading)
-        layout = head_layout(self.encoder, usual_blocks=2, learning_rates=None, **self.reading)
-        return NormalsProbe(NormalsProbeConfig(**layout), self.encoder)
+    def new_probe(self, encoder: FrozenEncoder, rates: Sequence[float] | None = None, seed: int = 0) -> MapProbe:
+        target = self.target
+        if isinstance(target, Depth):
+            return DepthProbe.from_encoder(
+                encoder, head="linear", max_depth=target.rules.max_depth, depth_crop=target.crop, **self.input_options
+            )
+        layout = head_layout(encoder, usual_blocks=2, learning_rates=None, **self.input_options)
+        return NormalsProbe(NormalsProbeConfig(**layout), encoder)
 
-    def propose(self, plan: Plan, ballot: Ballot) -> None:
-        self._fitted, self._added = self._sums(plan.fitting), None
-        for layer in tqdm(self.layers, desc="Choosing L2", unit="layer", delay=1):
-            solve = self._fitted[layer].solver(VARIANCE_FLOOR)
-            ballot.offer(*(self._candidate(layer, l2, solve(l2)) for l2 in self.strengths(plan)))
+    def fit(self, train: TrainingSet, selection: Selection) -> None:
+        sums = _SumsSoFar(train.item_rows, self._sums_by_layer(train))
+        for layer in tqdm(train.layers, desc="Choosing L2", unit="layer", delay=1):
+            solve = sums.fitted[layer].solver(VARIANCE_FLOOR)
+            candidates = []
+            for l2 in self.strengths(train):
+                candidates.append(map_candidate(self._probe_with(layer, solve(l2)), {"l2": l2}, state=sums))
+            selection.offer(*candidates)  # together, so that each true map is read once
 
-    def refit(self, plan: Plan, best: Candidate) -> Candidate:
-        """The rows that validated join the sums; the others are not read again."""
-        if plan.fitting is plan.train:
-            return best
-        self._added = self._added or self._sums(plan.train.without(plan.fitting))
-        l2 = float(str(best.chosen["l2"]))
-        return self._candidate(
-            best.layer, l2, (self._fitted[best.layer] + self._added[best.layer]).solver(VARIANCE_FLOOR)(l2)
-        )
+    def refit(self, train: TrainingSet, best: Candidate) -> Candidate:
+        sums: _SumsSoFar = best.state
+        if sums.added is None:
+            is_added = ~np.isin(train.item_rows, sums.item_rows)
+            sums.added = self._sums_by_layer(train.take(np.flatnonzero(is_added)))
+        solve = (sums.fitted[best.layer] + sums.added[best.layer]).solver(VARIANCE_FLOOR)
+        return map_candidate(self._probe_with(best.layer, solve(best.params["l2"])), best.params)
 
-    def describe(self, plan: Plan, selected: Candidate) -> Facts:
-        return super().describe(plan, selected) | self.describe_penalty(plan)
+    def describe(self, train: TrainingSet, best: Candidate) -> Params:
+        return super().describe(train, best) | self.describe_penalty(train)
 
-    def _sums(self, examples: Examples) -> dict[str, RunningSums]:
+    def _sums_by_layer(self, train: TrainingSet) -> dict[str, RunningSums]:
         """A patch counts by its share of known pixels, so holes teach nothing."""
-        device, specs = self.job.runtime.device, dict(zip(self.layers, self.layout.config.heads, strict=True))
-        sums = {
-            layer: RunningSums(sum(self.layout.config.channels[each] for each in spec["layers"]))
-            for layer, spec in specs.items()
-        }
-        waiting: dict[str, list[tuple[torch.Tensor, ...]]] = {layer: [] for layer in specs}
-        grids = [StoredMaps(examples, spec["layers"]).joined(device) for spec in specs.values()]
-        truths = tqdm(self.target.truth_maps(examples), "Fitting", len(examples), unit="image", delay=1, leave=False)
-        for number, (truth, *own) in enumerate(zip(truths, *grids, strict=True), 1):
-            values = torch.from_numpy(truth)
-            known = values.ne(0).any(0, keepdim=True)
-            pixels = torch.cat([self.target.as_regressed(values) * known, known])
-            for layer, grid in zip(specs, own, strict=True):
+        device = train.runtime.device
+        config = self.template.config
+        sums = {}
+        grids_by_layer = []
+        for layer in train.layers:
+            read_layers = config.heads[self.head_index(layer)]["layers"]
+            sums[layer] = RunningSums(sum(config.channels[name] for name in read_layers))
+            grids_by_layer.append(StoredMaps(train.features, read_layers).joined(device))
+
+        pending: dict[str, list[tuple[torch.Tensor, ...]]] = {layer: [] for layer in train.layers}
+        truths = tqdm(
+            self.target.truth_maps(train.load_items()), "Fitting", len(train), unit="image", delay=1, leave=False
+        )
+        for number, (truth, *grids) in enumerate(zip(truths, *grids_by_layer, strict=True), 1):
+            pixels = self._pixels_with_weights(torch.from_numpy(truth))
+            for layer, grid in zip(train.layers, grids, strict=True):
                 patches = functional.adaptive_avg_pool2d(pixels, grid.shape[1:]).flatten(1).T.to(device)
-                shares = patches[:, -1]
-                waiting[layer].append((grid.flatten(1).T, patches[:, :-1] / shares.clamp_min(1e-12)[:, None], shares))
-                if number == len(examples) or len(waiting[layer]) * len(shares) >= _PATCHES_AT_ONCE:
-                    sums[layer].add(*map(torch.cat, zip(*waiting[layer], strict=True)))
-                    waiting[layer] = []
+                known_shares = patches[:, -1]
+                targets = patches[:, :-1] / known_shares.clamp_min(1e-12)[:, None]
+                pending[layer].append((grid.flatten(1).T, targets, known_shares))
+                if number == len(train) or len(pending[layer]) * len(patches) >= _PATCHES_AT_ONCE:
+                    sums[layer].add(*(torch.cat(parts) for parts in zip(*pending[layer], strict=True)))
+                    pending[layer] = []
         return sums
 
+    def _pixels_with_weights(self, truth: torch.Tensor) -> torch.Tensor:
+        """Return what the head is to give, with 0 in the holes, and a last channel that says which pixels are known."""
+        is_known = truth.ne(0).any(0, keepdim=True)
+        return torch.cat([self.target.as_regressed(truth) * is_known, is_known])
+
     @torch.no_grad()
-    def _candidate(self, layer: str, l2: float, line: Line) -> Candidate:
-        probe = self.layout.with_one_head(self.layers.index(layer))
-        parts, (weight, bias) = probe.heads[0].parts, line
-        for part, own in zip(parts, weight.split([part.in_channels for part in parts], dim=1), strict=True):
-            part.weight.copy_(own[:, :, None, None].float())
-        parts[0].bias.copy_(bias.float())
+    def _probe_with(self, layer: str, solution: RidgeSolution) -> MapProbe:
+        probe = self.template.with_one_head(self.head_index(layer))
+        convolutions = probe.heads[0].parts  # one for each layer that the head reads
+        weights = solution.weight.split([convolution.in_channels for convolution in convolutions], dim=1)
+        for convolution, weight in zip(convolutions, weights, strict=True):
+            convolution.weight.copy_(weight[:, :, None, None].float())
+        convolutions[0].bias.copy_(solution.bias.float())
         probe.is_calibrated.fill_(1)
-        return map_candidate(probe, {"l2": l2})
+        return probe

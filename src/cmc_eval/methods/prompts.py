@@ -31,45 +31,46 @@ def read_templates(given: Lines | None) -> list[str]:
     return templates
 
 
-def read_class_names(given: Lines | None, own_names: Sequence[str]) -> list[str]:
-    """The names that go into the prompts, in label order: those given, or the dataset's own as words."""
+def read_class_names(given: Lines | None, dataset_names: Sequence[str]) -> list[str]:
+    """Return the names that go into the prompts, in label order: those given, or the dataset's own as words."""
     if given is not None:
         names = _entries(given, "class_names")
-        order = _numbered_order(own_names)
-        if len(names) != len(own_names):
+        order = _numbered_order(dataset_names)
+        if len(names) != len(dataset_names):
             raise InputError(
-                f"--class-names has {len(names)} names, but the dataset has {len(own_names)} classes. Give one for "
-                f"each, in this order: {some((own_names[label] for label in order), 5)}."
+                f"--class-names has {len(names)} names, but the dataset has {len(dataset_names)} classes. Give one for "
+                f"each, in this order: {some((dataset_names[label] for label in order), 5)}."
             )
-        if names != list(own_names):
+        if names != list(dataset_names):
             names = [names[order.index(label)] for label in range(len(names))]
-        for label, (name, own) in enumerate(zip(names, own_names, strict=True)):
-            if name != own and sorted(names) == sorted(own_names):
+        for label, (name, dataset_name) in enumerate(zip(names, dataset_names, strict=True)):
+            if name != dataset_name and sorted(names) == sorted(dataset_names):
                 raise InputError(
-                    f"--class-names has the dataset's names in another order: class {label} is {own!r}, not {name!r}. "
-                    "List them in label order, or leave the option out."
+                    f"--class-names has the dataset's names in another order: class {label} is {dataset_name!r}, not "
+                    f"{name!r}. List them in label order, or leave the option out."
                 )
         return names
-    if all(map(_WORDNET_ID.fullmatch, own_names)):
+    if all(map(_WORDNET_ID.fullmatch, dataset_names)):
         raise InputError(
-            f"The classes are named by WordNet ids, such as {own_names[0]}, which a text tower cannot read. "
+            f"The classes are named by WordNet ids, such as {dataset_names[0]}, which a text tower cannot read. "
             "Give --class-names, or use --dataset imagenet with --data-dir."
         )
-    return [_as_words(name) for name in own_names]
+    return [_as_words(name) for name in dataset_names]
 
 
 def prompts_for(names: Sequence[str], templates: Sequence[str]) -> list[str]:
-    """Every template for the first class, then for the second, and so on."""
+    """Return every template for the first class, then for the second, and so on."""
     return [name.join(_SLOT.split(template)[::2]) for name in names for template in templates]
 
 
 def _numbered_order(names: Sequence[str]) -> list[int]:
-    """The labels as a list of names has them. Folders 0, 1, 10, 2 are labelled in that order, and listed by number."""
-    found = [re.fullmatch(r"(\D*)(\d+)", name) for name in names]
-    if None in found or len({each[1] for each in found if each}) > 1 or list(names) != sorted(names):
-        return list(range(len(names)))
-    numbers = [int(each[2]) for each in found if each]
-    return sorted(range(len(names)), key=numbers.__getitem__)
+    """Return the labels in a list's order. Folders 0, 1, 10, 2 are labelled in that order, and listed by number."""
+    labels = list(range(len(names)))
+    matches = [match for name in names if (match := re.fullmatch(r"(\D*)(\d+)", name))]
+    prefixes = {match[1] for match in matches}
+    if len(matches) < len(names) or len(prefixes) > 1 or list(names) != sorted(names):
+        return labels
+    return sorted(labels, key=lambda label: int(matches[label][2]))
 
 
 def _as_words(name: str) -> str:

@@ -14,12 +14,13 @@ from torch.nn import functional
 from tqdm.auto import tqdm
 
 from cmc_eval.core.runtime.products import product
-from cmc_eval.methods.design import Design, Spectrum
+from cmc_eval.methods.standardised import Spectrum, StandardisedFeatures
 
 _HISTORY = 12
 _MAX_STEPS = 2000
 _QUIET_SECONDS = 3
-_LOGITS_AT_ONCE = {True: 1 << 20, False: 1 << 26}  # on a CPU, and elsewhere
+_LOGITS_AT_ONCE_ON_CPU = 1 << 20
+_LOGITS_AT_ONCE = 1 << 26
 _LOSS_FLOOR = 0.3  # on separable data the loss nears 0, and a share of it would ask for needless digits
 
 
@@ -27,7 +28,7 @@ _FEWEST_MOVES = 2  # before the history is trusted to say how far the solution i
 _Move = tuple[torch.Tensor, torch.Tensor, float]  # a step, the gradient's change, and 1 / their product
 
 
-class Start(NamedTuple):
+class WarmStart(NamedTuple):
     """A solution for nearly the same rows."""
 
     parameters: torch.Tensor
@@ -44,35 +45,41 @@ class _Point(NamedTuple):
 class Solver:
     """Solves for one strength after another, each starting from the last solution."""
 
-    def __init__(self, design: Design, targets: torch.Tensor, classes: int, start: Start | None = None) -> None:
-        self.design, self.targets = design, targets.to(design.device)
-        self.spectrum = start.spectrum if start else design.spectrum()
-        self.parameters = torch.zeros(classes, design.width + 1, device=design.device)
+    def __init__(
+        self, features: StandardisedFeatures, targets: torch.Tensor, classes: int, start: WarmStart | None = None
+    ) -> None:
+        self.features = features
+        self.targets = targets.to(features.device)
+        self.spectrum = start.spectrum if start else features.spectrum()
+        self.parameters = torch.zeros(classes, features.width + 1, device=features.device)
         self.parameters[:, -1] = self._first_bias(classes)
         self._path: deque[tuple[float, torch.Tensor]] = deque(maxlen=2)  # the last strengths and their solutions
-        self._history: deque[_Move] = deque(maxlen=_HISTORY)
         if start:
-            self.parameters = start.parameters.to(design.device)
+            self.parameters = start.parameters.to(features.device)
 
     def solve(self, l2: float, tolerance: float) -> bool:
         """Go on until the loss is estimated to be within a share `tolerance` of its least; False if it never is."""
-        point, history, converged = self._evaluate(self._guess(l2), l2), self._history, False
-        history.clear()
+        point = self._evaluate(self._guess(l2), l2)
+        history: deque[_Move] = deque(maxlen=_HISTORY)
+        converged = False
         for _ in tqdm(_steps(), f"Solving at L2 {l2:g}", unit="step", delay=_QUIET_SECONDS, leave=False):
             direction = _two_loop(point.gradient, history, self._preconditioner(point.curvature, l2))
             slope = _dot(point.gradient, direction)
             if len(history) >= _FEWEST_MOVES and 0 < -slope < tolerance * max(point.loss, _LOSS_FLOOR):
-                point, converged = point._replace(parameters=point.parameters + direction), True
+                point = point._replace(parameters=point.parameters + direction)
+                converged = True
                 break
-            moved = self._search(point, direction, slope, l2) if slope < 0 else None
+            moved = self._line_search(point, direction, slope, l2) if slope < 0 else None
             if moved is None:
                 converged = not history  # float32 can tell no lower loss even along the gradient
                 if converged:
                     break
                 history.clear()
                 continue
-            step, change = moved.parameters - point.parameters, moved.gradient - point.gradient
-            if (curve := _dot(step, change)) > 0:
+            step = moved.parameters - point.parameters
+            change = moved.gradient - point.gradient
+            curve = _dot(step, change)
+            if curve > 0:
                 history.append((step, change, 1 / curve))
             point = moved
         self.parameters = point.parameters
@@ -95,7 +102,7 @@ class Solver:
         return log_counts - log_counts.mean()
 
     def _losses(self, logits: torch.Tensor, rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
-        """Of (classes, rows) logits, which it overwrites; and their gradient."""
+        """Return the losses of (classes, rows) logits, and their gradient. The logits are overwritten."""
         targets = self.targets[None, rows]
         margins = logits.sub_(logits.amax(0))
         true_margins = margins.gather(0, targets)
@@ -107,7 +114,7 @@ class Solver:
         losses = torch.log1p(wrong_mass + true_margins.expm1()) - true_margins
         return losses, wrong.scatter_(0, targets, -wrong_mass).div_(total)
 
-    def _search(self, point: _Point, direction: torch.Tensor, slope: float, l2: float) -> _Point | None:
+    def _line_search(self, point: _Point, direction: torch.Tensor, slope: float, l2: float) -> _Point | None:
         size = 1.0
         while -slope * size > 1e-8 * point.loss:
             trial = self._evaluate(torch.add(point.parameters, direction, alpha=size), l2)
@@ -119,29 +126,32 @@ class Solver:
 
     def _evaluate(self, parameters: torch.Tensor, l2: float) -> _Point:
         """One pass over the features. Classes run along the first axis, which vectorises when they are few."""
-        weights, bias = parameters[:, :-1].contiguous(), parameters[:, -1:]
-        by_weight, by_bias = torch.zeros_like(weights), torch.zeros_like(bias)
+        weights = parameters[:, :-1].contiguous()
+        bias = parameters[:, -1:]
+        weight_gradient = torch.zeros_like(weights)
+        bias_gradient = torch.zeros_like(bias)
         sums = torch.zeros(2, device=weights.device)
         for rows, block in self._short_blocks():
             losses, residuals = self._losses(product(weights, block.T).add_(bias), rows)
             errors = residuals.abs()
             sums += torch.stack([losses.sum(), errors.sum() - errors.square_().sum()])
-            by_weight += product(residuals, block)
-            by_bias += residuals.sum(1, keepdim=True)
-        count = self.design.rows
-        gradient = torch.cat([by_weight.div_(count).add_(weights, alpha=l2), by_bias / count], dim=1)
+            weight_gradient += product(residuals, block)
+            bias_gradient += residuals.sum(1, keepdim=True)
+        count = self.features.rows
+        gradient = torch.cat([weight_gradient.div_(count).add_(weights, alpha=l2), bias_gradient / count], dim=1)
         loss, curvature, penalty = torch.cat([sums / count, weights.square().sum()[None]]).tolist()
         return _Point(parameters, loss + l2 / 2 * penalty, gradient, max(curvature / len(weights), 1e-12))
 
     def _short_blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:
         """With many classes, a whole block's logits would be far larger than its features."""
-        step = max(_LOGITS_AT_ONCE[self.design.device.type == "cpu"] // len(self.parameters), 256)
-        for rows, block in self.design.blocks():
+        logits_at_once = _LOGITS_AT_ONCE_ON_CPU if self.features.device.type == "cpu" else _LOGITS_AT_ONCE
+        step = max(logits_at_once // len(self.parameters), 256)
+        for rows, block in self.features.blocks():
             for start, part in zip(itertools.count(rows.start, step), block.split(step)):
                 yield slice(start, start + len(part)), part
 
     def _preconditioner(self, curvature: float, l2: float) -> Callable[[torch.Tensor], torch.Tensor]:
-        """Multiplies by the inverse of curvature * covariance + l2."""
+        """Return a function that multiplies by the inverse of curvature * covariance + l2."""
         eigenvalues, eigenvectors, rest = self.spectrum
         flat = 1 / (curvature * rest + l2)
         along = 1 / (curvature * eigenvalues + l2) - flat
@@ -167,7 +177,7 @@ class TagSolver(Solver):
 
 
 def _steps() -> Iterator[int]:
-    """With no length, which a progress bar would take for the number that it needs."""
+    """Count the steps without a length, which a progress bar would take for the number that it needs."""
     yield from range(_MAX_STEPS)
 
 
@@ -180,6 +190,7 @@ def _two_loop(
     history: deque[_Move],
     precondition: Callable[[torch.Tensor], torch.Tensor],
 ) -> torch.Tensor:
+    """Return the L-BFGS direction, by the two-loop recursion."""
     direction = -gradient
     shares = []
     for step, change, inverse in reversed(history):

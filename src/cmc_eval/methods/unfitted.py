@@ -1,18 +1,20 @@
-"""Nothing is fitted: the target judges each layer's features as they are."""
+"""Nothing is fitted: the target scores each layer's features as they are."""
 
-from operator import methodcaller
-from typing import Any
+from operator import itemgetter
 
-from cmc_eval.methods.base import Ballot, Candidate, Method, Plan
-from cmc_eval.targets.base import Facts, Target
+from cmc_eval.core.record_parts import Params
+from cmc_eval.methods.base import AnyMethod
+from cmc_eval.methods.selection import Candidate, Selection
+from cmc_eval.methods.training_set import TrainingSet
 
 
-class Unfitted(Method[Target[Any]]):
+class Unfitted(AnyMethod):
     name = "rankme"
     trains = False
 
-    def propose(self, plan: Plan, ballot: Ballot) -> None:
-        ballot.offer(*(Candidate(layer, {}, methodcaller("features", layer)) for layer in self.layers))
+    def fit(self, train: TrainingSet, selection: Selection) -> None:
+        for layer in train.layers:
+            selection.offer(Candidate(layer, {}, itemgetter(layer)))
 
-    def describe(self, plan: Plan, selected: Candidate) -> Facts:
-        return super().describe(plan, selected) | {"layer_choice": "as the deepest"}
+    def describe(self, train: TrainingSet, best: Candidate) -> Params:
+        return {"layer_choice": "as the deepest"}

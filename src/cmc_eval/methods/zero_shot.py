@@ -1,107 +1,110 @@
 """Image-text models, untrained: each image goes to the captions, or the class's prompts, that it is nearest to."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
+from cmc_eval.core.options.groups import Options
 from cmc_eval.core.options.option import refuse
-from cmc_eval.data.examples import Examples
+from cmc_eval.core.record_parts import Params
 from cmc_eval.encoders.backbone import EMBEDDING
+from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.errors import InputError
 from cmc_eval.findings import caveat, report
-from cmc_eval.job import Job
-from cmc_eval.methods.base import Ballot, Candidate, Method, Plan, TargetType
+from cmc_eval.methods.base import Method, TargetType
+from cmc_eval.methods.feature_request import FeatureRequest
 from cmc_eval.methods.prompts import prompts_for, read_class_names, read_templates
-from cmc_eval.targets.base import Facts
+from cmc_eval.methods.selection import Candidate, Selection
+from cmc_eval.methods.training_set import LayerFeatures, TrainingSet
 from cmc_eval.targets.captions import Captions
-from cmc_eval.targets.classes import Classes, among_classes
+from cmc_eval.targets.classes import Classes
+from cmc_eval.targets.outputs import among_classes
 
 
-class _TwoTowers(Method[TargetType]):
+class ImageTextMethod(Method[TargetType]):
     name = "zero-shot"
-    trains = reads_vectors = False
-    is_collective = True  # the processes share the texts
+    trains = False
+    reads_vectors = False
+    encoder_class = ImageTextEncoder
 
-    def __init__(self, job: Job, target: TargetType) -> None:
-        super().__init__(job, target)
-        refuse(job.options, ("views", "depth_scale"), "to an image-text model, which reads RGB")
+    def __init__(self, target: TargetType, options: Options) -> None:
+        super().__init__(target, options)
+        refuse(options, ("views", "depth_scale"), "to an image-text model, which reads RGB")
 
-    @cached_property
-    def encoder(self) -> ImageTextEncoder:
-        return self.job.load_encoder(ImageTextEncoder, self.options.get("image_size"))
+    def request_features(self, encoder: FrozenEncoder) -> FeatureRequest:
+        request = super().request_features(encoder)
+        text_settings = cast(ImageTextEncoder, encoder).describe_text()
+        return replace(request, description=request.description | {"text": text_settings})
 
-    def embed(self, texts: Sequence[str], kind: str) -> np.ndarray:
-        with self.job.timed("extraction"):
-            tokens, cut = self.encoder.tokenize(texts)
-            if cut:
-                report(
-                    caveat(
-                        "texts_cut",
-                        f"{cut} of the {len(texts)} {kind} are cut to the model's {self.encoder.max_length} tokens.",
-                    )
-                )
-            return self.extractor.extract_texts(self.encoder, tokens)
-
-    def describe(self, plan: Plan, selected: Candidate) -> Facts:
-        choice = "as the only one that shares a space with the texts"
-        return {"split": plan.train.split.name, "similarity": "cosine", "ties": "first", "layer_choice": choice}
-
-    def describe_encoder(self) -> Facts:
-        return super().describe_encoder() | {"text": self.encoder.describe_text()}
+    def describe(self, train: TrainingSet, best: Candidate) -> Params:
+        return {
+            "similarity": "cosine",
+            "ties": "first",
+            "layer_choice": "as the only one that shares a space with the texts",
+        }
 
 
-class Matching(_TwoTowers[Captions]):
-    def propose(self, plan: Plan, ballot: Ballot) -> None:
-        texts = self.embed(self.target.captions, "captions")
-        ballot.offer(Candidate(EMBEDDING, {}, lambda examples: (examples.features(EMBEDDING)[:], texts)))
+class CaptionMatching(ImageTextMethod[Captions]):
+    def fit(self, train: TrainingSet, selection: Selection) -> None:
+        selection.offer(Candidate(EMBEDDING, {}, lambda features: (features[EMBEDDING][:], train.text_features)))
 
 
-class ZeroShot(_TwoTowers[Classes]):
-    def __init__(self, job: Job, target: Classes) -> None:
-        super().__init__(job, target)
+class ZeroShot(ImageTextMethod[Classes]):
+    gives_probabilities = True
+
+    def __init__(self, target: Classes, options: Options) -> None:
+        super().__init__(target, options)
+        dataset = target.dataset.name
         if len(target.names) < 2:
-            raise InputError(f"{job.facts.name} has fewer than two classes, and no captions. Add one or the other.")
-        self.names = read_class_names(job.options.get("class_names"), target.names)
-        self.templates = read_templates(job.options.get("templates"))
-        if "class_names" not in job.options and all(name.isdecimal() for name in self.names):
+            raise InputError(f"{dataset} has fewer than two classes, and no captions. Add one or the other.")
+        self.names = read_class_names(options.get("class_names"), target.names)
+        self.templates = read_templates(options.get("templates"))
+        if "class_names" not in options and all(name.isdecimal() for name in self.names):
             raise InputError(
-                f"The classes of {job.facts.name} are named by numbers, which would make prompts such as 'a photo of "
+                f"The classes of {dataset} are named by numbers, which would make prompts such as 'a photo of "
                 f"a {self.names[0]}'. Give --class-names: a name for each class, even where it is the number itself."
             )
 
-    def propose(self, plan: Plan, ballot: Ballot) -> None:
-        prompts = self.embed(prompts_for(self.names, self.templates), "prompts")
-        means = prompts.reshape(len(self.names), len(self.templates), -1).mean(1)
+    def texts(self) -> Sequence[str]:
+        return prompts_for(self.names, self.templates)
+
+    def fit(self, train: TrainingSet, selection: Selection) -> None:
+        assert train.text_features is not None
+        class_vectors = train.text_features.reshape(len(self.names), len(self.templates), -1).mean(1)
         # Classes with equal prompts share a column, so that they tie exactly.
-        classes, columns = np.unique(means, axis=0, return_inverse=True)
-        columns = columns.ravel()
-        if len(classes) < len(self.names):
-            first, second = (
-                self.target.names[at] for at in np.flatnonzero(columns == np.bincount(columns).argmax())[:2]
-            )
-            report(
-                caveat(
-                    "same_prompts",
-                    f"The text tower cannot tell some classes apart, such as {first!r} and {second!r}, so the first "
-                    "always wins. Give distinct --class-names.",
-                )
-            )
+        distinct_vectors, column_of_class = np.unique(class_vectors, axis=0, return_inverse=True)
+        column_of_class = column_of_class.ravel()
+        self._report_equal_prompts(column_of_class)
+        logit_scale = cast(ImageTextEncoder, train.require_request().encoder).logit_scale
 
-        def predict(examples: Examples) -> np.ndarray:
-            cosines = (_unit(examples.features(EMBEDDING)[:]) @ _unit(classes).T)[:, columns]
-            return among_classes(self.encoder.logit_scale * cosines, self.job.facts.class_subset)
+        def predict(features: LayerFeatures) -> np.ndarray:
+            cosines = _normalised(features[EMBEDDING][:]) @ _normalised(distinct_vectors).T
+            return among_classes(logit_scale * cosines[:, column_of_class], self.target.dataset.class_subset)
 
-        ballot.offer(Candidate(EMBEDDING, {}, predict))
+        selection.offer(Candidate(EMBEDDING, {}, predict))
 
-    def describe(self, plan: Plan, selected: Candidate) -> Facts:
-        among = {"among_classes": len(subset)} if (subset := self.job.facts.class_subset) else {}
-        return super().describe(plan, selected) | {"templates": self.templates} | among
+    def describe(self, train: TrainingSet, best: Candidate) -> Params:
+        settings = super().describe(train, best) | {"templates": self.templates}
+        if self.target.dataset.class_subset:
+            settings["among_classes"] = len(self.target.dataset.class_subset)
+        return settings
 
-    def details(self) -> Facts:
+    def details(self) -> Params:
         return {"prompt_names": self.names}
 
+    def _report_equal_prompts(self, column_of_class: np.ndarray) -> None:
+        commonest_column = np.bincount(column_of_class).argmax()
+        alike = [self.target.names[label] for label in np.flatnonzero(column_of_class == commonest_column)]
+        if len(alike) > 1:
+            message = (
+                f"The text tower cannot tell some classes apart, such as {alike[0]!r} and {alike[1]!r}, so the first "
+                "always wins. Give distinct --class-names."
+            )
+            report(caveat("same_prompts", message))
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+
+def _normalised(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)

@@ -1,1 +1,1 @@
-"""What can be predicted, a file each."""
+"""What can be predicted, a file each. `base.py` says what a target is."""

@@ -1,141 +1,237 @@
-"""Target: what is predicted, and how a prediction of it is judged."""
+"""Target: what is predicted, how its column is read, and how a prediction of it is scored."""
 
-import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import datasets
 import numpy as np
 
+from cmc_eval.core.options.groups import Options
+from cmc_eval.core.record_parts import Params, Scores
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Section
 from cmc_eval.core.statistics import ScoreStatistics
-from cmc_eval.data.divisions import split_to_score
+from cmc_eval.data.draws import members_of
 from cmc_eval.data.examples import Examples, Split
 from cmc_eval.data.facts import DatasetFacts
-from cmc_eval.errors import unknown_name
-from cmc_eval.findings import caveat, report
-from cmc_eval.job import Job
+from cmc_eval.data.labels import cells_of
+from cmc_eval.errors import InputError, first_line, unknown_name
+from cmc_eval.findings import Finding, caveat, report
+from cmc_eval.targets.outputs import ARRAY_KINDS, score_inputs
+from cmc_eval.targets.score_functions import call_score_function
 
 Prediction = TypeVar("Prediction")  # what a method gives for some examples, such as an array of logits
-Merit = tuple[float, float]  # what validation maximises
-Facts = dict[str, object]  # for the record, as JSON values
+
+
+class ValidationScore(NamedTuple):
+    """What validation maximises: the selection score, with its sign turned where lower is better."""
+
+    score: float
+    tiebreak: float = 0.0
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a prediction fared. The tallies, by score, have a row for each of the examples."""
+    """How a prediction fared on some examples.
 
-    statistics: dict[str, ScoreStatistics]
-    items: dict[str, np.ndarray] = field(default_factory=dict)  # kept as `Result.outcomes`
-    tiebreak: float = 0.0  # where the main score is equal, the higher wins
-    details: Facts = field(default_factory=dict)
+    Attributes:
+        statistics: By score key, with a row for each example. The engine adds those of scores that have a function.
+        items: Arrays with a row for each example, which are kept as `Result.outcomes`.
+        tiebreak: Where two candidates have the same validation score, the higher wins.
+        details: Anything else that the target's `describe` or `sections` needs.
+    """
+
+    statistics: dict[str, ScoreStatistics] = field(default_factory=dict)
+    items: dict[str, np.ndarray] = field(default_factory=dict)
+    tiebreak: float = 0.0
+    details: Params = field(default_factory=dict)
 
     @property
-    def scores(self) -> dict[str, float]:
-        return {key: tally.score for key, tally in self.statistics.items()}
+    def scores(self) -> Scores:
+        return {key: statistics.score for key, statistics in self.statistics.items()}
 
 
 class Target(ABC, Generic[Prediction]):
-    task: str  # names the run for readers; nothing depends on it
+    """What is predicted. A subclass sets `name`, `column`, `kind` and `scores`, and has `parse` and `baseline`.
+
+    The `kind` says which methods can fit it, and what its truth and predictions are:
+
+    - "class": the truth is an index into `names`, and a prediction has a logit for each of them.
+    - "tags": the truth has a boolean for each of `names`, and a prediction a logit.
+    - "number": the truth has a number for each of `names`, and so has a prediction.
+
+    A target holds no truth. It sees examples only when the engine hands it some.
+    """
+
+    name: ClassVar[str]
+    kind: ClassVar[str]
+    column: str = "label"
     scores: Sequence[Score]  # the main one first
-    column: str = "label"  # that holds the truth
-    has_answers = True  # which a pre-trained encoder could have seen
-    answer_views: ClassVar[tuple[str, ...]] = ()  # those made from the truth, which an encoder must not read
+    names: Sequence[str] = ()  # of the classes, tags or numbers
+    task: str = ""  # names the run for readers; the default is `name`
+    has_answers: ClassVar[bool] = True  # which a pre-trained encoder could have seen
+    answer_views: ClassVar[tuple[str, ...]] = ()  # views that are made from the truth, which an encoder must not read
+    caveat_in_16_bits: ClassVar[Finding | None] = None  # for features that were computed or stored so
 
-    def __init__(self, job: Job) -> None:
-        self.job = job
-        if (asked := job.options.get("select")) not in (None, *(keys := [kind.key for kind in self.scores])):
-            raise unknown_name("score to select by", str(asked), keys)
+    def __init__(self, dataset: DatasetFacts, options: Options) -> None:
+        self.dataset = dataset
+        self.options = options
+        self.task = self.task or self.name
+        if self.kind == "number" and not self.names:
+            self.names = (self.column,)
+        self.scores = self._with_added_scores(options.get("scores") or ())  # type: ignore[arg-type]
+        by_key = {score.key: score for score in self.scores}
+        selected = options.get("select") or self.scores[0].key
+        if selected not in by_key:
+            raise unknown_name("score to select by", selected, by_key)
+        self.selection_score = by_key[selected]
 
-    @abstractmethod
+    # Reading
+
+    @classmethod
+    def check_dataset(cls, data: Mapping[str, datasets.Dataset], options: Options) -> None:
+        """Refuse a dataset for which the target could not be made."""
+
+    def parse(self, cell: Any) -> Any:
+        """Return one row's truth from its cell, which is text where it comes from a table. Raise ValueError if bad."""
+        raise NotImplementedError(f"{type(self).__name__} needs a method parse(cell), or read(split).")
+
     def read(self, split: Split) -> Examples:
-        """The split's items with their checked truth."""
+        """Return the split's items with their checked truth."""
+        values = []
+        for row, cell in enumerate(cells_of(split.dataset, self.column)):
+            try:
+                values.append(self._checked_truth(self.parse(cell)))
+            except (ValueError, LookupError, TypeError) as error:
+                item = split.all_rows().name_of(row)
+                raise InputError(
+                    f"{item} of {split.name} has {cell!r:.60} as its {self.column}: {first_line(error)}. "
+                    "Correct it, or remove the row."
+                ) from error
+        return split.all_rows(np.array(values))
 
-    @abstractmethod
-    def judge(self, examples: Examples, prediction: Prediction, taught: Examples) -> Outcome:
-        """`taught` are the examples that the prediction was learnt from."""
-
-    @abstractmethod
-    def baseline(self, taught: Examples, examples: Examples) -> Prediction:
-        """The best constant answer that `taught` suggests, given for each of `examples`."""
-
-    @property
-    def deciding(self) -> Score:
-        """The score that validation chooses by."""
-        return next((kind for kind in self.scores if kind.key == self.job.options.get("select")), self.scores[0])
-
-    def adopt(self, rows: datasets.Dataset, facts: DatasetFacts) -> tuple[datasets.Dataset, tuple[int, ...]]:
-        """A further test set's rows with their truth in this run's terms; and its classes, if it has only some."""
-        return rows, ()
-
-    def among(self, prediction: Prediction, classes: Sequence[int]) -> Prediction:
-        """With only those of `classes`, if there are any, able to win."""
-        return prediction
-
-    def scored_split(self, data: Mapping[str, datasets.Dataset]) -> str:
-        """Where nothing is trained."""
-        return split_to_score(data, self.job.facts.name, self.job.options.get("split"))
-
-    def merit(self, outcome: Outcome) -> Merit:
-        main = self.deciding
-        return main.sign * outcome.statistics[main.key].score, outcome.tiebreak
-
-    def merits(self, examples: Examples, predictions: Sequence[Prediction], taught: Examples) -> list[Merit | None]:
-        """Of candidates on validation; None for one that diverged. This one takes arrays."""
-        return [
-            self.merit(self.judge(examples, each, taught)) if np.isfinite(np.asarray(each)).all() else None
-            for each in predictions
-        ]
-
-    def in_words(self) -> str | None:
-        """What is predicted, for the line that says what was read; None for the dataset's own classes."""
-        return None
+    def texts(self, examples: Examples) -> Sequence[str]:
+        """Return the texts that an image-text model is to match with these images, if the target has any."""
+        return ()
 
     def check(self, train: Examples, test: Examples) -> None:
-        """Refuse, or note, what is odd about the two."""
+        """Refuse, or report, what is odd about the two. `train` is empty where nothing is trained."""
+
+    def align_test_set(
+        self, rows: datasets.Dataset, facts: DatasetFacts, train: datasets.Dataset
+    ) -> tuple[datasets.Dataset, tuple[int, ...]]:
+        """Return a further test set's rows with their truth in this run's terms, and its classes if it lacks some."""
+        return rows, ()
+
+    def fingerprint_arrays(self, examples: Examples, is_test: bool) -> list[np.ndarray]:
+        """Return what the record's fingerprints hash. Runs are paired where that of their test split is equal."""
+        arrays = [content_digests(examples, is_test), examples.truth]
+        if is_test:
+            names = examples.rows if examples.group_names is None else examples.group_names
+            arrays.append(np.unique(names, return_inverse=True)[1].astype(np.int64))
+        return arrays
+
+    # Splitting
 
     def strata(self, examples: Examples) -> np.ndarray:
-        """Validation takes its share of each stratum, and nothing of stratum -1."""
-        return np.zeros(len(examples), np.int64)
+        """Return each item's stratum. Validation takes its share of each, and nothing of stratum -1."""
+        return examples.truth if self.kind == "class" else np.zeros(len(examples), np.int64)
 
-    def members(self, examples: Examples) -> Sequence[tuple[str, np.ndarray]]:
-        """Each class's name and examples, of which `--shots` draws."""
+    def class_members(self, examples: Examples) -> Sequence[tuple[str, np.ndarray]]:
+        """Return each class's name with the indices of its examples, from which `--shots` draws."""
+        if self.kind == "class":
+            return list(zip(self.names, members_of(examples.truth, len(self.names)), strict=True))
+        if self.kind == "tags":
+            return [(name, np.flatnonzero(has_tag)) for name, has_tag in zip(self.names, examples.truth.T, strict=True)]
         return [("all", np.arange(len(examples)))]
 
-    def identity(self, examples: Examples, is_scored: bool) -> list[np.ndarray]:
-        """What the record's fingerprints hash. Runs are paired where that of their test split is equal."""
-        groups = examples.rows if examples.groups is None else examples.groups
-        numbers = np.unique(groups, return_inverse=True)[1].astype(np.int64)
-        digests = examples.split.digests if is_scored else examples.split.inputs
-        return [digests[examples.rows], examples.truth, *[numbers] * is_scored]
+    # Scoring
 
-    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Facts]:
-        """Additions to the record's `dataset`, `protocol` and `details`."""
+    @abstractmethod
+    def baseline(self, train: Examples, examples: Examples) -> Prediction:
+        """Return the best constant answer that `train` suggests, as a prediction for each of `examples`."""
+
+    def evaluate(self, examples: Examples, prediction: Prediction, train: Examples) -> Outcome:
+        """Return the statistics of the scores that have no function. `train` is what the prediction was learnt from."""
+        truth, predicted = score_inputs(self.kind, examples.truth, np.asarray(prediction), "prediction")
+        return Outcome(items={"truth": truth, "prediction": predicted})
+
+    def validation_scores(
+        self, examples: Examples, predictions: Sequence[Prediction], train: Examples
+    ) -> list[ValidationScore | None]:
+        """Return the score of each candidate's prediction, or None for one that diverged."""
+        scores: list[ValidationScore | None] = []
+        for prediction in predictions:
+            if not np.isfinite(np.asarray(prediction)).all():
+                scores.append(None)
+                continue
+            outcome = self.evaluate(examples, prediction, train)
+            scores.append(self.validation_score(examples, prediction, outcome))
+        return scores
+
+    def validation_score(self, examples: Examples, prediction: Prediction, outcome: Outcome) -> ValidationScore:
+        score = self.selection_score
+        if score.function is None:
+            return ValidationScore(score.sign * outcome.statistics[score.key].score, outcome.tiebreak)
+        truth, output = score_inputs(self.kind, examples.truth, np.asarray(prediction), score.needs)
+        value = call_score_function(score, truth, output, where="the validation items")
+        # A correlation, say, is undefined for a candidate whose answer is constant.
+        return ValidationScore(-np.inf if np.isnan(value) else score.sign * value, outcome.tiebreak)
+
+    # Describing
+
+    def in_words(self) -> str | None:
+        """Return what is predicted, for the line that says what was read. None stands for the dataset's classes."""
+        return f"the column {self.column!r}"
+
+    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Params]:
+        """Return additions to the record's `dataset`, `protocol`, `validation` and `details`, under those keys."""
         return {}
 
     def sections(self, test: Examples, outcome: Outcome, predict: Callable[[Examples], Prediction]) -> list[Section]:
-        """What the report shows below the scores."""
+        """Return what the report shows below the scores."""
         return []
 
-    def report_classes(self, code: str, labels: np.ndarray, names: Sequence[str], what: str) -> None:
-        if len(labels):
-            listed = ", ".join(repr(names[label]) for label in labels[:10])
-            report(caveat(code, f"{len(labels)} classes {what}: {listed}."))
+    def _with_added_scores(self, added: Sequence[Score]) -> tuple[Score, ...]:
+        if added and self.kind not in ARRAY_KINDS:
+            raise InputError(
+                f"--scores applies to classes, tags and numbers, and this run's task is {self.task}. Leave it out."
+            )
+        scores = (*self.scores, *added)
+        keys = [score.key for score in scores]
+        for score in scores:
+            if keys.count(score.key) > 1:
+                raise InputError(f"The run has two scores with the key {score.key!r}. Give yours another.")
+            if score.needs == "probabilities" and self.kind == "number":
+                raise InputError(f"The score {score.key} needs probabilities, and numbers have none. Leave it out.")
+        return scores
+
+    def _checked_truth(self, value: Any) -> Any:
+        if self.kind == "class":
+            if not isinstance(value, int | np.integer) or not 0 <= value < len(self.names):
+                raise ValueError(f"parse gives {value!r:.40}, which is no index into its {len(self.names)} names")
+            return int(value)
+        if self.kind not in ARRAY_KINDS:
+            return value
+        vector = np.atleast_1d(np.asarray(value, np.float64))
+        if vector.shape != (len(self.names),) or not np.isfinite(vector).all():
+            raise ValueError(f"parse gives {value!r:.40}, not a finite number for each of {', '.join(self.names)}")
+        return vector.astype(bool) if self.kind == "tags" else vector
 
 
-class VectorTarget(Target[np.ndarray]):
-    """One whose prediction is an array with a column for each of `names`, and a row per item or per clip."""
-
-    names: Sequence[str]
-    problem_type: str | None = None  # as transformers' configs name it
-
-
-def clips_averaged(rows: np.ndarray, items: int) -> np.ndarray:
-    return rows if len(rows) == items else rows.reshape(items, -1, rows.shape[1]).mean(axis=1)
+def content_digests(examples: Examples, is_test: bool) -> np.ndarray:
+    """Return a hash of each item. For test it leaves out other views, so that encoders of any views are paired."""
+    digests = examples.split.digests if is_test else examples.split.input_digests
+    return digests[examples.rows]
 
 
-def mean_scores(runs: Sequence[Mapping[str, float]]) -> dict[str, float]:
-    return {key: statistics.fmean(each[key] for each in runs) for key in (runs[0] if runs else ())}
+def report_classes(code: str, labels: np.ndarray, names: Sequence[str], what: str) -> None:
+    """Report a caveat that lists these classes, if there are any."""
+    if len(labels):
+        listed = ", ".join(repr(names[label]) for label in labels[:10])
+        report(caveat(code, f"{len(labels)} classes {what}: {listed}."))
+
+
+AnyTarget = Target[Any]

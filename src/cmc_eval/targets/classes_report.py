@@ -10,7 +10,7 @@ from cmc_eval.core.score import percent
 from cmc_eval.core.sections import Picture, Section, Table, thumbnail
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.data.examples import Examples
-from cmc_eval.features.item_tables import DIGEST
+from cmc_eval.data.sources.item_tables import DIGEST
 from cmc_eval.files.images import read_image
 from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.report.charts import as_svg, confusion_figure
@@ -27,7 +27,7 @@ def classification_sections(
     labels, predicted = test.truth, items["prediction"]
     shown, pairs = np.unique(np.stack([labels, predicted]), return_inverse=True)
     sections = [
-        _worst_classes(labels, predicted, test.units, class_names, is_cross_validated="fold" in items),
+        _worst_classes(labels, predicted, test.groups, class_names, is_cross_validated="fold" in items),
         _mistakes(test, labels, predicted, items["confidence"], class_names),
     ]
     if len(shown) > _MOST_CLASSES_DRAWN:

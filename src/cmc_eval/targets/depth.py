@@ -6,13 +6,15 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
+from cmc_eval.core.options.groups import Options
+from cmc_eval.core.record_parts import Params
 from cmc_eval.core.score import Score
 from cmc_eval.data.examples import Examples, Split
+from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.errors import InputError
 from cmc_eval.features.geometry import LEAST_DEPTH, USUAL_MAX_DEPTH, DepthRules, depth_scores, predicted_depth
 from cmc_eval.findings import info, report
-from cmc_eval.job import Job
-from cmc_eval.targets.base import Facts, Outcome
+from cmc_eval.targets.base import Outcome
 from cmc_eval.targets.geometry import Geometry, depth_scale_of
 from cmc_eval.targets.geometry_report import Panels, shaded
 
@@ -22,7 +24,8 @@ _WORST_SHOWN = 0.5
 
 
 class Depth(Geometry):
-    task = column = "depth"
+    name = kind = "depth"
+    column = "depth"
     scores = (
         Score("rmse", "RMSE", "m", higher_is_better=False, bounds=(0, math.inf)),
         Score("abs_rel", "AbsRel", "", higher_is_better=False, bounds=(0, math.inf)),
@@ -34,25 +37,18 @@ class Depth(Geometry):
         f"(black) to {_WORST_SHOWN:.0%} of the true depth (yellow)."
     )
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.crop = job.options.get("depth_crop") or ("eigen" if job.facts.is_official_nyu else "none")
-        self.rules = DepthRules(
-            depth_scale_of(job, "--target depth"), job.options.get("max_depth") or USUAL_MAX_DEPTH, self.crop
-        )
+    def __init__(self, dataset: DatasetFacts, options: Options) -> None:
+        super().__init__(dataset, options)
+        self.crop = options.get("depth_crop") or ("eigen" if dataset.is_official_nyu else "none")
+        max_depth = options.get("max_depth") or USUAL_MAX_DEPTH
+        self.rules = DepthRules(depth_scale_of(dataset, "--target depth"), max_depth, self.crop)
 
     def read(self, split: Split) -> Examples:
-        cells = split.dataset.select_columns("depth")
-        rows = np.unique(np.linspace(0, len(cells) - 1, _SURVEYED).astype(int)).tolist()
-        maps = (self.rules.metres(cell) for row in rows if (cell := cells[row]["depth"]) is not None)
-        known, beyond = np.sum(
-            [(0, 0), *(((each > 0).sum(), (each >= self.rules.max_depth).sum()) for each in maps)], 0
-        )
-        share, limit = beyond / max(known, 1), self.rules.max_depth
-        where = f"{share:.2%} of the known pixels of {split.name} are at {limit:g} m or beyond"
-        if share > _MOST_BEYOND and "max_depth" not in self.job.options:
+        share = self._share_beyond_range(split)
+        where = f"{share:.2%} of the known pixels of {split.name} are at {self.rules.max_depth:g} m or beyond"
+        if share > _MOST_BEYOND and "max_depth" not in self.options:
             raise InputError(f"{where}. Check --depth-scale, or state the range with --max-depth, such as 80.")
-        if beyond:
+        if share:
             report(info("depth_out_of_range", f"About {where}, so they are neither trained on nor scored."))
         return super().read(split)
 
@@ -72,12 +68,29 @@ class Depth(Geometry):
         known = truth[0] > 0
         near, far = np.quantile(truth[0][known], [0.01, 0.99]).tolist()
         error = np.abs(predicted[0] - truth[0]) / np.maximum(truth[0], LEAST_DEPTH)
-        true, guessed = (shaded(each[0], near, far, "viridis") for each in (truth, predicted))
-        return Panels(true, guessed, shaded(error, 0, _WORST_SHOWN, "inferno"), known, f"{near:.2g} to {far:.2g} m")
+        return Panels(
+            shaded(truth[0], near, far, "viridis"),
+            shaded(predicted[0], near, far, "viridis"),
+            shaded(error, 0, _WORST_SHOWN, "inferno"),
+            known,
+            f"{near:.2g} to {far:.2g} m",
+        )
 
-    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Facts]:
-        own = {"depth_range": [LEAST_DEPTH, self.rules.max_depth]}
+    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Params]:
+        protocol = super().describe(test, outcome)["protocol"]
         return {
-            "protocol": super().describe(test, outcome)["protocol"] | own,
+            "protocol": protocol | {"depth_range": [LEAST_DEPTH, self.rules.max_depth]},
             "dataset": {"depth_scale": self.rules.scale},
         }
+
+    def _share_beyond_range(self, split: Split) -> float:
+        """Return the share of the known pixels that lie too far to count, in evenly spread maps."""
+        cells = split.dataset.select_columns("depth")
+        known = beyond = 0
+        for row in np.unique(np.linspace(0, len(cells) - 1, _SURVEYED).astype(int)).tolist():
+            cell = cells[row]["depth"]
+            if cell is not None:
+                metres = self.rules.metres(cell)
+                known += int((metres > 0).sum())
+                beyond += int((metres >= self.rules.max_depth).sum())
+        return beyond / max(known, 1)

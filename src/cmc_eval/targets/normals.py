@@ -6,7 +6,9 @@ import datasets
 import numpy as np
 import torch
 
+from cmc_eval.core.options.groups import Options
 from cmc_eval.core.options.option import refuse
+from cmc_eval.core.record_parts import Params
 from cmc_eval.core.score import Score
 from cmc_eval.data.content import content_digest
 from cmc_eval.data.examples import Examples
@@ -17,8 +19,7 @@ from cmc_eval.features.geometry import ANGLE_LIMITS, DepthRules, angles_between,
 from cmc_eval.features.surface_normals import surface_normals
 from cmc_eval.files.normals import read_normals
 from cmc_eval.findings import caveat, report
-from cmc_eval.job import Job
-from cmc_eval.targets.base import Facts, Outcome
+from cmc_eval.targets.base import Outcome
 from cmc_eval.targets.geometry import Geometry, depth_scale_of
 from cmc_eval.targets.geometry_report import Panels, shaded
 
@@ -26,7 +27,7 @@ _WORST_SHOWN = 60
 
 
 class Normals(Geometry):
-    task = "normals"
+    name = kind = "normals"
     scores = (
         Score("mean_angle", "mean angle", "degrees", higher_is_better=False, bounds=(0, 180)),
         Score("rmse_angle", "RMS angle", "degrees", higher_is_better=False, bounds=(0, 180)),
@@ -34,26 +35,28 @@ class Normals(Geometry):
     )
     legend = f"Red, green and blue are x, y and z. The error runs from none (black) to {_WORST_SHOWN}° (yellow)."
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.crop = job.options.get("depth_crop") or "none"
-        source = job.options.get("normals_from") or ("files" if "normals" in job.facts.columns else "depth")
+    def __init__(self, dataset: DatasetFacts, options: Options) -> None:
+        super().__init__(dataset, options)
+        self.crop = options.get("depth_crop") or "none"
+        source = options.get("normals_from") or ("files" if "normals" in dataset.columns else "depth")
         self.column = "normals" if source == "files" else "depth"
-        if self.column not in job.facts.columns:
-            raise InputError(f"--normals-from {source} needs {self.column}, and {job.facts.name} has none.")
+        if self.column not in dataset.columns:
+            raise InputError(f"--normals-from {source} needs {self.column}, and {dataset.name} has none.")
         self._depth: DepthRules | None = None
         self._camera: list[float] | None = None
         if source == "files":
-            refuse(job.options, ["intrinsics"], "to normals that are read from files")
+            refuse(options, ["intrinsics"], "to normals that are read from files")
         else:
-            self._depth, self._camera = DepthRules(depth_scale_of(job, "Deriving normals")), _camera_of(job.facts)
+            self._depth = DepthRules(depth_scale_of(dataset, "Deriving normals"))
+            self._camera = _camera_of(dataset)
 
     def truth_map(self, cell: object) -> np.ndarray:
         if self._depth is None or self._camera is None:
             vectors = read_normals(cell).transpose(2, 0, 1)
         else:
             metres = torch.from_numpy(self._depth.metres(cell))
-            camera = np.multiply(self._camera, metres.shape[::-1] * 2).tolist()
+            height, width = metres.shape
+            camera = np.multiply(self._camera, (width, height, width, height)).tolist()
             vectors = surface_normals(metres[None, None], camera)[0].numpy()
         return vectors * in_crop(self.crop, vectors.shape[1:])
 
@@ -71,44 +74,43 @@ class Normals(Geometry):
     def panels(self, predicted: np.ndarray, truth: np.ndarray) -> Panels:
         # Facing the camera is blue, as normal maps are usually drawn.
         signs = np.array([1, 1, 1] if self._depth is None else [1, -1, -1])
-        true, guessed = (
-            np.rint(127.5 * (1 + signs * each.transpose(1, 2, 0))).astype(np.uint8) for each in (truth, predicted)
-        )
         return Panels(
-            true,
-            guessed,
+            _as_colours(truth, signs),
+            _as_colours(predicted, signs),
             shaded(angles_between(predicted, truth), 0, _WORST_SHOWN, "inferno"),
             np.asarray(truth.any(axis=0)),
         )
 
-    def adopt(self, rows: datasets.Dataset, facts: DatasetFacts) -> tuple[datasets.Dataset, tuple[int, ...]]:
-        is_stated_for_all = facts.intrinsics is None and "intrinsics" in self.job.options
+    def align_test_set(
+        self, rows: datasets.Dataset, facts: DatasetFacts, train: datasets.Dataset
+    ) -> tuple[datasets.Dataset, tuple[int, ...]]:
+        is_stated_for_all = facts.intrinsics is None and "intrinsics" in self.options
         if self._camera is not None and not is_stated_for_all and not np.allclose(_camera_of(facts), self._camera):
-            raise InputError(f"its camera is not that of {self.job.facts.name}. Save its normals as files.")
-        return super().adopt(rows, facts)
+            raise InputError(f"its camera is not that of {self.dataset.name}. Save its normals as files.")
+        return super().align_test_set(rows, facts, train)
 
     def in_words(self) -> str:
         return "from files" if self._depth is None else "derived from depth"
 
-    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Facts]:
+    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Params]:
         if self._depth is not None:
-            report(
-                caveat(
-                    "derived_normals",
-                    "The normals are derived from depth, so the scores are not comparable with those on measured ones.",
-                )
+            message = (
+                "The normals are derived from depth, so the scores are not comparable with those on measured ones."
             )
-        return {
-            "protocol": super().describe(test, outcome)["protocol"]
-            | {"normals": self.in_words(), "intrinsics": self._camera}
-        }
+            report(caveat("derived_normals", message))
+        protocol = super().describe(test, outcome)["protocol"]
+        return {"protocol": protocol | {"normals": self.in_words(), "intrinsics": self._camera}}
 
-    def _identifying(self, cell: object, values: np.ndarray) -> bytes:
+    def _identifying_bytes(self, cell: object, values: np.ndarray) -> bytes:
         return content_digest(cell) + repr((self.column, self.crop, self._camera)).encode()
 
 
+def _as_colours(normals: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    return np.rint(127.5 * (1 + signs * normals.transpose(1, 2, 0))).astype(np.uint8)
+
+
 def _camera_of(facts: DatasetFacts) -> list[float]:
-    """fx, fy, cx, cy as fractions of the frame's width and height."""
+    """Return fx, fy, cx, cy as fractions of the frame's width and height."""
     require_camera(["normals"], facts)
     assert facts.intrinsics is not None
     return list(facts.intrinsics.as_fractions())

@@ -1,15 +1,18 @@
 """Any number of tags for each image or video. A prediction is an array of logits, with a row per item or per clip."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 import datasets
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from scipy.special import logit
 
-from cmc_eval.core.score import Score, percent
-from cmc_eval.core.sections import Picture, Section, Table
+from cmc_eval.core.options.groups import Options
+from cmc_eval.core.record_parts import Params
+from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Section
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.data.class_matching import match_classes
 from cmc_eval.data.examples import Examples, Split
@@ -18,136 +21,141 @@ from cmc_eval.data.labels import column_values, with_column
 from cmc_eval.data.summary import counted
 from cmc_eval.errors import InputError, some
 from cmc_eval.findings import caveat, report
-from cmc_eval.job import Job
-from cmc_eval.report.coverage import BY_CLASS
-from cmc_eval.targets.base import Facts, Outcome, VectorTarget, clips_averaged
-from cmc_eval.targets.classes_report import item_picture
+from cmc_eval.targets.base import Outcome, Target
+from cmc_eval.targets.outputs import average_clips
+from cmc_eval.targets.tags_report import tagging_sections
 
-_KEY = "mean_average_precision"
-_MISTAKES = 18
+_MAP = "mean_average_precision"
 
 
-class Tags(VectorTarget):
+class Tags(Target[np.ndarray]):
     """The truth is an (items, tags) array of booleans."""
 
-    task, column, problem_type = "tagging", "tags", "multi_label_classification"
-    scores = (Score(_KEY, "mAP", within_folds=True),)
+    name = kind = "tags"
+    task = "tagging"
+    column = "tags"
+    scores = (Score(_MAP, "mAP", within_folds=True),)
 
-    def __init__(self, job: Job) -> None:
-        super().__init__(job)
-        self.names = job.facts.class_names
+    def __init__(self, dataset: DatasetFacts, options: Options) -> None:
+        self.names = dataset.class_names
+        super().__init__(dataset, options)
 
     def read(self, split: Split) -> Examples:
         cells = column_values(split.dataset, "tags").combine_chunks()
         truth = np.zeros((len(cells), len(self.names)), bool)
         truth[pc.list_parent_indices(cells).to_numpy(), pc.list_flatten(cells).to_numpy()] = True
-        return Examples(split, np.arange(len(truth)), truth)
+        return split.all_rows(truth)
+
+    def check(self, train: Examples, test: Examples) -> None:
+        in_train = train.truth.any(axis=0)
+        in_test = test.truth.any(axis=0)
+        untrained = self._quoted_names(in_test & ~in_train)
+        if untrained:
+            raise InputError(
+                f"No training item has the tag {some(untrained)}, so it cannot be learnt. Check its spelling, add "
+                "items that have it, or remove it."
+            )
+        if not in_test.any():
+            raise InputError(f"No item of {test.split.name} has a tag, so there is nothing to score.")
+        self._report_untested(~in_test, "no test item, so mAP omits them")
+        self._report_untested(test.truth.all(axis=0), "every test item, so any probe gets them right")
+
+    def align_test_set(
+        self, rows: datasets.Dataset, facts: DatasetFacts, train: datasets.Dataset
+    ) -> tuple[datasets.Dataset, tuple[int, ...]]:
+        cells = column_values(rows, "tags").to_pylist()
+        our_tag = match_classes(facts.class_names, sorted({tag for tags in cells for tag in tags}), self.names)
+        aligned = pa.array([[our_tag[tag] for tag in tags] for tags in cells], pa.list_(pa.int64()))
+        return with_column(rows, "tags", aligned, datasets.List(datasets.ClassLabel(names=list(self.names)))), ()
+
+    def baseline(self, train: Examples, examples: Examples) -> np.ndarray:
+        """Each tag is as likely as it is common. All items tie, so its average precision is its share of them."""
+        shares = np.clip(train.truth.mean(axis=0), 1e-9, 1 - 1e-9)
+        return np.tile(logit(shares).astype(np.float32), (len(examples), 1))
+
+    def evaluate(self, examples: Examples, prediction: np.ndarray, train: Examples) -> Outcome:
+        truth = examples.truth
+        logits = average_clips(prediction, len(examples))
+        log_likelihood = -np.logaddexp(0, np.where(truth, -logits, logits)).mean()
+        return Outcome(
+            statistics={_MAP: mean_average_precision(logits, truth)},
+            items={"tags": truth, "logits": logits},
+            tiebreak=float(log_likelihood),
+        )
 
     def in_words(self) -> str:
         return counted(self.names, "tags")
 
-    def check(self, train: Examples, test: Examples) -> None:
-        taught, tested = train.truth.any(axis=0), test.truth.any(axis=0)
-        if untaught := [repr(self.names[tag]) for tag in np.flatnonzero(tested & ~taught).tolist()]:
-            raise InputError(
-                f"No training item has the tag {some(untaught)}, so it cannot be learnt. Check its spelling, add items "
-                "that have it, or remove it."
-            )
-        if not tested.any():
-            raise InputError(f"No item of {test.split.name} has a tag, so there is nothing to score.")
-        for tags, what in (
-            (~tested, "no test item, so mAP omits them"),
-            (test.truth.all(axis=0), "every test item, so any probe gets them right"),
-        ):
-            if names := [repr(self.names[tag]) for tag in np.flatnonzero(tags).tolist()]:
-                report(caveat("untested_tags", f"{len(names)} tags are on {what}: {some(names, 10)}."))
-
-    def judge(self, examples: Examples, prediction: np.ndarray, taught: Examples) -> Outcome:
-        logits, truth = clips_averaged(prediction, len(examples)), examples.truth
-        likelihood = -np.logaddexp(0, np.where(truth, -logits, logits)).mean()
-        return Outcome(
-            {_KEY: mean_average_precision(logits, truth)}, {"tags": truth, "logits": logits}, float(likelihood)
-        )
-
-    def baseline(self, taught: Examples, examples: Examples) -> np.ndarray:
-        """All items tie, which gives each tag its share of them."""
-        return np.zeros(examples.truth.shape, np.float32)
-
-    def adopt(self, rows: datasets.Dataset, facts: DatasetFacts) -> tuple[datasets.Dataset, tuple[int, ...]]:
-        cells = column_values(rows, "tags").to_pylist()
-        ours = match_classes(facts.class_names, sorted({tag for tags in cells for tag in tags}), self.names)
-        matched = pa.array([[ours[tag] for tag in tags] for tags in cells], pa.list_(pa.int64()))
-        return with_column(rows, "tags", matched, datasets.List(datasets.ClassLabel(names=list(self.names)))), ()
-
-    def members(self, examples: Examples) -> Sequence[tuple[str, np.ndarray]]:
-        return list(zip(self.names, map(np.flatnonzero, examples.truth.T), strict=True))
-
-    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Facts]:
+    def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Params]:
         return {
             "dataset": {"classes": len(self.names)},
-            "details": {"class_names": list(self.names), "tags": self._by_tag(test, outcome)},
+            "details": {"class_names": list(self.names), "tags": self._scores_by_tag(test, outcome)},
         }
 
     def sections(self, test: Examples, outcome: Outcome, predict: Callable[[Examples], np.ndarray]) -> list[Section]:
-        rows = [
-            [
-                each["name"],
-                percent(each["average_precision"], each["interval"]),
-                percent(each["positives"] / len(test)),
-                f"{each['positives']:,}",
-            ]
-            for each in self._by_tag(test, outcome)
-        ]
-        logits, dataset = outcome.items["logits"], test.as_dataset()
-        wrongness, pictures = np.where(test.truth, -logits, logits), []
-        for row in np.argsort(-wrongness.max(axis=1), kind="stable")[:_MISTAKES].tolist():
-            tag = int(wrongness[row].argmax())
-            own = some((self.names[each] for each in np.flatnonzero(test.truth[row]).tolist()), 8) or "none"
-            verdict = f"{'missed' if test.truth[row, tag] else 'wrongly'}: {self.names[tag]}"
-            pictures += [Picture(item_picture(dataset[row]), [verdict, f"its tags: {own}", test.name_of(row)])] * bool(
-                wrongness[row, tag] > 0
-            )
-        return [
-            Section("Tags", BY_CLASS, table=Table(["tag", "AP, %", "by chance, %", "test items"], rows)),
-            Section("Most confident mistakes", pictures=pictures, wide_pictures="video" in dataset.features),
-        ]
+        return tagging_sections(test, outcome.items["logits"], self._scores_by_tag(test, outcome))
 
-    def _by_tag(self, test: Examples, outcome: Outcome) -> list[dict]:
+    def _scores_by_tag(self, test: Examples, outcome: Outcome) -> list[Params]:
         """What is undefined is None."""
-        tally, described = outcome.statistics[_KEY].by_unit(test.units), []
-        for tag, (name, positives) in enumerate(zip(self.names, test.truth.sum(axis=0).tolist(), strict=True)):
-            own = tally.column(tag)
-            precision, interval = own.score if positives else None, own.interval() if positives > 1 else None
-            described.append(
-                {"name": name, "average_precision": precision, "interval": interval, "positives": positives}
+        by_group = outcome.statistics[_MAP].by_unit(test.groups)
+        rows = []
+        for tag, name in enumerate(self.names):
+            statistics = by_group.column(tag)
+            positives = int(test.truth[:, tag].sum())
+            rows.append(
+                {
+                    "name": name,
+                    "average_precision": statistics.score if positives else None,
+                    "interval": statistics.interval() if positives > 1 else None,
+                    "positives": positives,
+                }
             )
-        return described
+        return rows
+
+    def _quoted_names(self, is_listed: np.ndarray) -> list[str]:
+        return [repr(self.names[tag]) for tag in np.flatnonzero(is_listed).tolist()]
+
+    def _report_untested(self, is_untested: np.ndarray, where: str) -> None:
+        names = self._quoted_names(is_untested)
+        if names:
+            report(caveat("untested_tags", f"{len(names)} tags are on {where}: {some(names, 10)}."))
 
 
 def mean_average_precision(logits: np.ndarray, truth: np.ndarray) -> ScoreStatistics:
-    precisions, shifts = zip(*map(_average_precision, logits.T, truth.T), strict=True)
-    by_item = np.stack(shifts, axis=1)
-    tally = ScoreStatistics.linearised(np.array(precisions), by_item, truth.astype(np.float64))
+    precisions = np.zeros(truth.shape[1])
+    shifts = np.zeros(truth.shape)
+    for tag in range(truth.shape[1]):
+        precisions[tag], shifts[:, tag] = _average_precision(logits[:, tag], truth[:, tag])
+    statistics = ScoreStatistics.linearised(precisions, shifts, truth.astype(np.float64))
     # Average precision is too high on few items, which does not average out over the tags. That bias falls only as
     # log(n) / n, so the jackknife sees less of it than of a ratio's.
-    bias = -float(by_item.sum()) / max(int(truth.any(axis=0).sum()), 1)
-    return replace(tally, extra_bias=1.5 * bias)
+    bias = -float(shifts.sum()) / max(int(truth.any(axis=0).sum()), 1)
+    return replace(statistics, extra_bias=1.5 * bias)
 
 
 def _average_precision(logits: np.ndarray, truth: np.ndarray) -> tuple[float, np.ndarray]:
-    """The mean precision at each positive, with ties as one step; and by how much each item's absence lowers it."""
-    _, step = np.unique(-logits, return_inverse=True)
-    positives = np.bincount(step, truth)
-    found, seen, total = positives.cumsum(), np.bincount(step).cumsum(), positives.sum()
+    """Return the mean precision at each positive, with ties as one step, and how much each item's absence lowers it."""
+    step_of_item = np.unique(-logits, return_inverse=True)[1]
+    positives = np.bincount(step_of_item, truth)
+    total = positives.sum()
     if not total:
         return 0.0, np.zeros(len(truth))
-    terms, fewer = positives * found / seen, np.maximum(seen - 1, 1)
-    precision, above = terms.sum() / total, terms.cumsum() - terms
+    positives_so_far = positives.cumsum()
+    items_so_far = np.bincount(step_of_item).cumsum()
+    terms = positives * positives_so_far / items_so_far
+    precision = terms.sum() / total
 
-    def from_here(values: np.ndarray) -> np.ndarray:
-        return values[::-1].cumsum()[::-1]
+    # Leaving an item out changes the terms from its own step on, and none before.
+    earlier_terms = terms.cumsum() - terms
+    other_items = np.maximum(items_so_far - 1, 1)
+    without_negative = (earlier_terms + _sums_from_here(positives * positives_so_far / other_items)) / total
+    later_terms = _sums_from_here(positives * (positives_so_far - 1) / other_items)
+    without_positive = (earlier_terms + later_terms - (positives_so_far - 1) / other_items) / max(total - 1, 1)
+    if total == 1:
+        without_positive = np.full(len(terms), precision)
+    without_item = np.where(truth, without_positive[step_of_item], without_negative[step_of_item])
+    return float(precision), precision - without_item
 
-    less_a_negative = (above + from_here(positives * found / fewer)) / total
-    less_a_positive = (above + from_here(positives * (found - 1) / fewer) - (found - 1) / fewer) / max(total - 1, 1)
-    without = np.where(truth, less_a_positive[step] if total > 1 else precision, less_a_negative[step])
-    return float(precision), precision - without
+
+def _sums_from_here(values: np.ndarray) -> np.ndarray:
+    return values[::-1].cumsum()[::-1]

@@ -26,6 +26,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.engine.export import extract
+    from cmc_eval.engine.extract import extract
 
     print(extract(**given(args)))

@@ -5,9 +5,10 @@ It takes the encoder flags of `probe`, and reads no dataset.
 
 import argparse
 import json
+from typing import cast
 
 from cmc_eval.cli.arguments import ENCODER_HELP, add_group, given
-from cmc_eval.core.options.groups import POOLINGS, EncoderOptions
+from cmc_eval.core.options.groups import POOLINGS, EncoderOptions, Options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,10 +20,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.encoders.frozen import FrozenEncoder
     from cmc_eval.encoders.inspection import inspect_encoder, inspection_lines
+    from cmc_eval.engine.encoder_loading import load_encoder
     from cmc_eval.report.summary import printable
 
-    encoder = FrozenEncoder.from_pretrained(args.encoder, seed=args.seed, **given(args, EncoderOptions))
-    found = inspect_encoder(encoder, args.pooling)
-    print(json.dumps(found, indent=2) if args.json else "\n".join(map(printable, inspection_lines(found))))
+    encoder = load_encoder(args.encoder, cast(Options, {"seed": args.seed, **given(args, EncoderOptions)}))
+    description = inspect_encoder(encoder, args.pooling)
+    print(json.dumps(description, indent=2) if args.json else "\n".join(map(printable, inspection_lines(description))))

@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> int:
     from cmc_eval.core.runtime.processes import Processes
     from cmc_eval.suites.sweep import sweep
 
-    found = sweep(**given(args))
+    summary = sweep(**given(args))
     if Processes.current().is_main:
-        print(f"{found}\n\nReport: {args.out / 'report.html'}" if found.is_saved else found)
-    return 1 if found.failures else 0
+        print(f"{summary}\n\nReport: {args.out / 'report.html'}" if summary.is_saved else summary)
+    return 1 if summary.failures else 0

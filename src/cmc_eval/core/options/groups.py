@@ -3,9 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Protocol, TypedDict
+from typing import Annotated, Any, Protocol, TypedDict
 
 from cmc_eval.core.options.option import Option
+from cmc_eval.core.score import Score
 
 PathLike = str | os.PathLike[str]
 Columns = Mapping[str, str | Sequence[str]]
@@ -29,6 +30,14 @@ class Device(Protocol):
 
     @property
     def type(self) -> str: ...
+
+
+class Estimator(Protocol):
+    """A scikit-learn classifier or regressor, described without importing scikit-learn."""
+
+    def fit(self, X: Any, y: Any, /) -> object: ...
+
+    def predict(self, X: Any, /) -> object: ...
 
 
 class EncoderOptions(TypedDict, total=False):
@@ -56,7 +65,7 @@ class CopyOptions(TypedDict, total=False):
     data_dir: Annotated[PathLike | None, Option("an official set's files; without it they are downloaded", "P", Path)]
     allow_partial: Annotated[bool, Option("accept an incomplete copy of an official set", kind=bool, default=False)]
     columns: Annotated[
-        Columns | None,
+        Columns | str | None,
         Option("such as label=breed,group=patient_id; group=none for independent rows", "ROLE=NAME,...", dict),
     ]
     group_pattern: Annotated[str | None, Option("its first capture, in each file's path, is the group", "REGEX")]
@@ -94,8 +103,11 @@ class VideoOptions(TypedDict, total=False):
 class FittingOptions(TypedDict, total=False):
     """every probe"""
 
-    target: Annotated[str | None, Option("what to predict, where the columns allow more than one")]
-    protocol: Annotated[str | None, Option("default: logreg for classes and tags; ridge for numbers and geometry")]
+    target: Annotated[str | type | None, Option("what to predict, where the columns allow more than one", "NAME")]
+    protocol: Annotated[
+        str | type | Estimator | Sequence[Estimator] | None,
+        Option("default: logreg for classes and tags; ridge for numbers and geometry", "NAME"),
+    ]
     layers: Annotated[str | Sequence[str], Option("default: last", "last|all|A,B", default="last")]
     last_blocks: Annotated[int | None, Option("join each layer with the N - 1 before it", "N", int)]
     shots: Annotated[int | None, Option("train on N items per class, in 5 draws", "N", int)]
@@ -110,6 +122,15 @@ class FittingOptions(TypedDict, total=False):
     ]
     overlap: Annotated[str | None, OVERLAP]
     folds: Annotated[int | None, Option("cross-validate, and score every item once", "K", int, least=2, most=1000)]
+
+
+class ScoreOptions(TypedDict, total=False):
+    """your own scores"""
+
+    scores: Annotated[
+        Sequence[Score | str] | Score | str | None,
+        Option("installed names, or package.module:name", "A,B", many=True, repeated=True),
+    ]
 
 
 class ArrayOptions(TypedDict, total=False):
@@ -210,6 +231,7 @@ class RunOptions(EncoderOptions, DatasetOptions, MachineOptions, VideoOptions, t
 class ProbeOptions(
     RunOptions,
     FittingOptions,
+    ScoreOptions,
     VectorOptions,
     LogregOptions,
     SgdOptions,
@@ -229,7 +251,7 @@ class ExtractOptions(RunOptions, CameraOptions, ArrayOptions, total=False):
     """The keywords of `extract`."""
 
 
-class RetrieveOptions(RunOptions, ScoredSplitOptions, PromptOptions, total=False):
+class RetrieveOptions(RunOptions, ScoreOptions, ScoredSplitOptions, PromptOptions, total=False):
     """The keywords of `retrieve`."""
 
 

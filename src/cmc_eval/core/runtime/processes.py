@@ -40,6 +40,10 @@ class Processes:
     def is_main(self) -> bool:
         return self.rank == 0
 
+    @property
+    def is_connected(self) -> bool:
+        return self.size == 1 or _is_started()
+
     def join(self, device: torch.device) -> None:
         """Connect to the other processes, unless the caller already has."""
         if self.size > 1 and not _is_started():

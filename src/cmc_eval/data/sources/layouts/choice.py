@@ -1,7 +1,6 @@
 """Weighs the layouts that fit a folder. One clear fit loads; doubt is refused, with the options that settle it."""
 
 import dataclasses
-import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -37,8 +36,10 @@ def folder_source(folder: Path, request: ReadOptions | None = None, table: Path 
     asked = tree.request.layout
     if asked is not None and asked not in LAYOUTS:
         raise unknown_name("layout", asked, LAYOUTS)
-    if asked not in _GENERAL and not table and (source := known_source(tree)):
-        return source
+    if asked not in _GENERAL and not table:
+        published = known_source(tree)
+        if published is not None:
+            return published
     if tree.request.config is not None:
         raise InputError(f"{table or folder} has no configs, but {tree.request.config!r} was asked for.")
     documents = find_documents(tree) if table or tree.media else []
@@ -56,11 +57,14 @@ def folder_source(folder: Path, request: ReadOptions | None = None, table: Path 
 
 
 def _choose(tree: Tree, documents: Sequence[Document]) -> tuple[str, Fit]:
-    request, place = tree.request, tree.table or tree.root
+    request = tree.request
+    place = tree.table or tree.root
     if request.layout is not None:
-        if request.layout not in _GENERAL or (fit := _GENERAL[request.layout](tree, documents)) is None:
+        fit = _GENERAL[request.layout](tree, documents) if request.layout in _GENERAL else None
+        if fit is None:
             raise InputError(f"{place} does not fit --layout {request.layout}. Leave it out to see what does.")
         return request.layout, fit
+
     fits = {name: fit for name in ("masks", "table") if (fit := _GENERAL[name](tree, documents))}
     if not fits and tree.table:
         if request.target != "none":
@@ -68,66 +72,82 @@ def _choose(tree: Tree, documents: Sequence[Document]) -> tuple[str, Fit]:
         return "table", tables.fit_without_truth(tree, documents[0])
     if not fits or any("classes" in fit.rivals for fit in fits.values()):
         fits["classes"] = class_folders.fit(tree, documents)  # type: ignore[assignment]
-    if fits.keys() >= {"masks", "table"}:
-        stated = [
-            column_key(name)
-            for role, names in request.columns.items()
-            for name in names
-            if role not in ("group", "split")
-        ]
-        is_stated = any(key in each.sheet.columns for each in documents for key in stated)
-        if is_stated or set(fits["table"].explains) & set(fits["masks"].explains) - {str(tree.root)}:
-            del fits["masks"]
-    if len(able := [name for name, fit in fits.items() if request.target in fit.targets]) == 1:
-        return able[0], fits[able[0]]
+    if "masks" in fits and "table" in fits and _table_covers_masks(tree, documents, fits["table"], fits["masks"]):
+        del fits["masks"]
+
+    with_target = [name for name, fit in fits.items() if request.target in fit.targets]
+    if len(with_target) == 1:
+        return with_target[0], fits[with_target[0]]
     if len(fits) > 1:
         readings = "; or ".join(f"{fit.reading} (--layout {name})" for name, fit in fits.items())
         raise InputError(f"{place} can be read in more than one way: {readings}. Give one of those options.")
     return next(iter(fits.items()))
 
 
+def _table_covers_masks(tree: Tree, documents: Sequence[Document], table: Fit, masks: Fit) -> bool:
+    """Return whether the user named a table's column, or the table lists the very folders that pair up."""
+    for role, names in tree.request.columns.items():
+        keys = {column_key(name) for name in names}
+        if role not in ("group", "split") and any(keys & document.sheet.columns.keys() for document in documents):
+            return True
+    return bool((set(table.explains) & set(masks.explains)) - {str(tree.root)})
+
+
 def _refuse_unknown_columns(tree: Tree, documents: Sequence[Document], layout: str) -> None:
-    known = {key for each in documents for key in each.sheet.columns}
+    known = {key for document in documents for key in document.sheet.columns}
     for role, names in tree.request.columns.items():
         if layout == "masks" and role not in ("group", "split") and any(map(tree.root.rglob, names)):
-            continue
-        if absent := [name for name in names if column_key(name) not in known]:
-            if not known:
-                cause = f"--columns names {absent[0]!r}, but {tree.root} has no table of its files."
-                raise AbsentColumnError(cause, absent[0])
+            continue  # it names a folder
+        absent = [name for name in names if column_key(name) not in known]
+        if absent and not known:
+            raise AbsentColumnError(
+                f"--columns names {absent[0]!r}, but {tree.root} has no table of its files.", absent[0]
+            )
+        if absent:
             raise AbsentColumnError.among(absent[0], sorted(known))
 
 
 def _refuse_unexplained(tree: Tree, name: str, fit: Fit, listing: Listing, documents: Sequence[Document]) -> None:
-    accounted = {*listing.used, *listing.harmless}
+    """Refuse a reading that leaves a table, a list or a paired folder unused, as that may say otherwise."""
+    accounted_for = {*listing.used, *listing.harmless}
     is_settled = tree.request.target in fit.targets or bool(tree.request.columns)
-    # A table of other targets is a reading that was weighed already.
-    weighed = [
-        each.path
-        for each in documents
-        if (each.roles.targets or each.roles.doubt) and (is_settled or name != "table" or each.roles.is_guess)
-    ]
-    left = [each.path for each in documents if each.path not in (*accounted, *weighed)]
-    is_seeded, read = not any(item.split for item in listing.items), {each.path for each in documents}
+    unexplained = []
+    for document in documents:
+        # A table of other targets is a reading that was weighed already.
+        was_weighed = document.has_target and (is_settled or name != "table" or document.roles.is_guess)
+        if document.path not in accounted_for and not was_weighed:
+            unexplained.append(document.path)
+
+    has_no_split = not any(item.split for item in listing.items)
+    accounted_for.update(document.path for document in documents)
     for path in tree.others:
-        own = Path(path).name.lower()
-        if path not in accounted and path not in read:
-            is_list = is_seeded and bool(listed_split_of(own) or "split" in own)
-            is_unread = suffix(path) in _UNREAD_TABLES and (is_list or (name == "classes" and re.search("label", own)))
-            left += [path] * bool(is_unread or (is_list and suffix(path) in SHEET_SUFFIXES))
+        if path not in accounted_for and _may_hold_splits_or_labels(path, name, has_no_split):
+            unexplained.append(path)
     if name == "masks" and not is_settled:
-        left += _unused_pairs(tree, fit, listing)
-    if left:
+        unexplained += _unused_pairs(tree, fit, listing)
+    if unexplained:
         raise InputError(
-            f"Reading {tree.root} with {fit.reading} leaves {some(map(tree.relative, left))} unused, which may say "
-            f"otherwise. To read it so all the same, give --layout {name}. A list of a split names one file on each "
-            "line, and a table is CSV or JSON; --columns says which column is which."
+            f"Reading {tree.root} with {fit.reading} leaves {some(map(tree.relative, unexplained))} unused, which may "
+            f"say otherwise. To read it so all the same, give --layout {name}. A list of a split names one file on "
+            "each line, and a table is CSV or JSON; --columns says which column is which."
         )
 
 
+def _may_hold_splits_or_labels(path: str, layout: str, has_no_split: bool) -> bool:
+    """For a file that could not be read as a table of the images."""
+    name = Path(path).name.lower()
+    if has_no_split and (listed_split_of(name) or "split" in name):
+        return suffix(path) in _UNREAD_TABLES | SHEET_SUFFIXES
+    return layout == "classes" and "label" in name and suffix(path) in _UNREAD_TABLES
+
+
 def _unused_pairs(tree: Tree, fit: Fit, listing: Listing) -> list[str]:
-    known = {Path(each) for each in fit.explains}
-    parents = {each.parent for each in known if each != tree.root} & {tree.root, *known}
-    holders = {Path(folder_of(item.path)) for item in listing.items}
-    found = (find_pairs(tree, tree.filled_folders(parent), known=known) for parent in sorted(parents))
-    return [str(each) for own in found for each in own if each not in known and each not in holders]
+    explained = {Path(path) for path in fit.explains}
+    parents = {path.parent for path in explained if path != tree.root} & {tree.root, *explained}
+    item_folders = {Path(folder_of(item.path)) for item in listing.items}
+    unused = []
+    for parent in sorted(parents):
+        for folder in find_pairs(tree, tree.filled_folders(parent), known=explained):
+            if folder not in explained and folder not in item_folders:
+                unused.append(str(folder))
+    return unused

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
+from cmc_eval.data.column_roles import Roles, names_a_map, sheet_roles
 from cmc_eval.data.request import AbsentColumnError
-from cmc_eval.data.roles import FILE_COLUMNS, is_usual_name
+from cmc_eval.data.roles import FILE_COLUMNS, HEADER_WORDS, MAP_ROLES, is_usual_name
 from cmc_eval.data.sources.layouts.locator import Locator
-from cmc_eval.data.sources.layouts.sheet_roles import HEADER_WORDS, SheetRoles, sheet_roles, with_header
 from cmc_eval.data.sources.layouts.tree import Tree, folder_of
-from cmc_eval.data.splits import listed_split_of, split_of_cell
+from cmc_eval.data.splits import is_split_column, listed_split_of, read_split_column
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.listing import composed, is_media_name, suffix
 from cmc_eval.files.sheets import SHEET_SUFFIXES, Sheet, read_sheet
@@ -27,7 +27,7 @@ _MOST_TABLES_IN_A_FOLDER = 20
 class Document:
     sheet: Sheet
     file: str  # the column that names the files
-    roles: SheetRoles
+    roles: Roles
     locator: Locator
 
     @property
@@ -36,77 +36,88 @@ class Document:
 
     @property
     def target_columns(self) -> KeysView[str]:
-        """A set that keeps their order, for messages."""
+        """The targets' columns, as a set that keeps their order."""
         return dict.fromkeys(key for keys in self.roles.targets.values() for key in keys).keys()
 
+    @property
+    def has_target(self) -> bool:
+        """Whether it holds a target, even if it is in doubt which."""
+        return bool(self.roles.targets or self.roles.doubt)
+
     @cached_property
-    def own_split(self) -> str | None:
-        """The one that its name or its folder tells."""
+    def named_split(self) -> str | None:
+        """The split that its name or its folder tells."""
         return listed_split_of(self.locator.tree.relative(self.path))
 
     @cached_property
     def splits(self) -> list[str]:
-        """Each row's, or ""."""
-        if (key := self.roles.split) is None:
-            return [self.own_split or ""] * len(self.sheet)
-        cells = self.sheet.texts(key)
-        known = {cell: split_of_cell(key, cell) for cell in set(cells) - {""}}
-        for row, cell in enumerate(cells):
-            if cell and known[cell] is None:
-                raise InputError(f"{self.sheet.place(row)} has the split {cell!r}. Use train, validation or test.")
-        return [known.get(cell) or self.own_split or "" for cell in cells]
+        """Each row's split, or "" where it has none."""
+        column = self.roles.split
+        if column is None:
+            return [self.named_split or ""] * len(self.sheet)
+        stated = read_split_column(column, self.sheet.texts(column), self.sheet.place)
+        return [split or self.named_split or "" for split in stated]
 
     @cached_property
     def paths(self) -> list[str]:
         return self.files_in(self.file, "image")
 
     def files_in(self, key: str, role: str) -> list[str]:
-        found = []
+        """Return the file that each row names in that column."""
+        paths = []
         for row, (cell, split) in enumerate(zip(self.sheet.texts(key), self.splits, strict=True)):
             if not cell:
                 raise InputError(f"{self.sheet.place(row)} has no {key}. Fill it in, or remove the row.")
-            found.append(self.locator.find(cell, self.path, self.sheet.place(row), role=role, split=split or None))
-        return found
+            paths.append(self.locator.find(cell, self.path, self.sheet.place(row), role=role, split=split or None))
+        return paths
 
     def withholds_target_of(self, other: "Document") -> bool:
         """A test table may be the train table less its target. What is left in it is then no target either."""
-        own, others = self.sheet.columns.keys(), other.sheet.columns.keys()
-        is_rest = self.target_columns <= others and (bool(self.roles.targets) or own <= others)
-        return is_rest and self.own_split not in (None, "", "train") and bool(other.target_columns - own)
+        if self.named_split in (None, "", "train"):
+            return False
+        columns = self.sheet.columns.keys()
+        other_columns = other.sheet.columns.keys()
+        adds_nothing = self.target_columns <= other_columns if self.roles.targets else columns <= other_columns
+        return adds_nothing and bool(other.target_columns - columns)
 
 
 def find_documents(tree: Tree) -> list[Document]:
     locator = Locator(tree)
-    if tree.table:
-        if (document := _document(tree, str(tree.table), locator)) is None:
-            raise InputError(
-                f"{tree.table} has no column that names images or videos; paths start from its folder. "
-                "Name the column with --columns image=NAME."
-            )
-        return [document]
-    return [document for path in _sheets(tree) if (document := _document(tree, path, locator))]
+    paths = [str(tree.table)] if tree.table else _sheet_paths(tree)
+    documents = [document for path in paths if (document := _read_document(tree, path, locator))]
+    if tree.table and not documents:
+        raise InputError(
+            f"{tree.table} has no column that names images or videos; paths start from its folder. "
+            "Name the column with --columns image=NAME."
+        )
+    return documents
 
 
 def says_what_it_is(path: str) -> bool:
+    """Return whether a file is named as a table of the truth, or as a split's list."""
+    name = Path(path).name
     words = "labels?|captions?|token|metadata|annotations?|ground_?truth|targets?|tags"
-    return bool(
-        re.search(rf"(^|[^a-z])({words})([^a-z]|$)", Path(path).name.lower()) or listed_split_of(Path(path).name)
-    )
+    return bool(re.search(rf"(^|[^a-z])({words})([^a-z]|$)", name.lower()) or listed_split_of(name))
 
 
-def _sheets(tree: Tree) -> Iterator[str]:
-    """Without those that belong to a single image each, such as its boxes."""
-    found = [path for path in tree.others if suffix(path) in SHEET_SUFFIXES]
-    crowds = Counter(map(folder_of, found))
-    paths = {path.rpartition(".")[0] for path in tree.media} if found else set()
-    stems = {Path(path).name for path in paths} if max(crowds.values(), default=0) > _MOST_TABLES_IN_A_FOLDER else ()
-    for path in found:
-        is_one_of_many = crowds[folder_of(path)] > _MOST_TABLES_IN_A_FOLDER and Path(path).stem in stems
-        if not (path.rpartition(".")[0] in paths or is_one_of_many or ".lemma." in path):
+def _sheet_paths(tree: Tree) -> Iterator[str]:
+    """Yield the tables and lists, without those that belong to a single image each, such as its boxes."""
+    paths = [path for path in tree.others if suffix(path) in SHEET_SUFFIXES]
+    if not paths:
+        return
+    count_in_folder = Counter(map(folder_of, paths))
+    media_without_suffix = {path.rpartition(".")[0] for path in tree.media}
+    has_crowded_folder = max(count_in_folder.values()) > _MOST_TABLES_IN_A_FOLDER
+    media_stems = {Path(path).name for path in media_without_suffix} if has_crowded_folder else set()
+    for path in paths:
+        is_beside_its_image = path.rpartition(".")[0] in media_without_suffix
+        is_one_of_many = count_in_folder[folder_of(path)] > _MOST_TABLES_IN_A_FOLDER and Path(path).stem in media_stems
+        if not (is_beside_its_image or is_one_of_many or ".lemma." in path):
             yield path
 
 
-def _document(tree: Tree, path: str, locator: Locator) -> Document | None:
+def _read_document(tree: Tree, path: str, locator: Locator) -> Document | None:
+    """Return None for a file that is not about the folder's images or videos."""
     stated = [name for names in tree.request.columns.values() for name in names]
     is_expected = bool(tree.table) or "caption" in Path(path).name.lower()
     is_table = suffix(path) in (".csv", ".tsv")
@@ -121,14 +132,40 @@ def _document(tree: Tree, path: str, locator: Locator) -> Document | None:
         if is_evidence and tree.request.layout in (None, "table"):
             raise
         return None
+
     if not sheet.has_header:
         sheet = _with_unseen_header(sheet, locator)
-    if (file := _file_column(tree, sheet, locator)) is None:
+    file_column = _file_column(tree, sheet, locator)
+    if file_column is None:
         _refuse_if_expected(tree, path)
         return None
     if not sheet.has_header:
-        sheet, file = with_header(sheet, file, listed_split_of(tree.relative(path)) is not None or bool(tree.table))
-    return Document(sheet, file, sheet_roles(sheet, file, tree.request), locator)
+        is_a_list = listed_split_of(tree.relative(path)) is not None or bool(tree.table)
+        sheet = _with_inferred_header(sheet, file_column, is_a_list)
+        file_column = "image"
+    return Document(sheet, file_column, sheet_roles(sheet, tree.request, file_column), locator)
+
+
+def _with_inferred_header(sheet: Sheet, file_column: str, is_a_list: bool) -> Sheet:
+    """Name the columns of a table that has no header, where its name or its values tell them."""
+    name = Path(sheet.path).name.lower()
+    columns = {"image": sheet.columns[file_column]}
+    for key, cells in sheet.columns.items():
+        if key == file_column:
+            continue
+        role = None
+        if is_split_column("", cells):
+            role = "split"
+        elif names_a_map(cells[0]):
+            role = "depth" if "depth" in cells[0].lower() else "mask"
+        elif re.search("caption|token", name):
+            role = "caption"
+        elif is_a_list or re.search("label|annotation", name):
+            role = "label"
+        if role is None or role in columns:
+            raise InputError(f"{sheet.path} has no header to tell its columns. Add one: image,caption or image,label.")
+        columns[role] = cells
+    return replace(sheet, columns=columns, has_header=True)
 
 
 def _refuse_if_expected(tree: Tree, path: str) -> None:
@@ -140,7 +177,7 @@ def _refuse_if_expected(tree: Tree, path: str) -> None:
 
 
 def _mentions_files(path: str, locator: Locator, *, by_name: bool = False) -> bool:
-    """Tells a table from a log or a note before it is parsed."""
+    """Return whether its start names some of the files. That tells a table from a log before it is parsed."""
     try:
         head = read_text(path)[:20_000]
     except InputError:
@@ -163,29 +200,32 @@ def _with_unseen_header(sheet: Sheet, locator: Locator) -> Sheet:
 
 
 def _file_column(tree: Tree, sheet: Sheet, locator: Locator) -> str | None:
+    """Return the column that names the images or videos, if there is one."""
     stated = tree.request.columns.get("image") or tree.request.columns.get("video")
     if stated and column_key(stated[0]) in sheet.columns:
         return column_key(stated[0])
     if stated and tree.table:
         raise AbsentColumnError(f"{sheet.path}: {unknown_name('column', stated[0], sheet.columns)}", stated[0])
+
     usual = [key for key in FILE_COLUMNS if key in sheet.columns]
-    maps = [key for key in sheet.columns if any(is_usual_name(role, key) for role in ("mask", "depth", "normals"))]
-    taken = {column_key(name) for role, names in tree.request.columns.items() for name in names}
-    keys = [key for key in dict.fromkeys([*usual, *sheet.columns]) if key not in (*maps, *taken)]
-    samples = {
-        key: [composed(str(cell).strip()) for cell in sheet.columns[key][:_SAMPLE] if isinstance(cell, str | int)]
-        for key in keys
-    }
+    taken = {column_key(name) for names in tree.request.columns.values() for name in names}
+    samples = {}
+    for key in dict.fromkeys([*usual, *sheet.columns]):
+        if key not in taken and not any(is_usual_name(role, key) for role in MAP_ROLES):
+            cells = sheet.columns[key][:_SAMPLE]
+            samples[key] = [composed(str(cell).strip()) for cell in cells if isinstance(cell, str | int)]
     is_vouched = bool(tree.table) or says_what_it_is(sheet.path)
 
     def share_found(key: str) -> float:
         return sum(bool(locator.candidates(cell, sheet.path)) for cell in samples[key]) / max(len(samples[key]), 1)
 
-    named = [key for key in keys if any(map(is_media_name, samples[key]))]
-    if found := next((key for key in named if share_found(key)), named[0] if named and is_vouched else None):
-        return found
-    for key in keys:
-        cells = samples[key]
+    with_file_names = [key for key, cells in samples.items() if any(map(is_media_name, cells))]
+    for key in with_file_names:
+        if share_found(key):
+            return key
+    if with_file_names and is_vouched:
+        return with_file_names[0]  # so that the missing files are named
+    for key, cells in samples.items():
         # Any small numbers name some of 1.jpg, 2.jpg and so on, so those must come with more evidence.
         if all(map(is_number, cells)) and not _could_be_numbered_files(tree, sheet, key, is_vouched):
             continue

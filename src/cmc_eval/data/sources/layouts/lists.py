@@ -12,25 +12,35 @@ from cmc_eval.findings import caveat, report
 
 
 def apply_documents(tree: Tree, listing: Listing, documents: Sequence[Document]) -> None:
-    """Those that it uses go into `listing.used`."""
+    """The documents that this uses go into `listing.used`, and those that say nothing into `listing.harmless`."""
     if not documents:
         return
     items = {item.path: item for item in listing.items}
     for document in documents:
         _take_group_columns(listing, document)
-    lists = [each for each in documents if each.path not in listing.used and any(each.splits)]
-    # trainval.txt repeats train.txt and val.txt.
-    whole = [each for each in lists if each.own_split and "trainval" in each.path.lower().replace("_", "")]
-    spare = whole if any(each.own_split == "train" and each not in whole for each in lists) else []
-    if _take_splits(tree, listing, items, [each for each in lists if each not in spare]):
-        listing.used += [each.path for each in lists]
+    lists = [document for document in documents if document.path not in listing.used and any(document.splits)]
+    if _take_splits(tree, listing, items, _without_trainval(lists)):
+        listing.used += [document.path for document in lists]
+
     for document in documents:
-        if not any(document.splits):
-            _report_unread_split_columns(document)
-        if not (document.roles.targets or document.roles.doubt or any(document.splits)):
-            is_plain_list = len(document.sheet.columns) == 1
-            if not is_plain_list or set(document.paths) >= items.keys():  # one that says nothing about any file
-                listing.harmless.append(document.path)
+        if any(document.splits):
+            continue
+        _report_unread_split_columns(document)
+        if document.has_target:
+            continue
+        # A bare list of some of the files may be a split that we cannot name.
+        is_bare_list = len(document.sheet.columns) == 1
+        if not is_bare_list or set(document.paths) >= items.keys():
+            listing.harmless.append(document.path)
+
+
+def _without_trainval(lists: Sequence[Document]) -> Sequence[Document]:
+    """trainval.txt repeats train.txt and val.txt, where those are there."""
+    others = []
+    for document in lists:
+        if not (document.named_split and "trainval" in document.path.lower().replace("_", "")):
+            others.append(document)
+    return others if any(document.named_split == "train" for document in others) else lists
 
 
 def _report_unread_split_columns(document: Document) -> None:
@@ -44,7 +54,8 @@ def _report_unread_split_columns(document: Document) -> None:
 
 
 def _take_group_columns(listing: Listing, document: Document) -> None:
-    roles, sheet = document.roles, document.sheet
+    roles = document.roles
+    sheet = document.sheet
     titles = {column_key(title): title for title in listing.group_columns}  # train.csv and test.csv may differ in case
     for key in roles.groups:
         by_path = listing.group_columns.setdefault(titles.get(key, sheet.title(key)), {})
@@ -54,7 +65,30 @@ def _take_group_columns(listing: Listing, document: Document) -> None:
 
 
 def _take_splits(tree: Tree, listing: Listing, items: dict[str, Item], lists: Sequence[Document]) -> bool:
-    """False where the lists do not settle every item's split, or contradict the folders."""
+    """Return False, and change nothing, where the lists settle no split or contradict the folders."""
+    listed = _split_of_each_path(lists)
+    named_splits = {split for path, split in listed.items() if path in items}
+    if not named_splits or (named_splits == {"train"} and not any(item.split for item in items.values())):
+        return False
+    for path, item in items.items():
+        if listed.get(path) == "train" and item.split not in ("", "train"):
+            return False
+
+    kept = []
+    for item in listing.items:
+        if item.path in listed and item.split in ("", "train"):
+            item.split = listed[item.path]
+        elif item.path not in listed and (item.split or "train") in named_splits:
+            continue  # a finding names it
+        item.split = item.split or "train"
+        kept.append(item)
+    listing.items = kept
+    listing.origin = some(tree.relative(document.path) for document in lists)
+    listing.lacking = {path: what for path, what in listing.lacking.items() if listed.get(path, "test") != "test"}
+    return True
+
+
+def _split_of_each_path(lists: Sequence[Document]) -> dict[str, str]:
     listed: dict[str, str] = {}
     for document in lists:
         for row, (path, split) in enumerate(zip(document.paths, document.splits, strict=True)):
@@ -63,19 +97,4 @@ def _take_splits(tree: Tree, listing: Listing, items: dict[str, Item], lists: Se
                 raise InputError(f"{where} is in no split, though other rows are. Give it one.")
             if listed.setdefault(path, split) != split:
                 raise InputError(f"{where} puts {path} in a second split, after {listed[path]!r}. Keep it in one.")
-    named = {split for path, split in listed.items() if path in items}
-    if not named or (named == {"train"} and not any(item.split for item in items.values())):
-        return False
-    if any(listed.get(path) == "train" != item.split != "" for path, item in items.items()):
-        return False
-    kept = []
-    for item in listing.items:
-        if item.path in listed and item.split in ("", "train"):
-            item.split = listed[item.path]
-        elif item.path not in listed and (item.split or "train") in named:
-            continue  # a finding names it
-        item.split = item.split or "train"
-        kept.append(item)
-    listing.items, listing.origin = kept, some(tree.relative(each.path) for each in lists)
-    listing.lacking = {path: what for path, what in listing.lacking.items() if listed.get(path, "test") != "test"}
-    return True
+    return listed

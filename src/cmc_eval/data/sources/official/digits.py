@@ -7,8 +7,9 @@ import numpy as np
 from PIL import Image
 
 from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.seeded_split import SEEDED_TEST, draw_test_rows
 from cmc_eval.data.source import Row, Source, SourceSplit, labeled_features
-from cmc_eval.data.splits import SEEDED, SEEDED_TEST, seeded_split
+from cmc_eval.data.splits import SEEDED
 from cmc_eval.files.images import encode_image
 
 _FULL_INK = 16
@@ -26,7 +27,8 @@ def digits_source() -> Source:
             cell = {"bytes": encode_image(Image.fromarray(pixels[number])), "path": f"{number:04d}.png"}
             yield {"image": cell, "label": labels[number]}
 
-    parts = seeded_split([*map(str, range(len(labels)))], keys=np.arange(len(labels)), labels=labels)
+    is_test = np.array(draw_test_rows([str(row) for row in range(len(labels))], np.arange(len(labels)), labels))
+    parts = {"train": np.flatnonzero(~is_test).tolist(), "test": np.flatnonzero(is_test).tolist()}
     splits = {name: SourceSplit(len(own), partial(rows, own), tuple, ("digits", own)) for name, own in parts.items()}
     return Source(
         DatasetFacts("digits", findings=(SEEDED_TEST,), split_origin=SEEDED, has_settled_groups=True),

@@ -1,0 +1,100 @@
+"""From a run's dataset to its train, validation and test examples, with no group or picture shared among them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import datasets
+import numpy as np
+
+from cmc_eval.data.examples import Examples, Split, find_copies
+from cmc_eval.data.labels import is_unlabeled
+from cmc_eval.data.overlap import overlaps, report_kept_overlap, train_without_overlap, validation_without_overlap
+from cmc_eval.data.splits import SEEDED
+from cmc_eval.engine.run import Run
+from cmc_eval.engine.split_roles import split_for_rankme, split_to_score, splits_for_training
+from cmc_eval.engine.test_sets import WITHOUT_OVERLAP, FurtherSet, read_further_sets
+from cmc_eval.errors import InputError
+from cmc_eval.findings import caveat, report
+
+
+@dataclass(frozen=True)
+class DataSplits:
+    """The dataset's own splits. For cross-validation, `train` and `test` are both all of it."""
+
+    train: Examples  # empty where nothing is trained
+    test: Examples
+    validation: Examples | None = None  # None: a part of train validates
+    left_out: Examples | None = None  # the training items that overlap a test set
+
+
+def overlap_rule(run: Run) -> str:
+    """A published split or protocol is kept as it is, or its scores could not stand beside the published ones."""
+    is_published = run.data.facts.is_official or run.method.is_published_protocol
+    return run.options.get("overlap") or ("keep" if is_published else "drop")
+
+
+def split_data(run: Run) -> tuple[list[DataSplits], dict[str, FurtherSet]]:
+    """Return the dataset's splits, once for each of its official splits that the run uses, and the further sets."""
+    further_sets = read_further_sets(run)
+    further_examples = [test_set.examples for test_set in further_sets.values()]
+    all_splits = [_read_splits(run, data) for data in run.data.datasets]
+    parts = [part for splits in all_splits for part in (splits.train, splits.test, splits.validation) if part]
+    find_copies([*parts, *further_examples], run.runtime)
+    if run.method.trains:
+        all_splits = [_without_overlap(splits, further_examples, overlap_rule(run)) for splits in all_splits]
+    for splits in all_splits:
+        run.target.check(splits.train, splits.test)
+
+    if len(all_splits) == 1:
+        # Where overlap was kept, the test items that it does not touch are scored as well.
+        test = all_splits[0].test
+        is_shared = overlaps(test, all_splits[0].train)
+        if is_shared.any() and not is_shared.all():
+            further_sets[WITHOUT_OVERLAP] = FurtherSet(run.data.facts.name, test.where(~is_shared))
+    return all_splits, further_sets
+
+
+def pool_for_folds(run: Run) -> DataSplits:
+    """Return all the labelled items. In cross-validation each trains in some folds, and is tested in one."""
+    facts = run.data.facts
+    labelled = {
+        name: rows for name, rows in run.data.datasets[0].items() if not is_unlabeled(rows, [run.target.column])
+    }
+    if not labelled:
+        raise InputError(f"{facts.name} has no labelled items to cross-validate on.")
+    if len(labelled) > 1 and not facts.split_origin.endswith(SEEDED):
+        message = f"The folds are drawn from {' and '.join(labelled)} together, so the dataset's own split is not used."
+        report(caveat("folds_pool_splits", message))
+    items = run.target.read(Split("all", datasets.concatenate_datasets(list(labelled.values())), run.runtime))
+    find_copies([items], run.runtime)
+    run.target.check(items, items)
+    return DataSplits(items, items)
+
+
+def _read_splits(run: Run, data: Mapping[str, datasets.Dataset]) -> DataSplits:
+    def read(name: str) -> Examples:
+        return run.target.read(Split(name, data[name], run.runtime))
+
+    dataset_name = run.data.facts.name
+    if run.method.trains:
+        train, test, validation = splits_for_training(data, dataset_name, run.target.column)
+        return DataSplits(read(train), read(test), read(validation) if validation else None)
+    if run.target.has_answers:
+        scored = read(split_to_score(data, dataset_name, run.options.get("split")))
+    else:
+        scored = read(split_for_rankme(data))
+    return DataSplits(train=scored.take(np.arange(0)), test=scored)
+
+
+def _without_overlap(splits: DataSplits, further_examples: list[Examples], rule: str) -> DataSplits:
+    tests = [splits.test, *further_examples]
+    train = splits.train
+    if rule == "drop":
+        train = train_without_overlap(train, tests)
+    else:
+        for test in tests:
+            report_kept_overlap(train, test)
+    validation = splits.validation
+    if validation is not None:
+        validation = validation_without_overlap(validation, [*tests, train])
+    return replace(splits, train=train, validation=validation, left_out=splits.train.without(train))
