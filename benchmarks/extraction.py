@@ -22,8 +22,8 @@ from transformers import BitImageProcessor, Dinov2Config
 from cmc_eval import FrozenEncoder
 from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.core.runtime.precision import full_float32
+from cmc_eval.encoders.readers import StackReader
 from cmc_eval.features.extraction import Extractor, Readout
-from cmc_eval.features.reading import StackReader
 
 # Height and width on disk, --image-size for each encoder, and how many images keep two cores busy for several seconds.
 CASES = {

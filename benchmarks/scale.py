@@ -12,7 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cmc_eval.features.store import Entry, FeatureArray, Shard
+from cmc_eval.features.store import FeatureArray, Shard, ShardFolder
 
 T = TypeVar("T")
 SHARD, SHARDS, WIDTH, CLASSES, QUERIES = 2048, 630, 1024, 20, 500
@@ -58,11 +58,11 @@ def in_new_process(work: Callable[..., T], *arguments: object) -> tuple[T, float
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as cache:
-        entry, paths, labels = Entry(Path(cache), "generated", {}), [], []
+        entry, paths, labels = ShardFolder(Path(cache), "generated", {}), [], []
         for index in range(SHARDS):
             shard, (values, shard_labels) = Shard(np.arange(SHARD), str(index).encode()), draw(SHARD, index)
             entry.write(shard, values)
-            paths.append(entry.path(shard))
+            paths.append(entry.shard_path(shard))
             labels.append(shard_labels)
         print("method       rows  features, MB  peak memory, MB  seconds  top-1")
         for method in ("logreg", "knn"):

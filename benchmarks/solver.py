@@ -15,8 +15,8 @@ from sklearn.preprocessing import StandardScaler
 import cmc_eval
 from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.data.draws import split_for_validation
+from cmc_eval.encoders.readers import StackReader
 from cmc_eval.features.extraction import Extractor, Readout
-from cmc_eval.features.reading import StackReader
 from cmc_eval.methods.sweep import L2_STRENGTHS
 
 FEATURES = [

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cmc_eval import Result, probe
 from cmc_eval.data import content
-from cmc_eval.features.store import Entry
+from cmc_eval.features.store import ShardFolder
 from tests.tiny import tinted_data, tiny_encoder
 
 SIZES = {"train": 101, "test": 67, "tint": 15}  # neither divides by two, or by a shard
@@ -15,17 +15,17 @@ CMC = {"protocol": "cmc", "epochs": 2, "train_batch_size": 16}
 
 if __name__ == "__main__":
     folder, seen = Path(sys.argv[1]), {"shards": [], "saves": 0}
-    write, save = Entry.write, Result.save
+    write, save = ShardFolder.write, Result.save
 
     def counted_write(entry, shard, values):
-        seen["shards"].append(str(entry.path(shard)))
+        seen["shards"].append(str(entry.shard_path(shard)))
         write(entry, shard, values)
 
     def counted_save(result, out):
         seen["saves"] += 1
         save(result, out)
 
-    Entry.write, Result.save = counted_write, counted_save
+    ShardFolder.write, Result.save = counted_write, counted_save
     shared = {"layers": "all", "device": "cpu"}
     logreg = probe(tiny_encoder(), tinted_data(**SIZES), cache_dir=folder / "cache", out=folder / "logreg", **shared)
     seen |= {"scores": logreg.scores, "logreg_shards": list(seen["shards"])}

@@ -11,9 +11,9 @@ from torch.nn import functional
 
 from cmc_eval import FrozenEncoder
 from cmc_eval.core.runtime.machine import Runtime
-from cmc_eval.features import reading
+from cmc_eval.encoders import readers
+from cmc_eval.encoders.readers import FrameSampling, StackReader
 from cmc_eval.features.extraction import Extractor, Readout
-from cmc_eval.features.reading import FrameSampling, StackReader
 from cmc_eval.features.signatures import rounded_signature
 from tests.tiny import save_tiny_vit
 
@@ -38,17 +38,17 @@ def test_a_library_that_computes_otherwise_changes_the_key(encoder, monkeypatch)
 def test_a_reader_that_treats_one_kind_of_image_otherwise_changes_the_key(encoder, monkeypatch):
     before = keys(encoder)
     # The same for a JPEG. It drops transparency and clips 16 bits.
-    monkeypatch.setattr(reading, "read_image", lambda cell: Image.open(BytesIO(cell["bytes"])).convert("RGB"))
+    monkeypatch.setattr(readers, "read_image", lambda cell: Image.open(BytesIO(cell["bytes"])).convert("RGB"))
     assert keys(encoder) != before
 
 
 def test_the_video_decoder_and_the_choice_of_frames_change_the_key_of_videos_alone(encoder, monkeypatch):
-    sampling, frames = FrameSampling(frames=2), reading.evenly_spaced_frames
+    sampling, frames = FrameSampling(frames=2), readers.evenly_spaced_frames
     of_images, of_videos = keys(encoder), keys(encoder, sampling)
     with monkeypatch.context() as patch:
         patch.setattr(av, "__version__", "0.0")
         assert keys(encoder) == of_images and keys(encoder, sampling) != of_videos
-    monkeypatch.setattr(reading, "evenly_spaced_frames", lambda video, count: frames(video, 3)[:count])
+    monkeypatch.setattr(readers, "evenly_spaced_frames", lambda video, count: frames(video, 3)[:count])
     assert keys(encoder, sampling) != of_videos
 
 

@@ -16,10 +16,10 @@ from torch import nn
 from cmc_eval import FrozenEncoder, InputError, load_dataset, probe
 from cmc_eval.cli.main import main
 from cmc_eval.core.runtime.machine import Runtime
-from cmc_eval.features import room
+from cmc_eval.encoders.readers import StackReader
+from cmc_eval.features import forecast
 from cmc_eval.features.extraction import Extractor, Readout
-from cmc_eval.features.reading import StackReader
-from cmc_eval.features.store import Entry
+from cmc_eval.features.store import ShardFolder
 from tests.data.builders import write
 from tests.tiny import TinyNet, save_tiny_vit, tinted_data, tinted_split, tiny_encoder, write_class_folders
 
@@ -170,8 +170,8 @@ def test_a_truncated_shard_is_rebuilt(tmp_path):
 
 
 def test_two_runs_share_a_cache(tmp_path, monkeypatch):
-    both_writing, write = threading.Barrier(2, timeout=30), Entry.write
-    monkeypatch.setattr(Entry, "write", lambda *args: (both_writing.wait(), write(*args)))
+    both_writing, write = threading.Barrier(2, timeout=30), ShardFolder.write
+    monkeypatch.setattr(ShardFolder, "write", lambda *args: (both_writing.wait(), write(*args)))
     with ThreadPoolExecutor(2) as pool:
         first, second = pool.map(lambda encoder: extract(tmp_path, encoder)[0], [tiny_encoder(), tiny_encoder()])
     np.testing.assert_array_equal(first, second)
@@ -287,7 +287,7 @@ def test_half_storage_refuses_values_that_it_would_spoil(tmp_path, factor):
 
 def test_a_long_extraction_states_its_disk_and_time(tmp_path, monkeypatch, caplog):
     clock = itertools.count(0, 240)  # it is read after the first batch and the fifth: 4 minutes for 32 items
-    monkeypatch.setattr(room, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    caplog.set_level(logging.INFO, room.__name__)
+    monkeypatch.setattr(forecast, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    caplog.set_level(logging.INFO, forecast.__name__)
     extract(tmp_path, batch_size=8)
     assert f"train will take about 4.48kB in {tmp_path}, and 4 min more" in caplog.text

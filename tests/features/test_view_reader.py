@@ -5,15 +5,16 @@ import torch
 from PIL import Image
 
 from cmc_eval import CMCConfig, InputError
+from cmc_eval.cmc.encoder.view_reader import ViewReader
 from cmc_eval.cmc.views import stored_flow as view_flow
-from cmc_eval.cmc.views.reader import ViewReader
 from cmc_eval.data.facts import DatasetFacts, Intrinsics
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.features.reading import FrameSampling, StackReader
+from cmc_eval.encoders.readers import FrameSampling, StackReader
+from cmc_eval.features.camera import read_camera
 from tests.views.scenes import plane, sliding_frames
 
 SCENE = ("image", "mask", "depth")
-ROOMS = DatasetFacts("rooms", columns=SCENE, depth_scale=0.001, ignore_index=255)
+ROOMS = DatasetFacts("rooms", columns=SCENE, depth_scale=0.001, ignore_index=255, intrinsics=read_camera("nyu"))
 CLIPS = DatasetFacts("clips", columns=("video", "label"))
 SMALL = Preprocessing(resize=32, crop=(32, 32), interpolation="bilinear")
 
@@ -112,6 +113,7 @@ def test_flow_is_computed_once_and_again_when_damaged_or_for_other_frames(tmp_pa
         ("RGB,flow", ROOMS, "flow is made from a video column"),
         ("L,depth", CLIPS, "depth is made from a depth column"),
         ("L,normals", DatasetFacts("rooms", columns=SCENE), "--depth-scale"),
+        ("L,normals", DatasetFacts("rooms", columns=SCENE, depth_scale=1), "need the camera"),
     ],
 )
 def test_a_view_that_the_dataset_cannot_give_is_refused(views, facts, message):

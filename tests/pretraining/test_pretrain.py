@@ -10,8 +10,8 @@ from transformers import TrainerCallback
 
 from cmc_eval import CMCModel, FrozenEncoder, InputError
 from cmc_eval.cli.main import build_parser, main
+from cmc_eval.cmc.encoder.view_reader import ViewReader
 from cmc_eval.cmc.pretraining.loss import MemoryBank
-from cmc_eval.cmc.views.reader import ViewReader
 from cmc_eval.core.options.groups import DatasetOptions
 from cmc_eval.core.options.option import declared
 from cmc_eval.data.content import item_digests, undecoded

@@ -1,1 +1,1 @@
-"""Frozen encoders: one interface over transformers, timm, CMC and bare modules."""
+"""Frozen encoders: one interface over the networks of every library, and over bare modules."""

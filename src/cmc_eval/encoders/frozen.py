@@ -3,8 +3,8 @@
 import copy
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self, cast
@@ -17,14 +17,14 @@ from cmc_eval.core.options.groups import POOLINGS, EncoderOptions
 from cmc_eval.core.options.option import declared
 from cmc_eval.encoders import patches
 from cmc_eval.encoders.assembly import assemble
-from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput, is_close
+from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput, are_same_features
 from cmc_eval.encoders.families.module_backbone import OUTPUT, ModuleBackbone
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
-from cmc_eval.encoders.layers import resolve_layers
+from cmc_eval.encoders.layers import layers_ending_with, listed_names, resolve_layers
 from cmc_eval.encoders.patches import ImageSizeError
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.request import Request, read_model_args
-from cmc_eval.errors import InputError, explained, first_line, unknown_name
+from cmc_eval.encoders.spec import EncoderSpec, read_model_args, read_normalisation
+from cmc_eval.errors import InputError, first_line, unknown_name
 from cmc_eval.findings import report
 
 Layers = str | Sequence[str]
@@ -42,13 +42,19 @@ class FrozenEncoder(nn.Module):
 
     _with_text = False
 
+    # These are found by one pass through the network, when the encoder is built.
+    size_multiple: int  # whole patches cover the image sizes that are multiples of this
+    class_token_layers: list[str]
+    default_poolings: dict[str, str]  # what `pooling="default"` comes to at each layer
+    _own_poolings: dict[str, str]  # the same for `pooling="own"`; empty for a network with no head
+
     def __init__(self, backbone: Backbone, origin: dict[str, Any], image_size: int | None = None) -> None:
         super().__init__()
         self.backbone = backbone.requires_grad_(False)
         self.origin = origin
-        self.image_size = image_size and int(image_size)
+        self.image_size = None if image_size is None else int(image_size)
         self.eval()
-        self._try_image_size()
+        self._inspect_network()
 
     @classmethod
     def from_pretrained(
@@ -75,24 +81,27 @@ class FrozenEncoder(nn.Module):
         `image_size` is rounded to whole patches.
         """
         identifier = os.fspath(name_or_path)
-        image_size = image_size and cast(int, declared(EncoderOptions)["image_size"].checked("image_size", image_size))
-        name, is_random = identifier.removeprefix(_RANDOM), identifier.startswith(_RANDOM)
+        name = identifier.removeprefix(_RANDOM)
+        is_random = identifier.startswith(_RANDOM)
+        if image_size:
+            size_option = declared(EncoderOptions)["image_size"]
+            image_size = cast(int, size_option.checked("image_size", image_size))
         if weights is None and (weights_key is not None or strip_prefix is not None):
             raise InputError("--weights-key and --strip-prefix describe a checkpoint. Give it with --weights.")
         if weights is not None and is_random:
             raise InputError(f"--weights would replace the random weights of {identifier}. Use --encoder {name}.")
-        saved = _read_settings(Path(name))
-        preprocessing = Preprocessing.from_dict(saved["preprocessing"]) if saved else None
-        colours = {key: _colours(key, value) for key, value in (("mean", mean), ("std", std)) if value is not None}
-        request = Request(
+
+        saved_settings = _read_saved_settings(Path(name))
+        asked_views = [] if views is None else listed_names(views)
+        spec = EncoderSpec(
             name,
             pretrained=not is_random,
             revision=revision,
-            views=_listed(views) or saved.get("views"),
+            preprocessing=Preprocessing.from_dict(saved_settings["preprocessing"]) if saved_settings else None,
+            normalisation=read_normalisation(mean, std),
+            views=asked_views or saved_settings.get("views"),
             model_args=read_model_args(model_args),
-            ignore_weights=_listed(ignore_weights),
-            preprocessing=preprocessing,
-            colours=colours,
+            ignore_weights=[] if ignore_weights is None else listed_names(ignore_weights),
             with_text=cls._with_text,
         )
         checkpoint = None if weights is None else Path(weights)
@@ -100,16 +109,17 @@ class FrozenEncoder(nn.Module):
         def build(size: int | None) -> FrozenEncoder:
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(int(seed) if is_random else 0)
-                backbone, facts = assemble(replace(request, image_size=size), checkpoint, weights_key, strip_prefix)
-            steps = preprocessing.with_image_size(size) if preprocessing else backbone.preprocessing
-            backbone.use_preprocessing(replace(steps, **colours))  # type: ignore[arg-type]
-            origin = {"id": identifier, **facts, **backbone.describe()}
+                backbone, sources = assemble(replace(spec, image_size=size), checkpoint, weights_key, strip_prefix)
+            preprocessing = spec.preprocessing.with_image_size(size) if spec.preprocessing else backbone.preprocessing
+            backbone.use_preprocessing(replace(preprocessing, **spec.normalisation))  # type: ignore[arg-type]
+            origin = {"id": identifier, **sources, **backbone.describe()}
             if is_random:
                 origin["seed"] = int(seed)
                 backbone.seen_items = None
-            return cls(backbone, origin, size or saved.get("image_size"))
+            return cls(backbone, origin, size or saved_settings.get("image_size"))
 
-        encoder = _reported(_with_whole_patches(build, image_size))
+        encoder = patches.build_with_whole_patches(build, image_size)
+        encoder._report_findings()
         # Left for a run to report: a saved probe is right to keep the size that it was trained at.
         if image_size is None and encoder.image_size and encoder.image_size % encoder.size_multiple:
             encoder.backbone.findings.append(patches.partial_patches(encoder.image_size, encoder.size_multiple))
@@ -146,10 +156,12 @@ class FrozenEncoder(nn.Module):
             encoder = cls(backbone, origin, size)
             backbone.inspect_layers()
             if backbone.channels_last_layers or backbone.layer_names != names:
-                encoder._try_image_size()  # only now are its maps the right way round, and in order
+                encoder._inspect_network()  # only now are its maps the right way round, and in order
             return encoder
 
-        return cast(Self, _reported(_with_whole_patches(build, image_size)))
+        encoder = patches.build_with_whole_patches(build, image_size)
+        encoder._report_findings()
+        return cast(Self, encoder)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Write the weights, in their own library's format, with the preprocessing and views in use."""
@@ -161,7 +173,7 @@ class FrozenEncoder(nn.Module):
 
     @property
     def layer_names(self) -> list[str]:
-        """Shallow to deep."""
+        """The names of its layers, from shallow to deep."""
         return list(self.backbone.layer_names)
 
     @property
@@ -184,69 +196,71 @@ class FrozenEncoder(nn.Module):
         return super().train(False)
 
     def preprocess(self, images: object) -> torch.Tensor:
-        """One image or a list of them (PIL images, arrays or paths) as a uint8 batch of test crops."""
+        """Return a uint8 batch of test crops, for one image or a list of them (PIL images, arrays or paths)."""
         return self.preprocessing.to_batch(images)
 
     @torch.no_grad()
     def forward(
         self, pixel_values: torch.Tensor, layers: Layers = "last", *, pooling: str = "default", last_blocks: int = 1
     ) -> dict[str, torch.Tensor]:
-        """Float32 (B, D) for each layer. `last_blocks=N` joins each layer with the N - 1 before it."""
+        """Return float32 (B, D) for each layer. `last_blocks=N` joins each layer with the N - 1 before it."""
         pooling = self.resolve_pooling(pooling)
         if not 1 <= last_blocks <= len(self.layer_names):
             raise InputError(f"--last-blocks must be from 1 to {len(self.layer_names)}, got {last_blocks}.")
-        names = self.layer_names
-        joined = {name: names[: names.index(name) + 1][-last_blocks:] for name in self.resolve_layers(layers)}
-        outputs = self._run(pixel_values, [name for name in names if any(name in parts for parts in joined.values())])
+        blocks_of_layer = {}
+        needed_layers = []
+        for layer in self.resolve_layers(layers):
+            blocks_of_layer[layer] = layers_ending_with(layer, self.layer_names, last_blocks)
+            needed_layers += blocks_of_layer[layer]
+        outputs = self._run(pixel_values, [name for name in self.layer_names if name in needed_layers])
+
         features = {}
-        for name, parts in joined.items():
-            vectors = [self._pool(part, outputs[part], "cls" if pooling == "cls+mean" else pooling) for part in parts]
+        for layer, blocks in blocks_of_layer.items():
             if pooling == "cls+mean":  # as DINOv2 does: every class token, and the patch mean of the last block alone
-                vectors.append(self._pool(name, outputs[name], "mean"))
-            features[name] = torch.cat(vectors, dim=1).float()
+                vectors = [self._pool(block, outputs[block], "cls") for block in blocks]
+                vectors.append(self._pool(layer, outputs[layer], "mean"))
+            else:
+                vectors = [self._pool(block, outputs[block], pooling) for block in blocks]
+            features[layer] = torch.cat(vectors, dim=1).float()
         return features
 
     @torch.no_grad()
     def feature_maps(self, pixel_values: torch.Tensor, layers: Layers = "last") -> dict[str, torch.Tensor]:
-        """Float32 (B, C, H, W) for each layer: its map, or its patch tokens in their places."""
+        """Return float32 (B, C, H, W) for each layer: its map, or its patch tokens in their places."""
         names = self.resolve_layers(layers)
         outputs = self._run(pixel_values, names)
         return {name: outputs[name].grid.float() for name in names}
 
     @torch.no_grad()
     def tokens(self, pixel_values: torch.Tensor, layers: Layers = "last") -> dict[str, torch.Tensor]:
-        """Float32 (B, N, D) for each layer: any class token, then its patches, which for a clip are every moment's."""
-        names, found = self.resolve_layers(layers), {}
+        """Return float32 (B, N, D) for each layer: any class token, then the patches, of every moment of a clip."""
+        names = self.resolve_layers(layers)
         outputs = self._run(pixel_values, names)
-        for name, output in ((name, outputs[name]) for name in names):
-            tokens = output.grid.flatten(2).mT if output.patches is None else output.patches
-            if output.cls is not None and output.cls.shape[1] == tokens.shape[2]:
-                tokens = torch.cat([output.cls[:, None], tokens], 1)
-            found[name] = tokens.float()
-        return found
+        return {name: _as_tokens(outputs[name]).float() for name in names}
 
     def resolve_layers(self, layers: Layers) -> list[str]:
-        """ "last", "all", "a,b" or a list of names, as names from shallow to deep."""
+        """Return the layers that "last", "all", "a,b" or a list of names stands for, from shallow to deep."""
         return resolve_layers(layers, self.layer_names)
 
     def resolve_pooling(self, pooling: str) -> str:
+        """Return `pooling`, once it is checked; for "default", the family's default."""
         if pooling not in POOLINGS:
             raise unknown_name("pooling", pooling, POOLINGS)
         return self.backbone.default_pooling if pooling == "default" else pooling
 
     def pooling_used(self, layer: str, pooling: str) -> str:
-        """What `pooling` comes to at one layer: cls, mean, cls+mean, grid, attention or own."""
+        """Return what `pooling` comes to at one layer: cls, mean, cls+mean, grid, attention or own."""
         pooling = self.resolve_pooling(pooling)
-        if pooling == "own" and not self._own_poolings:
+        if pooling == "default":
+            return self.default_poolings.get(layer, pooling)
+        if pooling != "own":
+            return pooling
+        if not self._own_poolings:
             raise InputError(f"{self.origin['id']} has no head to tell its own feature. Use --pooling mean or grid.")
-        return {"default": self.default_poolings, "own": self._own_poolings}.get(pooling, {}).get(layer, pooling)
-
-    def pool_as_in_format_1(self) -> None:
-        """The defaults of probes that do not record theirs: any class token, whether it was trained or not."""
-        self.default_poolings = self._first_poolings
+        return self._own_poolings.get(layer, pooling)
 
     def with_preprocessing(self, preprocessing: Preprocessing) -> Self:
-        """The same weights behind another resize and crop."""
+        """Return an encoder with the same weights behind another resize and crop."""
         backbone = copy.copy(self.backbone)
         backbone.preprocessing = preprocessing
         backbone.findings = [finding for finding in backbone.findings if finding.code not in patches.SIZE_FINDINGS]
@@ -256,23 +270,25 @@ class FrozenEncoder(nn.Module):
         return resized
 
     def with_image_size(self, image_size: int | None) -> Self:
-        """The same weights behind a resize to `image_size`, rounded to whole patches, and a centre crop."""
+        """Return an encoder with the same weights that takes `image_size`, rounded to whole patches."""
 
         def build(size: int | None) -> FrozenEncoder:
-            return self if size is None else self.with_preprocessing(self.preprocessing.with_image_size(size))
+            if size is None:
+                return self
+            return self.with_preprocessing(self.preprocessing.with_image_size(size))
 
-        return cast(Self, _with_whole_patches(build, image_size))
+        return cast(Self, patches.build_with_whole_patches(build, image_size))
 
     def weights_fingerprint(self) -> str:
-        """A hash of every weight and saved buffer."""
+        """Return a hash of every weight and saved buffer."""
         return tensors_fingerprint(self.backbone.network.state_dict())
 
     @contextmanager
     def checked_frozen(self) -> Iterator[str]:
         """Yield the weights' fingerprint, and raise if it is another afterwards."""
-        before = self.weights_fingerprint()
-        yield before
-        self.require_weights(before)
+        fingerprint = self.weights_fingerprint()
+        yield fingerprint
+        self.require_weights(fingerprint)
 
     def require_weights(self, fingerprint: str) -> None:
         if self.weights_fingerprint() != fingerprint:
@@ -282,11 +298,16 @@ class FrozenEncoder(nn.Module):
             )
 
     def example_input(self, count: int) -> torch.Tensor:
-        """A fixed, normalised batch on the encoder's device."""
+        """Return a fixed, normalised batch on the encoder's device."""
         return self.backbone.to_pixel_values(self.backbone.example_stacks(count).to(self.device))
 
+    def _report_findings(self) -> None:
+        for finding in self.backbone.findings:
+            report(finding)
+
     def _run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
-        if (frames := self.backbone.frames) > 1:
+        frames = self.backbone.frames
+        if frames > 1:
             if pixel_values.ndim == 5 and pixel_values.shape[1] == frames:
                 pixel_values = pixel_values.flatten(0, 1)
             if pixel_values.ndim != 4 or len(pixel_values) % frames:
@@ -305,17 +326,19 @@ class FrozenEncoder(nn.Module):
             return self.backbone.pool_grid(layer, output.grid.float())
         pooling = self.pooling_used(layer, pooling)
         if pooling == "mean":
-            return output.grid.float().mean(dim=(2, 3))
-        vector = output.own() if output.own and pooling != "cls" else output.cls
-        if vector is None:
+            return _patch_mean(output)
+        if pooling != "cls" and output.own_feature is not None:
+            return output.own_feature()
+        if output.class_token is None:
             raise InputError(f"Layer {layer} of {self.origin['id']} has no class token. Use --pooling mean or grid.")
-        return vector
+        return output.class_token
 
     @torch.no_grad()
-    def _try_image_size(self) -> None:
+    def _inspect_network(self) -> None:
+        """Run one example, to refuse a size that the network cannot take and to learn its poolings and patches."""
         height, width = self.preprocessing.crop
         try:
-            with patches.traced_convolutions(self.backbone.network) as calls:
+            with patches.traced_convolutions(self.backbone.network) as convolution_calls:
                 outputs = self._run(self.example_input(1), self.layer_names)
             self._choose_poolings(outputs)
         except InputError:
@@ -326,73 +349,51 @@ class FrozenEncoder(nn.Module):
                 "Choose another --image-size, or wrap it with FrozenEncoder.from_module.",
                 self.backbone.network,
             ) from error
-        map_rows = [outputs[name].grid.shape[2] for name in self.layer_names]
-        self.size_multiple = patches.size_multiple(self.backbone.network, calls, height, map_rows)
+        map_heights = [outputs[name].grid.shape[2] for name in self.layer_names]
+        self.size_multiple = patches.size_multiple(self.backbone.network, convolution_calls, height, map_heights)
 
     def _choose_poolings(self, outputs: dict[str, LayerOutput]) -> None:
-        """The model's own feature goes by a plainer name where it equals one."""
-        backbone, (last, top) = self.backbone, (self.layer_names[-1], outputs[self.layer_names[-1]])
-        tokens = {name: "mean" if output.cls is None else "cls" for name, output in outputs.items()}
-        plain = tokens if backbone.has_trained_class_token else dict.fromkeys(outputs, "mean")
-        first = tokens if backbone.had_class_token_in_format_1 else dict.fromkeys(outputs, "mean")
-        self._first_poolings = first | ({last: "attention"} if backbone.pools_by_attention else {})
-        self.default_poolings, self._own_poolings = plain, {}
-        if top.own:
-            own, known = top.own().float(), {"cls": top.cls, "mean": top.grid.float().mean(dim=(2, 3))}
-            equal = [name for name, vector in known.items() if vector is not None and is_close(vector.float(), own)]
-            self._own_poolings = plain | {last: "attention" if backbone.pools_by_attention else [*equal, "own"][0]}
-            if backbone.head_reads_own_feature:
+        self.class_token_layers = [name for name, output in outputs.items() if output.class_token is not None]
+        self.default_poolings = dict.fromkeys(outputs, "mean")
+        if self.backbone.has_trained_class_token:
+            self.default_poolings |= dict.fromkeys(self.class_token_layers, "cls")
+
+        self._own_poolings = {}
+        last_layer = self.layer_names[-1]
+        last_output = outputs[last_layer]
+        if last_output.own_feature is not None:
+            pooling = self._name_own_feature(last_output.own_feature().float(), last_output)
+            self._own_poolings = self.default_poolings | {last_layer: pooling}
+            if self.backbone.head_reads_own_feature:
                 self.default_poolings = self._own_poolings
 
-
-def _with_whole_patches(build: Callable[[int | None], FrozenEncoder], asked: int | None) -> FrozenEncoder:
-    """The encoder at the size nearest to `asked` that whole patches cover and that its network takes.
-
-    Only a pass through the network shows its patches, and some networks are built for one size, so it may be built
-    more than once. `build(None)` gives it at its own size.
-    """
-    if asked is None:
-        return build(None)
-    try:
-        encoder = build(asked)
-        multiple = encoder.size_multiple
-        if asked % multiple == 0:
-            return encoder
-        del encoder  # a large one may not fit in memory twice
-    except ImageSizeError as refusal:
-        multiple = refusal.patch
-        with suppress(InputError):  # not every encoder has a size of its own
-            multiple = build(None).size_multiple
-        if asked % multiple == 0:
-            raise
-    # A fixed table of positions may allow only as many patches as `asked` holds.
-    for size in (patches.nearest_multiple(asked, multiple), max(asked // multiple, 1) * multiple):
-        with suppress(InputError):
-            encoder = build(size)
-            encoder.backbone.findings.append(patches.whole_patches(size, asked))
-            return encoder
-    return build(asked)  # either the one size that it was made for, or its refusal
+    def _name_own_feature(self, feature: torch.Tensor, output: LayerOutput) -> str:
+        """Return the name of the pooling that gives the model's own feature, or "own" if no plainer one does."""
+        if self.backbone.pools_by_attention:
+            return "attention"
+        if output.class_token is not None and are_same_features(output.class_token.float(), feature):
+            return "cls"
+        if are_same_features(_patch_mean(output), feature):
+            return "mean"
+        return "own"
 
 
-def _reported(encoder: FrozenEncoder) -> FrozenEncoder:
-    for finding in encoder.backbone.findings:
-        report(finding)
-    return encoder
+def _patch_mean(output: LayerOutput) -> torch.Tensor:
+    return output.grid.float().mean(dim=(2, 3))
 
 
-def _listed(names: str | Sequence[str] | None) -> list[str]:
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names or ())
+def _as_tokens(output: LayerOutput) -> torch.Tensor:
+    tokens = output.patches
+    if tokens is None:
+        tokens = output.grid.flatten(2).mT
+    if output.class_token is not None and output.class_token.shape[1] == tokens.shape[2]:
+        tokens = torch.cat([output.class_token[:, None], tokens], dim=1)
+    return tokens
 
 
-def _colours(name: str, values: Sequence[float] | float) -> tuple[float, ...]:
-    """For red, green and blue in [0, 1]; one value stands for all three."""
-    with explained(f"--{name} must be one number or three", "Give them for pixels from 0 to 1."):
-        colours = np.broadcast_to(np.asarray(values, float), 3)
-        if not (np.abs(colours) <= 2).all():
-            raise ValueError(f"got {colours.tolist()}")
-    return tuple(colours.tolist())
-
-
-def _read_settings(folder: Path) -> dict[str, Any]:
+def _read_saved_settings(folder: Path) -> dict[str, Any]:
+    """Return what `save_pretrained` wrote beside the weights; nothing for any other encoder."""
     path = folder / _SETTINGS_FILE
-    return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else {}
+    if not path.is_file():
+        return {}
+    return json.loads(path.read_text(encoding="utf-8"))

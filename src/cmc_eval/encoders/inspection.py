@@ -5,22 +5,25 @@ from typing import Any
 from tabulate import tabulate
 
 from cmc_eval.encoders.frozen import FrozenEncoder
-from cmc_eval.encoders.request import spelt
+from cmc_eval.encoders.spec import format_model_args
 from cmc_eval.errors import some
 
 
 def inspect_encoder(encoder: FrozenEncoder, pooling: str = "default") -> dict[str, Any]:
-    example, network = encoder.example_input(1), encoder.backbone.network
-    maps, vectors = encoder.feature_maps(example, "all"), encoder(example, "all", pooling=pooling)
+    """Return the encoder's origin, preprocessing, layers and findings, as JSON values."""
+    example = encoder.example_input(1)
+    maps = encoder.feature_maps(example, "all")
+    vectors = encoder(example, "all", pooling=pooling)
     layers = [
         {
             "name": name,
-            "map": [*grid.shape[1:]],
+            "map": list(grid.shape[1:]),
             "pooling": encoder.pooling_used(name, pooling),
             "dimensions": vectors[name].shape[1],
         }
         for name, grid in maps.items()
     ]
+    network = encoder.backbone.network
     return {
         **encoder.origin,
         "network": type(network).__name__,
@@ -35,35 +38,78 @@ def inspect_encoder(encoder: FrozenEncoder, pooling: str = "default") -> dict[st
     }
 
 
-def inspection_lines(found: dict[str, Any]) -> list[str]:
-    steps, checkpoint, adapter = found["preprocessing"], found.get("checkpoint"), found.get("adapter")
-    resize = (
-        f"the short side to {steps['resize']}" if isinstance(steps["resize"], int) else f"to {_by(steps['resize'])}"
-    )
-    weights = f"random, from seed {found['seed']}" if "seed" in found else "its own"
-    if checkpoint:
-        weights = f"{checkpoint['file']}, entry {checkpoint['key']!r}, prefix {checkpoint['prefix']!r}"
+def inspection_lines(inspection: dict[str, Any]) -> list[str]:
+    """Return what `inspect_encoder` gave as lines for a terminal."""
     facts = {
-        "network": f"{found['network']}, {found['parameters']:,} parameters",
-        "revision": found["revision"],
-        "weights": weights + (f", with the {adapter['type']} adapter {adapter['folder']} merged" if adapter else ""),
-        "left unused": checkpoint and (some(checkpoint["unused_keys"], 6) or "nothing"),
-        "model args": spelt(found.get("model_args", {})),
-        "input": ", ".join(found["views"]) + f", in clips of {found['frames']} frames" * (found["frames"] > 1),
-        "resize": f"{resize}, {steps['interpolation']}; centre crop {_by(steps['crop'])}",
-        "normalise": f"mean {steps['mean']}, std {steps['std']}" if found["views"] == ["RGB"] else "as each view is",
-        "positions": found.get("position_embedding"),
+        "network": f"{inspection['network']}, {inspection['parameters']:,} parameters",
+        "revision": inspection["revision"],
+        "weights": _weights_text(inspection),
+        "left unused": _unused_keys_text(inspection),
+        "model args": format_model_args(inspection.get("model_args", {})),
+        "input": _input_text(inspection),
+        "resize": _resize_text(inspection["preprocessing"]),
+        "normalise": _normalisation_text(inspection),
+        "positions": inspection.get("position_embedding"),
     }
-    rows = [[layer["name"], _by(layer["map"]), layer["pooling"], layer["dimensions"]] for layer in found["layers"]]
-    table = tabulate(rows, ["layer", "map", "pooling", "dimensions"], tablefmt="plain")
-    lines = [found["id"], *(f"  {name:12} {text}" for name, text in facts.items() if text), "", *table.splitlines()]
-    if found["findings"]:
+    lines = [inspection["id"]]
+    for name, text in facts.items():
+        if text:
+            lines.append(f"  {name:12} {text}")
+
+    rows = []
+    for layer in inspection["layers"]:
+        rows.append([layer["name"], _shape_text(layer["map"]), layer["pooling"], layer["dimensions"]])
+    lines.append("")
+    lines += tabulate(rows, ["layer", "map", "pooling", "dimensions"], tablefmt="plain").splitlines()
+
+    if inspection["findings"]:
         lines.append("")
-    for finding in found["findings"]:
+    for finding in inspection["findings"]:
         label = "Caveat" if finding["level"] == "caveat" else "Note"
         lines.append(f"{label}: {finding['message']}")
     return lines
 
 
-def _by(sides: list[int]) -> str:
+def _weights_text(inspection: dict[str, Any]) -> str:
+    checkpoint = inspection.get("checkpoint")
+    if checkpoint:
+        text = f"{checkpoint['file']}, entry {checkpoint['key']!r}, prefix {checkpoint['prefix']!r}"
+    elif "seed" in inspection:
+        text = f"random, from seed {inspection['seed']}"
+    else:
+        text = "its own"
+    adapter = inspection.get("adapter")
+    if adapter:
+        text += f", with the {adapter['type']} adapter {adapter['folder']} merged"
+    return text
+
+
+def _unused_keys_text(inspection: dict[str, Any]) -> str:
+    checkpoint = inspection.get("checkpoint")
+    if not checkpoint:
+        return ""
+    return some(checkpoint["unused_keys"], 6) or "nothing"
+
+
+def _input_text(inspection: dict[str, Any]) -> str:
+    text = ", ".join(inspection["views"])
+    if inspection["frames"] > 1:
+        text += f", in clips of {inspection['frames']} frames"
+    return text
+
+
+def _resize_text(preprocessing: dict[str, Any]) -> str:
+    size = preprocessing["resize"]
+    resize = f"the short side to {size}" if isinstance(size, int) else f"to {_shape_text(size)}"
+    return f"{resize}, {preprocessing['interpolation']}; centre crop {_shape_text(preprocessing['crop'])}"
+
+
+def _normalisation_text(inspection: dict[str, Any]) -> str:
+    if inspection["views"] != ["RGB"]:
+        return "as each view is"
+    preprocessing = inspection["preprocessing"]
+    return f"mean {preprocessing['mean']}, std {preprocessing['std']}"
+
+
+def _shape_text(sides: list[int]) -> str:
     return " x ".join(map(str, sides))

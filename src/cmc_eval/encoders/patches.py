@@ -2,13 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 from torch import nn
 
+from cmc_eval.encoders.backbone import Backbone
+from cmc_eval.encoders.hooks import forward_hook
 from cmc_eval.errors import InputError
 from cmc_eval.findings import Finding, caveat, info
 
@@ -20,53 +22,100 @@ class ImageSizeError(InputError):
 
     def __init__(self, message: str, network: nn.Module | None = None) -> None:
         super().__init__(message)
-        self.patch = 1 if network is None else _stated_patch(network) or 1
+        stated_patch = None if network is None else _stated_patch(network)
+        self.patch = stated_patch or 1
 
 
-class Convolution(NamedTuple):
-    """One call of a convolution."""
-
-    input_rows: int
-    output_rows: int
+class ConvolutionCall(NamedTuple):
+    input_height: int
+    output_height: int
     patch: int  # the side of the patches that it cuts; 1 if its windows overlap
 
 
-@contextmanager
-def traced_convolutions(network: nn.Module) -> Iterator[list[Convolution]]:
-    """Collect the convolutions that run inside the block, in order."""
-    calls: list[Convolution] = []
+class _PatchedEncoder(Protocol):
+    @property
+    def size_multiple(self) -> int: ...
 
-    def record(module: Any, inputs: tuple[torch.Tensor, ...], output: object) -> None:
-        if inputs and torch.is_tensor(output):
-            stride = module.stride[-2:]
-            cuts_patches = module.kernel_size[-2:] == stride
-            calls.append(Convolution(inputs[0].shape[-2], output.shape[-2], math.lcm(*stride) if cuts_patches else 1))
-
-    convolutions = [part for part in network.modules() if isinstance(part, nn.Conv2d | nn.Conv3d)]
-    handles = [part.register_forward_hook(record) for part in convolutions]
-    try:
-        yield calls
-    finally:
-        for handle in handles:
-            handle.remove()
+    @property
+    def backbone(self) -> Backbone: ...
 
 
-def size_multiple(network: nn.Module, calls: Sequence[Convolution], image_rows: int, map_rows: Iterable[int]) -> int:
-    """The side of a patch, times each later merging of patches; 1 for networks that pad and so drop nothing.
+Encoder = TypeVar("Encoder", bound=_PatchedEncoder)
 
-    `calls` and `map_rows`, the height of each layer's map, are those of one pass over an image of `image_rows`.
+
+def build_with_whole_patches(build: Callable[[int | None], Encoder], asked: int | None) -> Encoder:
+    """Return the encoder at the size nearest to `asked` that whole patches cover and that its network takes.
+
+    Only a pass through the network shows its patches, and some networks are built for one size, so it may be built
+    more than once. `build(None)` gives it at its own size.
     """
-    rows = [count for count in map_rows if count > 1]
+    if asked is None:
+        return build(None)
+    try:
+        encoder = build(asked)
+        multiple = encoder.size_multiple
+        if asked % multiple == 0:
+            return encoder
+        del encoder  # a large one may not fit in memory twice
+    except ImageSizeError as refusal:
+        multiple = refusal.patch
+        with suppress(InputError):  # not every encoder has a size of its own
+            multiple = build(None).size_multiple
+        if asked % multiple == 0:
+            raise
+
+    nearest_size = nearest_multiple(asked, multiple)
+    # A fixed table of positions may allow only as many patches as `asked` holds.
+    rounded_down = max(asked // multiple, 1) * multiple
+    for size in (nearest_size, rounded_down):
+        with suppress(InputError):
+            encoder = build(size)
+            encoder.backbone.findings.append(whole_patches(size, asked))
+            return encoder
+    return build(asked)  # either the one size that it was made for, or its refusal
+
+
+@contextmanager
+def traced_convolutions(network: nn.Module) -> Iterator[list[ConvolutionCall]]:
+    """Yield a list that collects the convolutions that run inside the block, in order."""
+    calls: list[ConvolutionCall] = []
+
+    def record(convolution: Any, inputs: tuple[torch.Tensor, ...], output: object) -> None:
+        if not inputs or not torch.is_tensor(output):
+            return
+        stride = convolution.stride[-2:]
+        cuts_patches = convolution.kernel_size[-2:] == stride
+        patch = math.lcm(*stride) if cuts_patches else 1
+        calls.append(ConvolutionCall(inputs[0].shape[-2], output.shape[-2], patch))
+
+    convolutions = [module for module in network.modules() if isinstance(module, nn.Conv2d | nn.Conv3d)]
+    with forward_hook(convolutions, record):
+        yield calls
+
+
+def size_multiple(
+    network: nn.Module, calls: Sequence[ConvolutionCall], image_height: int, map_heights: Iterable[int]
+) -> int:
+    """Return the side of a patch, times each later merging of patches; 1 for networks that pad and so drop nothing.
+
+    `calls` and the height of each layer's map are those of one pass over an image of `image_height`.
+    """
+    heights = [height for height in map_heights if height > 1]
     if calls:
         patch = calls[0].patch
         if patch == 1:
             return 1
-        if (multiple := _cut_by_convolutions(calls)) > patch:
-            return multiple
+        merged_patch = _patch_merged_by_convolutions(calls)
+        if merged_patch > patch:
+            return merged_patch
     else:
-        patch = _stated_patch(network) or max(image_rows // max(rows, default=image_rows), 1)
+        finest_height = max(heights, default=image_height)
+        patch = _stated_patch(network) or max(image_height // finest_height, 1)
+
     # Swin and its kin merge patches with no convolution, which only their maps show.
-    halvings = sum(max(round(math.log2(before / after)), 0) for before, after in itertools.pairwise(rows))
+    halvings = 0
+    for before, after in itertools.pairwise(heights):
+        halvings += max(round(math.log2(before / after)), 0)
     return patch * 2**halvings
 
 
@@ -86,19 +135,20 @@ def partial_patches(size: int, multiple: int) -> Finding:
     )
 
 
-def _cut_by_convolutions(calls: Sequence[Convolution]) -> int:
-    """Follows the map from one convolution that cuts patches to the next, as in ConvNeXt."""
-    pixels_per_row = {calls[0].input_rows: 1}
+def _patch_merged_by_convolutions(calls: Sequence[ConvolutionCall]) -> int:
+    """Return the largest patch, following the map from one convolution that cuts patches to the next (ConvNeXt)."""
+    patch_by_map_height = {calls[0].input_height: 1}
     for call in calls:
-        if call.patch > 1 and call.input_rows in pixels_per_row:
-            pixels_per_row.setdefault(call.output_rows, pixels_per_row[call.input_rows] * call.patch)
-    return max(pixels_per_row.values())
+        if call.patch > 1 and call.input_height in patch_by_map_height:
+            merged_patch = patch_by_map_height[call.input_height] * call.patch
+            patch_by_map_height.setdefault(call.output_height, merged_patch)
+    return max(patch_by_map_height.values())
 
 
 def _stated_patch(network: nn.Module) -> int | None:
-    """The `patch_size` that timm's and transformers' modules, and many others, keep as an attribute."""
-    for part in network.modules():
-        patch = getattr(part, "patch_size", None)
+    """Return the `patch_size` that timm's and transformers' modules, and many others, keep as an attribute."""
+    for module in network.modules():
+        patch = getattr(module, "patch_size", None)
         if isinstance(patch, int):
             return patch
         if isinstance(patch, tuple | list) and all(isinstance(side, int) for side in patch):

@@ -1,4 +1,4 @@
-"""From a layer's map or tokens to one vector per image."""
+"""Pools a layer's map to a small square, for `--pooling grid`."""
 
 import torch
 from torch.nn import functional
@@ -7,13 +7,21 @@ _GRID_VALUES = 9000
 
 
 def grid_pooled(grid: torch.Tensor, side: int | None = None, *, by_max: bool = False) -> torch.Tensor:
-    """(B, C, H, W) pooled to a square, never enlarged, and flattened. By default it has nearest to 9,000 values."""
-    below = max(1, int((_GRID_VALUES / grid.shape[1]) ** 0.5))
-    side = side or min(below, below + 1, key=lambda each: abs(each * each * grid.shape[1] - _GRID_VALUES))
-    return pooled_to(grid, min(side, *grid.shape[2:]), by_max=by_max).flatten(1)
+    """Return (B, C, H, W) maps pooled to a square, never enlarged, and flattened to about 9,000 values by default."""
+    _, channels, height, width = grid.shape
+    if side is None:
+        side = _side_for_usual_size(channels)
+    return pooled_to(grid, min(side, height, width), by_max=by_max).flatten(1)
 
 
 def pooled_to(grid: torch.Tensor, side: int, *, by_max: bool = False) -> torch.Tensor:
+    """Return (B, C, H, W) maps pooled to (B, C, side, side)."""
     pool = functional.adaptive_max_pool2d if by_max else functional.adaptive_avg_pool2d
-    on_host = grid.cpu() if grid.device.type == "mps" else grid  # MPS pools only sizes that divide evenly
-    return pool(on_host, side).to(grid.device)
+    if grid.device.type == "mps":  # which pools only sizes that divide evenly
+        return pool(grid.cpu(), side).to(grid.device)
+    return pool(grid, side)
+
+
+def _side_for_usual_size(channels: int) -> int:
+    smaller = max(1, int((_GRID_VALUES / channels) ** 0.5))
+    return min(smaller, smaller + 1, key=lambda side: abs(side * side * channels - _GRID_VALUES))

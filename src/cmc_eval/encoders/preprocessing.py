@@ -13,6 +13,7 @@ from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.images import read_image
 
 _FILTERS = {member.name.lower(): member for member in Image.Resampling}
+_RANDOM_CROP_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,11 @@ class Window:
     flip: bool = False
 
     def cut(self, picture: Image.Image, interpolation: str) -> Image.Image:
-        part = picture.resize(self.size[::-1], _FILTERS[interpolation], box=self.box)
-        return part.transpose(Image.Transpose.FLIP_LEFT_RIGHT) if self.flip else part
+        height, width = self.size
+        crop = picture.resize((width, height), _FILTERS[interpolation], box=self.box)
+        if self.flip:
+            return crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        return crop
 
 
 @dataclass(frozen=True)
@@ -46,8 +50,8 @@ class Preprocessing:
 
     def __post_init__(self) -> None:
         for field in fields(self):  # NumPy's and torch's numbers would not go into a record
-            plain = np.asarray(getattr(self, field.name)).tolist()
-            object.__setattr__(self, field.name, tuple(plain) if isinstance(plain, list) else plain)
+            value = np.asarray(getattr(self, field.name)).tolist()
+            object.__setattr__(self, field.name, tuple(value) if isinstance(value, list) else value)
         if max(self.crop) > LARGEST_IMAGE_SIZE:
             raise InputError(f"--image-size must be at most {LARGEST_IMAGE_SIZE:,}, got {max(self.crop):,}.")
         if self.interpolation not in _FILTERS:
@@ -66,47 +70,55 @@ class Preprocessing:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
 
     def with_image_size(self, size: int | None) -> Self:
-        """Resize the short side to `size` and take the centre square."""
-        return self if size is None else replace(self, resize=size, crop=(size, size))
+        """Return a copy that resizes the short side to `size` and takes the centre square."""
+        if size is None:
+            return self
+        return replace(self, resize=size, crop=(size, size))
 
     def test_window(self, height: int, width: int) -> Window:
-        """The centre crop, in the picture's own coordinates, so that what falls outside is never resized."""
-        if isinstance(self.resize, int):
-            long_side = int(self.resize * max(height, width) / min(height, width))
-            resized = (self.resize, long_side) if height <= width else (long_side, self.resize)
-        else:
-            resized = self.resize
+        """Return the centre crop in the picture's own coordinates, so that what falls outside is never resized."""
+        resized_height, resized_width = self._resized_shape(height, width)
+        crop_height, crop_width = self.crop
         to_pixel = math.floor if self.floor_offset else round
-        top, left = to_pixel((resized[0] - self.crop[0]) / 2), to_pixel((resized[1] - self.crop[1]) / 2)
+        top = to_pixel((resized_height - crop_height) / 2)
+        left = to_pixel((resized_width - crop_width) / 2)
         box = (
-            left * width / resized[1],
-            top * height / resized[0],
-            (left + self.crop[1]) * width / resized[1],
-            (top + self.crop[0]) * height / resized[0],
+            left * width / resized_width,
+            top * height / resized_height,
+            (left + crop_width) * width / resized_width,
+            (top + crop_height) * height / resized_height,
         )
         return Window(box, self.crop)
 
     def random_window(self, height: int, width: int, rng: np.random.Generator, min_area: float) -> Window:
-        """A random resized crop with an aspect ratio from 3:4 to 4:3, flipped half the time."""
+        """Return a random resized crop with an aspect ratio from 3:4 to 4:3, flipped half the time."""
         flip = bool(rng.random() < 0.5)
-        for _ in range(10):
+        for _ in range(_RANDOM_CROP_ATTEMPTS):
             area = height * width * rng.uniform(min_area, 1.0)
             aspect = (4 / 3) ** rng.uniform(-1.0, 1.0)
-            box_width, box_height = math.sqrt(area * aspect), math.sqrt(area / aspect)
+            box_width = math.sqrt(area * aspect)
+            box_height = math.sqrt(area / aspect)
             if box_width <= width and box_height <= height:
-                left, top = rng.uniform(0, width - box_width), rng.uniform(0, height - box_height)
+                left = rng.uniform(0, width - box_width)
+                top = rng.uniform(0, height - box_height)
                 return Window((left, top, left + box_width, top + box_height), self.crop, flip)
         return replace(self.test_window(height, width), flip=flip)
 
-    def to_stack(self, picture: Image.Image, window: Window | None = None) -> torch.Tensor:
-        """An RGB picture's window, by default the test crop, as uint8 (3, H, W)."""
-        window = window or self.test_window(picture.height, picture.width)
-        return torch.from_numpy(np.array(window.cut(picture, self.interpolation))).permute(2, 0, 1)
+    def to_stack(self, picture: Image.Image) -> torch.Tensor:
+        """Return an RGB picture's test crop as uint8 (3, H, W)."""
+        crop = self.test_window(picture.height, picture.width).cut(picture, self.interpolation)
+        return torch.from_numpy(np.array(crop)).permute(2, 0, 1)
 
     def to_batch(self, images: object) -> torch.Tensor:
-        """One image or a list of them (PIL images, arrays or paths) as uint8 (B, 3, H, W)."""
-        listed = images if isinstance(images, list | tuple) else [images]
-        stacks = [self.to_stack(read_image(image)) for image in listed]
+        """Return uint8 (B, 3, H, W) for one image or a list of them (PIL images, arrays or paths)."""
+        listed_images = images if isinstance(images, list | tuple) else [images]
+        stacks = [self.to_stack(read_image(image)) for image in listed_images]
         if len({stack.shape for stack in stacks}) > 1:
             raise InputError("Images of different shapes cannot share a batch. Give them one at a time.")
         return torch.stack(stacks)
+
+    def _resized_shape(self, height: int, width: int) -> tuple[int, int]:
+        if not isinstance(self.resize, int):
+            return self.resize
+        long_side = int(self.resize * max(height, width) / min(height, width))
+        return (self.resize, long_side) if height <= width else (long_side, self.resize)

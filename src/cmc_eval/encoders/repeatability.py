@@ -7,12 +7,15 @@ from cmc_eval.errors import InputError
 
 
 def require_repeatable(encoder: FrozenEncoder) -> None:
-    first = encoder.example_input(2)
-    kept, other = first.chunk(2)
-    second = torch.cat([kept, other * 0.5 + 1])
-    once, again = encoder(first, "all", pooling="mean"), encoder(second, "all", pooling="mean")
-    for layer, values in once.items():
-        if (values[0] - again[layer][0]).norm() > 1e-3 * values[0].norm():
+    """Encode one image twice, each time beside another, and raise if its features differ."""
+    first_batch = encoder.example_input(2)
+    image, neighbour = first_batch.chunk(2)
+    second_batch = torch.cat([image, neighbour * 0.5 + 1])
+    first_features = encoder(first_batch, "all", pooling="mean")
+    second_features = encoder(second_batch, "all", pooling="mean")
+    for layer in first_features:
+        expected = first_features[layer][0]
+        if (expected - second_features[layer][0]).norm() > 1e-3 * expected.norm():
             raise InputError(
                 f"Layer {layer} of {encoder.origin['id']} gives the same image different features in eval mode. "
                 "Turn off its random steps, and give its BatchNorm layers running statistics."

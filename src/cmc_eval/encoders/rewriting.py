@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -18,6 +18,7 @@ from torch.nn import functional
 from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.core.runtime.products import multiplies_faster, onednn_convolution, onednn_linear, packed, prefers_onednn
 from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.encoders.hooks import forward_hook
 from cmc_eval.errors import first_line
 
 logger = logging.getLogger(__name__)
@@ -27,114 +28,160 @@ _AGREEMENT = 2e-5  # of the features' norm
 _ROUNDING_ALLOWANCE = 3  # in 16 bits: times the error of the stock model
 
 
+class _Rewrite(NamedTuple):
+    name: str
+    folds_norms: bool
+    packs_weights: bool
+
+
 @torch.inference_mode()
 def rewritten(encoder: FrozenEncoder, encode: Encode, runtime: Runtime) -> FrozenEncoder:
-    """With those rewrites that leave `encode` of a fixed input as it was; with none, the encoder itself."""
+    """Return a copy with the rewrites that leave `encode` of a fixed input as it was; with none, the encoder itself."""
     example = encoder.example_input(1)
-    exact = encode(encoder, example)
+    exact_features = encode(encoder, example)
 
-    def errors(network: FrozenEncoder, precision: Runtime) -> torch.Tensor:
-        with precision.autocast():
-            found = encode(network, example)
-        return torch.stack([(found[at] - own).norm() / own.norm().clamp_min(1e-30) for at, own in exact.items()])
+    def relative_errors(candidate: FrozenEncoder, trial_runtime: Runtime) -> torch.Tensor:
+        with trial_runtime.autocast():
+            features = encode(candidate, example)
+        errors = []
+        for layer, exact in exact_features.items():
+            errors.append((features[layer] - exact).norm() / exact.norm().clamp_min(1e-30))
+        return torch.stack(errors)
 
     # Rounding to 16 bits would hide a small fault, so a rewrite must first hold in 32.
     trials = [(replace(runtime, precision="fp32"), torch.tensor(_AGREEMENT))]
     if runtime.precision != "fp32":
-        trials.append((runtime, _AGREEMENT + _ROUNDING_ALLOWANCE * errors(encoder, runtime)))
-    can_pack = runtime.device.type == "cpu" and prefers_onednn(runtime.dtype)
-    can_fold = any(map(_is_foldable_norm, encoder.modules()))
-    for folds, packs in ((True, True), (True, False), (False, True)):
-        if folds > can_fold or packs > can_pack:
-            continue
-        name = " and ".join(["folded BatchNorm"] * folds + ["packed weights"] * packs)
+        trials.append((runtime, _AGREEMENT + _ROUNDING_ALLOWANCE * relative_errors(encoder, runtime)))
+
+    for rewrite in _possible_rewrites(encoder, runtime):
         try:
-            for precision, allowed in trials:
-                faster = _sharing_copy(encoder)
-                pairs = _normalised_convolutions(faster, partial(encode, faster, example)) if folds else {}
-                _rewrite(faster, pairs, precision.dtype, packs)
-                if not ((found := errors(faster, precision)) <= allowed).all():
-                    raise ValueError(f"the features would differ by {found.max():.1g}")
+            for trial_runtime, tolerance in trials:
+                faster = _copy_sharing_tensors(encoder)
+                norm_after = {}
+                if rewrite.folds_norms:
+                    norm_after = _norms_after_convolutions(faster, partial(encode, faster, example))
+                _replace_forwards(faster, norm_after, trial_runtime.dtype, rewrite.packs_weights)
+                errors = relative_errors(faster, trial_runtime)
+                if not (errors <= tolerance).all():
+                    raise ValueError(f"the features would differ by {errors.max():.1g}")
         except Exception as error:  # a user's module may resist in any way, and the stock model still serves
-            logger.debug("No %s: %s", name, first_line(error))
+            logger.debug("No %s: %s", rewrite.name, first_line(error))
         else:
-            logger.debug("Encoding with %s.", name)
+            logger.debug("Encoding with %s.", rewrite.name)
             return faster
     return encoder
 
 
-def _sharing_copy(encoder: FrozenEncoder) -> FrozenEncoder:
-    shared = [*encoder.parameters(), *encoder.buffers(), encoder.seen_items]
-    shared += [getattr(encoder.backbone, name) for name in ("tokenizer",) if hasattr(encoder.backbone, name)]
-    return copy.deepcopy(encoder, {id(each): each for each in shared})
+def _possible_rewrites(encoder: FrozenEncoder, runtime: Runtime) -> list[_Rewrite]:
+    """Return the rewrites that apply to this encoder and device, the fastest first."""
+    can_pack = runtime.device.type == "cpu" and prefers_onednn(runtime.dtype)
+    can_fold = any(_is_foldable_norm(module) for module in encoder.modules())
+    rewrites = []
+    if can_fold and can_pack:
+        rewrites.append(_Rewrite("folded BatchNorm and packed weights", folds_norms=True, packs_weights=True))
+    if can_fold:
+        rewrites.append(_Rewrite("folded BatchNorm", folds_norms=True, packs_weights=False))
+    if can_pack:
+        rewrites.append(_Rewrite("packed weights", folds_norms=False, packs_weights=True))
+    return rewrites
 
 
-def _is_plain(module: nn.Module, kind: type[nn.Module]) -> bool:
-    """Whether it computes just what that class does."""
-    is_changed = module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module)
+def _copy_sharing_tensors(encoder: FrozenEncoder) -> FrozenEncoder:
+    shared: list[object] = [*encoder.parameters(), *encoder.buffers(), encoder.seen_items]
+    if hasattr(encoder.backbone, "tokenizer"):
+        shared.append(encoder.backbone.tokenizer)
+    return copy.deepcopy(encoder, {id(value): value for value in shared})
+
+
+def _is_unmodified(module: nn.Module, module_class: type[nn.Module]) -> bool:
+    """Return whether the module computes just what that class does, in float32 and with zeros for padding."""
+    if type(module) is not module_class:
+        return False
+    if module._forward_hooks or module._forward_pre_hooks or "forward" in vars(module):
+        return False
+    if getattr(module, "padding_mode", "zeros") != "zeros":
+        return False
     weight = getattr(module, "weight", None)
-    is_float32 = weight is None or (type(weight) is nn.Parameter and weight.dtype == torch.float32)
-    return (
-        type(module) is kind and is_float32 and not is_changed and getattr(module, "padding_mode", "zeros") == "zeros"
-    )
+    return weight is None or (type(weight) is nn.Parameter and weight.dtype == torch.float32)
 
 
 def _is_foldable_norm(module: nn.Module) -> bool:
-    is_timms = type(module).__name__ == "BatchNormAct2d" and type(module).__module__.startswith("timm.")
-    return _is_plain(module, type(module) if is_timms else nn.BatchNorm2d) and module.running_mean is not None
+    is_timms_norm = type(module).__name__ == "BatchNormAct2d" and type(module).__module__.startswith("timm.")
+    norm_class = type(module) if is_timms_norm else nn.BatchNorm2d
+    return _is_unmodified(module, norm_class) and module.running_mean is not None
 
 
-def _normalised_convolutions(encoder: nn.Module, run: Callable[[], object]) -> dict[nn.Module, Any]:
-    """Each convolution whose output goes straight into a BatchNorm, with that norm. Both must run once."""
-    norms = [part for part in encoder.modules() if _is_foldable_norm(part)]
-    convolutions = [part for part in encoder.modules() if _is_plain(part, nn.Conv2d)]
-    calls, pairs = Counter[nn.Module](), {}
-    outputs: dict[int, tuple[nn.Module, torch.Tensor]] = {}  # the tensor is kept, so that its id stays its own
+def _norms_after_convolutions(encoder: nn.Module, run: Callable[[], object]) -> dict[nn.Module, nn.Module]:
+    """Return, for each convolution whose output goes straight into a BatchNorm, that norm. Both must run once."""
+    norms = [module for module in encoder.modules() if _is_foldable_norm(module)]
+    convolutions = [module for module in encoder.modules() if _is_unmodified(module, nn.Conv2d)]
+    call_counts = Counter[nn.Module]()
+    norm_after = {}
+    # By the id of a convolution's output. The tensor is kept too, so that no other can get its id.
+    convolution_outputs: dict[int, tuple[nn.Module, torch.Tensor]] = {}
 
     def record(module: nn.Module, inputs: tuple[torch.Tensor, ...], output: torch.Tensor) -> None:
-        calls[module] += 1
+        call_counts[module] += 1
         if isinstance(module, nn.Conv2d):
-            outputs[id(output)] = module, output
-        elif inputs and id(inputs[0]) in outputs:
-            pairs[outputs.pop(id(inputs[0]))[0]] = module
+            convolution_outputs[id(output)] = (module, output)
+        elif inputs and id(inputs[0]) in convolution_outputs:
+            convolution, _ = convolution_outputs.pop(id(inputs[0]))
+            norm_after[convolution] = module
 
-    handles = [part.register_forward_hook(record) for part in (*convolutions, *norms)]
-    run()
-    for handle in handles:
-        handle.remove()
-    return {part: norm for part, norm in pairs.items() if calls[part] == calls[norm] == 1}
-
-
-def _rewrite(encoder: nn.Module, pairs: Mapping[nn.Module, Any], dtype: torch.dtype, packs: bool) -> None:
-    for part in encoder.modules():
-        if isinstance(part, nn.Conv2d) and _is_plain(part, nn.Conv2d) and (packs or part in pairs):
-            _rewrite_convolution(part, pairs.get(part), dtype, packs)
-        elif packs and isinstance(part, nn.Linear) and _is_plain(part, nn.Linear) and multiplies_faster(dtype):
-            part.forward = _PackedLinear(part, dtype)  # type: ignore[method-assign, assignment]
+    with forward_hook([*convolutions, *norms], record):
+        run()
+    return {
+        convolution: norm
+        for convolution, norm in norm_after.items()
+        if call_counts[convolution] == 1 and call_counts[norm] == 1
+    }
 
 
-def _rewrite_convolution(part: nn.Conv2d, norm: Any, dtype: torch.dtype, packs: bool) -> None:
-    weight, bias = part.weight.detach(), part.bias
+def _replace_forwards(
+    encoder: nn.Module, norm_after: Mapping[nn.Module, nn.Module], dtype: torch.dtype, packs_weights: bool
+) -> None:
+    packs_linears = packs_weights and multiplies_faster(dtype)
+    for module in encoder.modules():
+        if isinstance(module, nn.Conv2d) and _is_unmodified(module, nn.Conv2d):
+            if packs_weights or module in norm_after:
+                _rewrite_convolution(module, norm_after.get(module), dtype, packs_weights)
+        elif packs_linears and isinstance(module, nn.Linear) and _is_unmodified(module, nn.Linear):
+            module.forward = _PackedLinear(module, dtype)  # type: ignore[method-assign, assignment]
+
+
+def _rewrite_convolution(convolution: nn.Conv2d, norm: Any, dtype: torch.dtype, packs_weights: bool) -> None:
+    weight = convolution.weight.detach()
+    bias: torch.Tensor | None = convolution.bias
     if norm is not None:
-        statistics = (norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias)
-        weight, bias = nn.utils.fuse_conv_bn_weights(weight, bias, *statistics)
+        weight, bias = nn.utils.fuse_conv_bn_weights(
+            weight, bias, norm.running_mean, norm.running_var, norm.eps, norm.weight, norm.bias
+        )
         # timm's norm holds the activation that follows it.
         norm.forward = nn.Sequential(*norm.children()).forward
-    weight, bias = weight.detach().to(dtype), None if bias is None else bias.detach().to(dtype)
-    shape = {"stride": part.stride, "padding": part.padding, "dilation": part.dilation, "groups": part.groups}
-    if packs and not isinstance(part.padding, str):
-        convolve = onednn_convolution(weight, bias, **shape)  # type: ignore[arg-type]
+    weight = weight.detach().to(dtype)
+    if bias is not None:
+        bias = bias.detach().to(dtype)
+
+    geometry: dict[str, Any] = {
+        "stride": convolution.stride,
+        "padding": convolution.padding,
+        "dilation": convolution.dilation,
+        "groups": convolution.groups,
+    }
+    if packs_weights and not isinstance(convolution.padding, str):
+        convolve = onednn_convolution(weight, bias, **geometry)
     else:
-        convolve = partial(functional.conv2d, weight=weight, bias=bias, **shape)
-    part.forward = lambda inputs: convolve(inputs.to(dtype))  # type: ignore[method-assign, assignment]
+        convolve = partial(functional.conv2d, weight=weight, bias=bias, **geometry)
+    convolution.forward = lambda inputs: convolve(inputs.to(dtype))  # type: ignore[method-assign, assignment]
 
 
 class _PackedLinear:
     """Packs at its first call, so that a tower or a head that is never run costs no memory."""
 
-    def __init__(self, part: nn.Linear, dtype: torch.dtype) -> None:
-        self.weight, self.dtype = part.weight.detach(), dtype
-        self.bias = None if part.bias is None else part.bias.detach().to(dtype)
+    def __init__(self, linear: nn.Linear, dtype: torch.dtype) -> None:
+        self.dtype = dtype
+        self.weight = linear.weight.detach()
+        self.bias = None if linear.bias is None else linear.bias.detach().to(dtype)
 
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
         if not self.weight.is_mkldnn:

@@ -18,23 +18,24 @@ _FIX = "Standardise the features before they become float32."
 
 
 def magnitudes(values: torch.Tensor, dim: int | tuple[int, ...]) -> torch.Tensor:
-    """A power of two near the largest value along `dim`. Dividing by it is exact, and makes squaring safe."""
+    """Return a power of two near the largest value along `dim`. Dividing by it is exact, and makes squaring safe."""
     largest = values.detach().abs().amax(dim, keepdim=True)
     return largest.clamp_min(_FLOAT32_SMALLEST).log2().floor().clamp_max(127).exp2()
 
 
 def unit_vectors(values: torch.Tensor, dim: int = 1) -> torch.Tensor:
-    """As `functional.normalize`, whose lengths overflow or vanish for very large or small values."""
+    """Return what `functional.normalize` would, if its lengths did not overflow or vanish for extreme values."""
     return functional.normalize(values / magnitudes(values, dim), dim=dim)
 
 
 def sample_rows(features: Features) -> np.ndarray:
-    """A few evenly spaced rows, in the features' own precision."""
+    """Return a few evenly spaced rows, in the features' own precision."""
     count = features.shape[0]
     rows = features[np.linspace(0, count - 1, min(count, _SAMPLE_ROWS)).astype(np.int64)]
     if isinstance(rows, torch.Tensor):
-        rows = rows.detach().cpu()
-        return (rows.float() if rows.dtype == torch.bfloat16 else rows).numpy()
+        if rows.dtype == torch.bfloat16:  # which NumPy lacks
+            rows = rows.float()
+        return rows.detach().cpu().numpy()
     return np.asarray(rows)
 
 
@@ -47,9 +48,9 @@ def refuse_lost_variation(features: Features, name: str = "features") -> None:
         return  # NaN and infinity are refused where every row is read
     offset = np.abs(exact.mean(axis=0))
     peak = np.abs(exact).max(axis=0)
-    units = np.where(peak > 0, peak, 1)  # so that no square vanishes
-    spread = (exact / units).std(axis=0) * units
-    rounding = ((rounded - exact) / units).std(axis=0) * units
+    scale = np.where(peak > 0, peak, 1)  # so that no square vanishes
+    spread = (exact / scale).std(axis=0) * scale
+    rounding = ((rounded - exact) / scale).std(axis=0) * scale
 
     lost = (rounding > _TOLERATED_ROUNDING * spread) & (spread > _FLOAT64_NOISE * offset)
     if lost.any():

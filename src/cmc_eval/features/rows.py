@@ -1,6 +1,6 @@
 """Features that are read a few rows at a time, wherever they lie."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
@@ -23,25 +23,31 @@ class Rows:
     """Some rows of other features, read only when they are sliced."""
 
     def __init__(self, source: Features, indices: np.ndarray) -> None:
-        self.source, self.indices = source, indices
+        self.source = source
+        self.indices = indices
         self.shape = (len(indices), *source.shape[1:])
 
     def __len__(self) -> int:
         return len(self.indices)
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
-        found = self.source[self.indices[rows]]
-        return found.detach().float().cpu().numpy() if isinstance(found, torch.Tensor) else found
+        values = self.source[self.indices[rows]]
+        if isinstance(values, torch.Tensor):
+            return values.detach().float().cpu().numpy()
+        return values
 
 
 def row_blocks(
     features: Features, device: torch.device, values: int = _BLOCK_VALUES
 ) -> Iterator[tuple[slice, torch.Tensor]]:
-    """Float32 copies of consecutive rows."""
-    step = max(values // features.shape[1], 1)
-    starts = range(0, features.shape[0], step)
-    for start in tqdm(starts, "Reading features", unit="block", delay=5, leave=False) if len(starts) > 1 else starts:
-        rows = slice(start, min(start + step, features.shape[0]))
+    """Yield blocks of consecutive rows, of about `values` numbers: each one's slice, and a float32 copy of it."""
+    row_count = features.shape[0]
+    rows_per_block = max(values // features.shape[1], 1)
+    starts: Iterable[int] = range(0, row_count, rows_per_block)
+    if row_count > rows_per_block:
+        starts = tqdm(starts, "Reading features", unit="block", delay=5, leave=False)
+    for start in starts:
+        rows = slice(start, min(start + rows_per_block, row_count))
         block = features[rows]
         if isinstance(block, torch.Tensor):
             yield rows, block.detach().to(device, torch.float32, copy=True)

@@ -9,10 +9,11 @@ import PIL.features
 import torch
 from PIL import Image
 
-from cmc_eval.features.reading import StackReader
+from cmc_eval.encoders.readers import StackReader
 from cmc_eval.files.images import encode_map
 
-_HEIGHT, _WIDTH = 32, 48
+_HEIGHT = 32
+_WIDTH = 48
 _VIDEO_FRAMES = 12
 _CODECS = ("jpg", "libjpeg_turbo", "zlib", "libtiff", "webp", "jpg_2000", "avif")
 _SUMS = 8
@@ -21,7 +22,7 @@ _STEP = 1e-3
 
 
 def rounded_signature(values: torch.Tensor) -> list[int]:
-    """A few integers that follow a change of a thousandth in `values`, and seldom follow their last bits.
+    """Return a few integers that follow a change of a thousandth in `values`, and seldom follow their last bits.
 
     They are the size of `values` and a few sums of them under fixed random signs. If every value were rounded,
     some would always lie at the edge of a step.
@@ -37,7 +38,7 @@ def rounded_signature(values: torch.Tensor) -> list[int]:
 
 
 def decoder_versions(reader: StackReader) -> dict[str, object]:
-    """Of the libraries that decode the items that `reader` reads."""
+    """Return the versions of the libraries that decode the items that `reader` reads."""
     versions: dict[str, object] = {"pillow": PIL.__version__}
     for codec in _CODECS:
         versions[codec] = PIL.features.version(codec)
@@ -48,7 +49,7 @@ def decoder_versions(reader: StackReader) -> dict[str, object]:
 
 
 def read_fixed_items(reader: StackReader) -> list[torch.Tensor]:
-    """The stacks that `reader` makes of a video, or of a JPEG, a PNG with transparency and a 16-bit PNG."""
+    """Return the stacks that `reader` makes of a video, or of a JPEG, a PNG with transparency and a 16-bit PNG."""
     noise = np.random.default_rng(0).integers(0, 256, (_HEIGHT, _WIDTH, 4), np.uint8)
     if reader.sampling:
         return [reader.read({"video": _video_cell(noise[..., :3])})]
@@ -75,11 +76,12 @@ def _image_cell(pixels: np.ndarray, file_format: str) -> dict[str, Any]:
 
 
 def _video_cell(pixels: np.ndarray) -> dict[str, Any]:
-    """The picture moves by a pixel in each frame, so that the choice of frames shows."""
+    """Return a video in which the picture moves by a pixel in each frame, so that the choice of frames shows."""
     buffer = io.BytesIO()
     with av.open(buffer, "w", format="avi") as container:
         stream = container.add_stream("mpeg4", rate=25)
-        stream.width, stream.height = _WIDTH, _HEIGHT
+        stream.width = _WIDTH
+        stream.height = _HEIGHT
         stream.codec_context.thread_count = 1
         for shift in range(_VIDEO_FRAMES):
             frame = av.VideoFrame.from_ndarray(np.roll(pixels, shift, axis=1), format="rgb24")

@@ -22,9 +22,15 @@ from cmc_eval.errors import InputError
 from cmc_eval.features.rows import Rows
 from cmc_eval.files.atomic import staged, write_text
 
-FEATURES_FOLDER, RECIPE_FILE = "features", "recipe.json"
-_CHECKSUM_BYTES, _LENGTH_BYTES = 16, 8
+FEATURES_FOLDER = "features"
+FLOW_FOLDER = "flow"  # beside it in the cache, for readers that compute optical flow
+RECIPE_FILE = "recipe.json"
+_CHECKSUM_BYTES = 16
+_LENGTH_BYTES = 8
 _MOST_DIGEST_BYTES = 1 << 20
+_USUAL_SHARD_COUNT = 16
+_SMALLEST_SHARD = 32
+_LARGEST_SHARD = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,64 +44,82 @@ class Shard:
 
 
 def shard_size(items: int) -> int:
-    """For about 16 shards or more, of up to 2,048 items."""
-    return min(max(1 << (items // 16).bit_length() >> 1, 32), 2048)
+    """Return the largest power of two that gives 16 shards or more, but from 32 to 2,048 items."""
+    size = _SMALLEST_SHARD
+    while size < _LARGEST_SHARD and 2 * size * _USUAL_SHARD_COUNT <= items:
+        size *= 2
+    return size
 
 
 def plan_shards(rows: np.ndarray, digests: np.ndarray, size: int) -> list[Shard]:
-    """`digests` is (N, bytes), for the whole source."""
-    parts = (rows[start : start + size] for start in range(0, len(rows), size))
-    return [Shard(part, digests[part].tobytes()) for part in parts]
+    """Return `rows` as shards of `size` items. `digests` is (N, bytes), for the whole source."""
+    shards = []
+    for start in range(0, len(rows), size):
+        shard_rows = rows[start : start + size]
+        shards.append(Shard(shard_rows, digests[shard_rows].tobytes()))
+    return shards
 
 
-class Located(NamedTuple):
-    """Where items lie, counted through the shards in turn."""
+class StoredItems(NamedTuple):
+    """Where some items lie in the store."""
 
-    paths: list[Path]
-    lengths: list[int]
-    places: np.ndarray  # -1 for an item that is not stored
+    paths: list[Path]  # of the shards that hold them
+    lengths: list[int]  # the number of items in each of those shards
+    positions: np.ndarray  # of each item, counted through the shards in turn; -1 for one that is not stored
 
-    def rows(self, each: int = 1) -> Rows:
-        """`each` is the number of rows of one item, such as a video's clips."""
-        array = FeatureArray(self.paths, [length * each for length in self.lengths])
-        return Rows(array, (self.places[:, None] * each + np.arange(each)).ravel())
+    def rows(self, rows_per_item: int = 1) -> Rows:
+        """Return the items' features, to be read on demand. A video has one row for each of its clips."""
+        array = FeatureArray(self.paths, [length * rows_per_item for length in self.lengths])
+        indices = self.positions[:, None] * rows_per_item + np.arange(rows_per_item)
+        return Rows(array, indices.ravel())
 
 
-class Entry:
+class ShardFolder:
     """The shards that one recipe has produced. `label` only tells people what they are."""
 
     def __init__(self, cache_dir: Path, key: str, label: Mapping[str, str]) -> None:
+        self.key = key
         self.folder = cache_dir / FEATURES_FOLDER / key
         self.label = label
-        self._checked: set[Path] = set()
+        self._intact_paths: set[Path] = set()
 
-    def path(self, shard: Shard) -> Path:
+    def shard_path(self, shard: Shard) -> Path:
         return self.folder / f"{shard.name}.npy"
 
-    def locate(self, digests: np.ndarray) -> Located:
-        """Of (N, bytes) digests, in any shards that hold them, whichever dataset or order those were written for."""
-        wanted, back = np.unique(as_keys(digests), return_inverse=True)
-        places, paths, lengths, start = np.full(len(wanted), -1), [], [], 0
-        for path in sorted(self.folder.glob("*.npy")) if len(wanted) else ():
-            held = np.frombuffer(stated := _stated_digests(path), wanted.dtype)
-            at = np.searchsorted(wanted, held).clip(max=len(wanted) - 1)
-            useful = (wanted[at] == held) & (places[at] < 0)
-            if useful.any() and (path in self._checked or _is_intact(path, stated)):
-                self._checked.add(path)
-                places[at[useful]] = start + np.flatnonzero(useful)
-                paths.append(path)
-                lengths.append(len(held))
-                start += len(held)
+    def locate(self, digests: np.ndarray) -> StoredItems:
+        """Return where the items with these (N, bytes) digests lie, whichever dataset their shards were written for."""
+        wanted_keys, key_of_item = np.unique(as_keys(digests), return_inverse=True)
+        positions = np.full(len(wanted_keys), -1)
+        if len(wanted_keys) == 0:
+            return StoredItems([], [], positions)
+
+        paths = []
+        lengths = []
+        start = 0
+        for path in sorted(self.folder.glob("*.npy")):
+            shard_digests = _stated_digests(path)
+            shard_keys = np.frombuffer(shard_digests, wanted_keys.dtype)
+            nearest = np.searchsorted(wanted_keys, shard_keys).clip(max=len(wanted_keys) - 1)
+            is_needed = (wanted_keys[nearest] == shard_keys) & (positions[nearest] < 0)
+            if not is_needed.any():
+                continue
+            if path not in self._intact_paths and not _is_intact(path, shard_digests):
+                continue
+            self._intact_paths.add(path)
+            positions[nearest[is_needed]] = start + np.flatnonzero(is_needed)
+            paths.append(path)
+            lengths.append(len(shard_keys))
+            start += len(shard_keys)
         if paths:
             with contextlib.suppress(OSError):  # a store that is only readable still serves
                 os.utime(self.folder / RECIPE_FILE)  # pruning takes what was used longest ago
-        return Located(paths, lengths, places[back])
+        return StoredItems(paths, lengths, positions[key_of_item])
 
     def write(self, shard: Shard, values: np.ndarray) -> None:
         try:
             if not (self.folder / RECIPE_FILE).exists():
                 write_text(self.folder / RECIPE_FILE, json.dumps(self.label))
-            with staged(self.path(shard)) as draft, draft.open("wb") as file:
+            with staged(self.shard_path(shard)) as draft, draft.open("wb") as file:
                 values = np.ascontiguousarray(values)
                 # Not np.save, which hides the errno of a full disk.
                 np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(values))
@@ -103,7 +127,7 @@ class Entry:
                 file.writelines([values.data, shard.digests, length, _checksum(shard.digests, values)])
                 file.flush()
                 os.fsync(file.fileno())
-            self._checked.add(self.path(shard))
+            self._intact_paths.add(self.shard_path(shard))
         except OSError as error:
             if error.errno in (errno.EROFS, errno.EACCES, errno.EPERM):
                 raise InputError(
@@ -118,11 +142,12 @@ class Entry:
 
 
 def _stated_digests(path: Path) -> bytes:
-    """Empty for a file that is gone, or whose end is not what its name says."""
+    """Return the digests at a shard's end; none for a file that is gone, or whose end is not what its name says."""
     try:
         with path.open("rb") as file:
             end = file.seek(-_LENGTH_BYTES - _CHECKSUM_BYTES, os.SEEK_END)
-            length = min(int.from_bytes(file.read(_LENGTH_BYTES), "little"), end, _MOST_DIGEST_BYTES)
+            stated_length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+            length = min(stated_length, end, _MOST_DIGEST_BYTES)
             file.seek(end - length)
             digests = file.read(length)
     except OSError:
@@ -132,10 +157,11 @@ def _stated_digests(path: Path) -> bytes:
 
 def _is_intact(path: Path, digests: bytes) -> bool:
     try:
-        values, stored = np.load(path, mmap_mode="r"), np.memmap(path, mode="r")
+        values = np.load(path, mmap_mode="r")
+        file_bytes = np.memmap(path, mode="r")
     except Exception:  # on a damaged header, NumPy's parser raises errors of many kinds
         return False
-    return _checksum(digests, values) == stored[-_CHECKSUM_BYTES:].tobytes()
+    return _checksum(digests, values) == file_bytes[-_CHECKSUM_BYTES:].tobytes()
 
 
 def _checksum(digests: bytes, values: np.ndarray) -> bytes:
@@ -151,17 +177,21 @@ class FeatureArray:
     """
 
     def __init__(self, paths: Sequence[Path], lengths: Sequence[int]) -> None:
-        self.paths, self.starts = paths, np.cumsum([0, *lengths])
+        self.paths = paths
+        self.starts = np.cumsum([0, *lengths])
         self.shape = (int(self.starts[-1]), *self._open(0).shape[1:])
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
-        wanted = np.arange(*rows.indices(self.shape[0])) if isinstance(rows, slice) else rows
-        shards = np.searchsorted(self.starts, wanted, side="right") - 1
+        if isinstance(rows, slice):
+            rows = np.arange(*rows.indices(self.shape[0]))
+        shard_of_row = np.searchsorted(self.starts, rows, side="right") - 1
         values = np.empty((0, *self.shape[1:]), np.float32)
-        for index in np.unique(shards):
-            here, stored = shards == index, self._open(index)
-            values = values if len(values) else np.empty((len(wanted), *stored.shape[1:]), np.float32)
-            values[here] = stored[wanted[here] - self.starts[index]]
+        for index in np.unique(shard_of_row):
+            shard_values = self._open(index)
+            if len(values) == 0:  # only the shard shows the size of its maps
+                values = np.empty((len(rows), *shard_values.shape[1:]), np.float32)
+            is_in_shard = shard_of_row == index
+            values[is_in_shard] = shard_values[rows[is_in_shard] - self.starts[index]]
         return values
 
     def _open(self, index: int) -> np.ndarray:

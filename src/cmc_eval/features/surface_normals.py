@@ -15,12 +15,12 @@ _TYPICAL_METRES = 3.0
 
 
 def log_depth(depth: Tensor) -> Tensor:
-    """The logarithm of depth over a typical indoor distance. Holes become 0."""
+    """Return the logarithm of depth over a typical indoor distance. Holes become 0."""
     return torch.where(depth > 0, depth / _TYPICAL_METRES, 1.0).log()
 
 
 def surface_normals(depth: Tensor, camera: Sequence[float]) -> Tensor:
-    """Unit normals (N, 3, H, W) of depth maps (N, 1, H, W), facing the camera, and zero in holes.
+    """Return the unit normals (N, 3, H, W) of depth maps (N, 1, H, W), facing the camera, and zero in holes.
 
     `camera` is fx, fy, cx, cy in pixels, and the axes are x to the right, y down, z forward.
 
@@ -36,13 +36,16 @@ def surface_normals(depth: Tensor, camera: Sequence[float]) -> Tensor:
     a = _smooth_slope(inverse, known) * fx
     b = _smooth_slope(inverse.mT, known.mT).mT * fy
     away = torch.cat([a, b, inverse - a * x - b * y], dim=1)
-    return -away * away.square().sum(dim=1, keepdim=True).clamp_min(1e-30).rsqrt() * known
+    inverse_length = away.square().sum(dim=1, keepdim=True).clamp_min(1e-30).rsqrt()
+    return -away * inverse_length * known
 
 
 def _smooth_slope(values: Tensor, known: Tensor) -> Tensor:
-    """The mean step along the last axis in a window around each pixel, over pairs of known neighbours."""
+    """Return the mean step along the last axis in a window around each pixel, over pairs of known neighbours."""
     usable = (known[..., 1:] & known[..., :-1]).to(values.dtype)
-    sums = functional.pad(torch.cat([values.diff() * usable, usable], dim=1), (NORMALS_REACH,) * 4)
-    # A window holds one step fewer than it has pixels.
-    sums = sums.unfold(-1, 2 * NORMALS_REACH, 1).sum(-1).unfold(-2, 2 * NORMALS_REACH + 1, 1).sum(-1)
-    return sums[:, :1] / sums[:, 1:].clamp_min(1)
+    steps_and_counts = functional.pad(torch.cat([values.diff() * usable, usable], dim=1), (NORMALS_REACH,) * 4)
+    window_side = 2 * NORMALS_REACH + 1
+    # A window's row holds one step fewer than it has pixels.
+    row_sums = steps_and_counts.unfold(-1, window_side - 1, 1).sum(-1)
+    window_sums = row_sums.unfold(-2, window_side, 1).sum(-1)
+    return window_sums[:, :1] / window_sums[:, 1:].clamp_min(1)

@@ -35,13 +35,14 @@ class WholeImage(Preprocessing):
 
 
 def whole_image_for(encoder: FrozenEncoder, image_size: int | None = None) -> WholeImage:
-    """The short side is `image_size`, or the encoder's own. If it takes one shape only, images get that."""
-    crop, multiple = encoder.preprocessing.crop, encoder.size_multiple
-    side = nearest_multiple(image_size or min(crop), multiple)
-    free = WholeImage(**asdict(encoder.preprocessing.with_image_size(side)), multiple=multiple)
-    candidates = [free, replace(free, resize=free.crop)]
+    """Return the freest resize that the encoder takes. The short side is `image_size`, or the encoder's own."""
+    crop = encoder.preprocessing.crop
+    side = nearest_multiple(image_size or min(crop), encoder.size_multiple)
+    any_shape = WholeImage(**asdict(encoder.preprocessing.with_image_size(side)), multiple=encoder.size_multiple)
+    square = replace(any_shape, resize=any_shape.crop)
+    candidates = [any_shape, square]
     if image_size is None or crop == (image_size, image_size):
-        candidates.append(replace(free, resize=crop, crop=crop))
+        candidates.append(replace(any_shape, resize=crop, crop=crop))  # for an encoder that takes one shape only
     for candidate in candidates:
         try:
             _example_maps(encoder, candidate)
@@ -52,12 +53,15 @@ def whole_image_for(encoder: FrozenEncoder, image_size: int | None = None) -> Wh
 
 
 def map_channels(encoder: FrozenEncoder, whole: WholeImage) -> dict[str, int]:
-    """The channels of each layer that has a map of its own: not one vector, nor the layer before it again."""
-    channels, previous = {}, torch.empty(0, device=encoder.device)
+    """Return the channels of each layer that has a map of its own: not one vector, nor the layer before it again."""
+    channels = {}
+    previous_grid = torch.empty(0, device=encoder.device)
     for layer, grid in _example_maps(encoder, whole).items():
-        if grid.shape[2:] != (1, 1) and not (grid.any() and torch.equal(grid, previous)):
+        is_one_vector = grid.shape[2:] == (1, 1)
+        repeats_previous = grid.any() and torch.equal(grid, previous_grid)
+        if not is_one_vector and not repeats_previous:
             channels[layer] = grid.shape[1]
-        previous = grid
+        previous_grid = grid
     if not channels:
         raise InputError(
             f"{encoder.origin['id']} gives one vector per image, and segmentation needs a map. Name layers that come "

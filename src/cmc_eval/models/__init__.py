@@ -1,1 +1,1 @@
-"""What is trained on frozen features: heads, their Trainer, logistic regression and kNN."""
+"""The probes that runs save, as transformers models, and the Trainer for their heads."""

@@ -3,13 +3,14 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import cast
 
 import numpy as np
 import torch
 
+from cmc_eval.encoders.readers import StackReader
 from cmc_eval.errors import InputError
-from cmc_eval.features.reading import StackReader
 from cmc_eval.models.crop_seeds import CROP_SEED
 
 
@@ -19,7 +20,7 @@ class ProbeCollator:
 
     reader: StackReader
     min_area: float | None = None
-    tags: int = 0  # how many there are
+    tag_count: int = 0
 
     def __call__(self, rows: Sequence[Mapping[str, object]]) -> dict[str, torch.Tensor]:
         first = rows[0]
@@ -31,29 +32,44 @@ class ProbeCollator:
             wanted = " and ".join(self.reader.columns)
             columns = ", ".join(name for name in first if name != CROP_SEED)
             raise InputError(f"Expected rows with {wanted} or pixel_values, got the columns {columns}.")
-        for name in ("label", "labels"):
-            if name in first:
-                batch["labels"] = torch.stack([_as_label(row[name]) for row in rows])
-        if "labels" not in batch and "numbers" in first:
-            batch["labels"] = torch.tensor([row["numbers"] for row in rows])
-        if "labels" not in batch and "tags" in first and self.tags:
-            batch["labels"] = torch.stack(
-                [torch.isin(torch.arange(self.tags), torch.tensor(row["tags"])) for row in rows]
-            ).float()
+        labels = self._labels(rows)
+        if labels is not None:
+            batch["labels"] = labels
         return batch
 
+    def _labels(self, rows: Sequence[Mapping[str, object]]) -> torch.Tensor | None:
+        """Return the rows' class ids, numbers or tags (as 0 and 1); None if they hold no truth."""
+        columns = rows[0].keys()
+        for name in ("labels", "label"):
+            if name in columns:
+                return torch.stack([_as_label(row[name]) for row in rows])
+        if "numbers" in columns:
+            return torch.tensor([row["numbers"] for row in rows])
+        if "tags" in columns and self.tag_count:
+            tag_ids = torch.arange(self.tag_count)
+            return torch.stack([torch.isin(tag_ids, torch.tensor(row["tags"])) for row in rows]).float()
+        return None
+
     def _read(self, rows: Sequence[Mapping[str, object]]) -> torch.Tensor:
-        rngs: Sequence[np.random.Generator | None] = [None] * len(rows)
-        if self.min_area is not None and CROP_SEED in rows[0]:
-            rngs = [np.random.default_rng(cast(Sequence[int], row[CROP_SEED])) for row in rows]
-        elif self.min_area is not None:
-            # A stream's rows have no numbers. Trainer seeds torch's generator, and forks it for its workers.
-            rngs = np.random.default_rng(int(torch.randint(1 << 62, ()))).spawn(len(rows))
+        read = partial(self.reader.read, min_area=self.min_area or 1.0)
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return torch.stack(list(pool.map(self.reader.read, rows, rngs, [self.min_area or 1.0] * len(rows))))
+            stacks = list(pool.map(read, rows, self._crop_generators(rows)))
+        return torch.stack(stacks)
+
+    def _crop_generators(self, rows: Sequence[Mapping[str, object]]) -> Sequence[np.random.Generator | None]:
+        """Return the generator of each row's random crop, or None for the test crop."""
+        if self.min_area is None:
+            return [None] * len(rows)
+        if CROP_SEED in rows[0]:
+            return [np.random.default_rng(cast(Sequence[int], row[CROP_SEED])) for row in rows]
+        # A stream's rows have no numbers. Trainer seeds torch's generator, and forks it for its workers.
+        seed = int(torch.randint(1 << 62, ()))
+        return np.random.default_rng(seed).spawn(len(rows))
 
 
 def _as_label(value: object) -> torch.Tensor:
-    """A class's id, or a vector of numbers."""
+    """Return one whole number as a class's id, and anything else as it is, such as a vector of numbers."""
     label = torch.as_tensor(value)
-    return label.reshape(()).long() if label.numel() == 1 and label == label.long() else label
+    if label.numel() == 1 and label == label.long():
+        return label.reshape(()).long()
+    return label

@@ -32,44 +32,52 @@ class LinearFit:
     def decision_function(self, features: ArrayLike | Features) -> np.ndarray:
         features = as_features(features, "features")
         scores = np.empty((features.shape[0], len(self.classes)), np.float32)
-        for rows, part in self._scores(features):
-            scores[rows] = part
+        for rows, block_scores in self._scores(features):
+            scores[rows] = block_scores
         return scores
 
     @full_float32()
     def predict(self, features: ArrayLike | Features) -> np.ndarray:
-        """Class ids."""
-        return self.classes[np.concatenate([scores.argmax(axis=1) for _, scores in self._scores(features)])]
+        """Return the id of each row's class."""
+        best_columns = [scores.argmax(axis=1) for _, scores in self._scores(features)]
+        return self.classes[np.concatenate(best_columns)]
 
     def predict_proba(self, features: ArrayLike | Features) -> np.ndarray:
         return torch.from_numpy(self.decision_function(features)).softmax(1).numpy()
 
     def _scores(self, features: ArrayLike | Features) -> Iterator[tuple[slice, np.ndarray]]:
+        """Yield blocks of rows: each one's slice, and its scores."""
         features = as_features(features, "features")
         if features.shape[1] != self.weight.shape[1]:
             raise InputError(
                 f"features: expected {self.weight.shape[1]} columns, as in training, got {features.shape[1]}."
             )
         for rows, block in row_blocks(features, self.weight.device):
-            scores = product(block.sub_(self.mean).mul_(self.scale), self.weight.T).add_(self.bias).cpu().numpy()
-            if (broken := np.isnan(scores).any(axis=1)).any():
-                raise InputError(
-                    f"features: expected finite numbers, got others in row {rows.start + broken.argmax()}."
-                )
+            standardised = block.sub_(self.mean).mul_(self.scale)
+            scores = product(standardised, self.weight.T).add_(self.bias).cpu().numpy()
+            has_nan = np.isnan(scores).any(axis=1)
+            if has_nan.any():
+                row = rows.start + has_nan.argmax()
+                raise InputError(f"features: expected finite numbers, got others in row {row}.")
             yield rows, scores
 
     def cpu(self) -> "LinearFit":
-        return replace(self, **{name: getattr(self, name).cpu() for name in ("weight", "bias", "mean", "scale")})
+        return replace(
+            self, weight=self.weight.cpu(), bias=self.bias.cpu(), mean=self.mean.cpu(), scale=self.scale.cpu()
+        )
 
 
 def over_all_classes(fit: LinearFit, count: int) -> LinearFit:
-    """The same classifier with a column for every class id below `count`; those that it never saw cannot win."""
-    weight, bias = fit.weight.new_zeros(count, fit.weight.shape[1]), fit.bias.new_full((count,), -1e30)
-    weight[fit.classes], bias[fit.classes] = fit.weight, fit.bias
+    """Return the same classifier with a column for every class id below `count`; those it never saw cannot win."""
+    weight = fit.weight.new_zeros(count, fit.weight.shape[1])
+    weight[fit.classes] = fit.weight
+    bias = fit.bias.new_full((count,), -1e30)
+    bias[fit.classes] = fit.bias
     return replace(fit, weight=weight, bias=bias, classes=np.arange(count))
 
 
 def as_features(features: ArrayLike | Features, name: str) -> Features:
+    """Return an (items, dimensions) table that can be read by rows. `name` is for the messages."""
     if not hasattr(features, "shape") or hasattr(features, "to_numpy"):  # lists, columns and data frames
         try:
             features = np.asarray(features, np.float64)

@@ -1,21 +1,24 @@
 """What every probe shares: a frozen encoder that is saved beside the heads, in its own library's format."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import torch
 from huggingface_hub import snapshot_download
-from transformers import PreTrainedConfig, PreTrainedModel
+from transformers import BaseImageProcessor, PreTrainedConfig, PreTrainedModel
 
+from cmc_eval.core.model_migrations import EncoderTraits, migrate_frozen_encoder, migrate_probe_config
+from cmc_eval.data.facts import DatasetFacts, Intrinsics
 from cmc_eval.encoders.families.module_backbone import ModuleBackbone
 from cmc_eval.encoders.families.transformers_loading import quiet_transformers
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
-from cmc_eval.models.image_processor import ProbeImageProcessor
+from cmc_eval.models.image_processors import ProbeImageProcessor
 
 PROBE_FORMAT_VERSION = 1
 _ENCODER_FOLDER = "encoder"
@@ -54,30 +57,37 @@ class ProbeModel(PreTrainedModel):
     main_input_name = "pixel_values"
     encoder: FrozenEncoder
     heads: Any
+    saved_camera: Intrinsics | None = None  # of a probe that was loaded: the one that it was trained with
 
     def _init_weights(self, module: torch.nn.Module) -> None:
-        """The heads draw their own weights, from the config's seed."""
+        """Do nothing: the heads draw their own weights, from the config's seed."""
 
     def attach(self, encoder: FrozenEncoder) -> None:
         self.to(encoder.device)
         self.encoder = encoder
         self._keys_to_ignore_on_save = [f"encoder.{key}" for key in encoder.state_dict()]
 
-    def parameter_groups(self) -> list[tuple[torch.nn.Module, float | None]]:
-        """Each head with its own learning rate, if it has one."""
-        return [(head, spec["learning_rate"]) for head, spec in zip(self.heads, self.config.heads, strict=True)]
+    @property
+    def selected_index(self) -> int:
+        """The index, from 0, of the head whose outputs the model returns."""
+        return range(len(self.heads))[self.config.selected_head]
 
-    def active_heads(self) -> tuple[list[int], int]:
-        """Those that run, which in training is all, and the one whose logits are returned."""
-        selected = range(len(self.heads))[self.config.selected_head]
-        return list(range(len(self.heads))) if self.training else [selected], selected
+    def active_heads(self) -> list[int]:
+        """Return the indices of the heads that run: all in training, and else the selected one."""
+        if self.training:
+            return list(range(len(self.heads)))
+        return [self.selected_index]
 
     def trainer_defaults(self, dataset: object) -> tuple[Callable[..., Any], Callable[..., Any]]:
-        """The collator for the rows of `dataset`, and the `compute_metrics`, where the Trainer is given none."""
+        """Return the collator for the rows of `dataset` and the `compute_metrics`, for a Trainer that is given none."""
         raise NotImplementedError
 
+    def with_saved_camera(self, facts: DatasetFacts) -> DatasetFacts:
+        """Return a dataset's facts, with the camera that the probe was trained with if they state none."""
+        return replace(facts, intrinsics=facts.intrinsics or self.saved_camera)
+
     def encoder_input(self, pixel_values: torch.Tensor | None, stacks: torch.Tensor | None) -> torch.Tensor:
-        """`stacks` are what our readers give: not yet normalised, and for some views not RGB."""
+        """Return what the encoder takes. `stacks` come from our readers: not normalised, and for some views not RGB."""
         if stacks is not None:
             with torch.autocast(stacks.device.type, enabled=False):
                 return self.encoder.backbone.to_pixel_values(stacks)
@@ -85,30 +95,21 @@ class ProbeModel(PreTrainedModel):
             raise InputError("Expected pixel_values: a uint8 RGB batch, or floats normalised as the encoder expects.")
         return pixel_values
 
+    def image_processor(self) -> BaseImageProcessor:
+        return ProbeImageProcessor(self.encoder.preprocessing.to_dict())
+
     def save_pretrained(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """Write the heads, the class names, the preprocessing and, unless it is a bare module, the encoder."""
-        encoder, backbone = self.encoder, self.encoder.backbone
-        is_module = isinstance(backbone, ModuleBackbone)
-        self.config.frozen_encoder = {
-            "origin": encoder.origin,
-            "weights_fingerprint": encoder.weights_fingerprint(),
-            "preprocessing": encoder.preprocessing.to_dict(),
-            "default_poolings": encoder.default_poolings,
-            "has_text_tower": isinstance(encoder, ImageTextEncoder),
-            "module": backbone.options() if isinstance(backbone, ModuleBackbone) else None,
-        }
+        self.config.frozen_encoder = _describe_encoder(self.encoder)
         weights = kwargs.pop("state_dict", None) or self.state_dict()
-        heads = {key: value for key, value in weights.items() if not key.startswith("encoder.")}
+        head_weights = {key: value for key, value in weights.items() if not key.startswith("encoder.")}
         with quiet_transformers():
             # First, so that `push_to_hub=True` finds them in the folder.
             if kwargs.get("is_main_process", True):
                 self.image_processor().save_pretrained(save_directory)
-                if not is_module:
-                    encoder.save_pretrained(Path(save_directory) / _ENCODER_FOLDER)
-            super().save_pretrained(save_directory, state_dict=heads, **kwargs)
-
-    def image_processor(self) -> ProbeImageProcessor:
-        return ProbeImageProcessor(self.encoder.preprocessing.to_dict())
+                if not isinstance(self.encoder.backbone, ModuleBackbone):
+                    self.encoder.save_pretrained(Path(save_directory) / _ENCODER_FOLDER)
+            super().save_pretrained(save_directory, state_dict=head_weights, **kwargs)
 
     @classmethod
     def from_pretrained(
@@ -116,50 +117,97 @@ class ProbeModel(PreTrainedModel):
     ) -> Self:
         """Load a saved probe. One made on `FrozenEncoder.from_module` needs that module again, as `encoder`."""
         with quiet_transformers():
-            model, report = super().from_pretrained(name_or_path, *args, **{**kwargs, "output_loading_info": True})
-        if report["missing_keys"]:
-            raise InputError(f"{name_or_path} lacks the probe's weights, such as {min(report['missing_keys'])}.")
-        saved = model.config.frozen_encoder
-        if encoder is None and saved["module"]:
-            raise InputError(
-                f"{name_or_path} was trained on your own module, whose code it cannot hold. "
-                "Pass the module: from_pretrained(folder, encoder=module)."
-            )
+            model, load_report = super().from_pretrained(name_or_path, *args, **kwargs | {"output_loading_info": True})
+        if load_report["missing_keys"]:
+            raise InputError(f"{name_or_path} lacks the probe's weights, such as {min(load_report['missing_keys'])}.")
+
+        description = migrate_frozen_encoder(model.config.frozen_encoder)
         if encoder is None:
-            folder, hub = Path(name_or_path), {key: kwargs[key] for key in _HUB_OPTIONS if key in kwargs}
-            folder = folder if folder.is_dir() else Path(snapshot_download(str(name_or_path), **hub))
-            kind = ImageTextEncoder if saved.get("has_text_tower") else FrozenEncoder
-            frozen = kind.from_pretrained(folder / kwargs.get("subfolder", "") / _ENCODER_FOLDER)
-            frozen.origin = saved["origin"]
+            frozen = _load_saved_encoder(name_or_path, description, kwargs)
         else:
-            frozen = _refrozen(encoder, saved, name_or_path)
-        if "default_poolings" in saved:
-            frozen.default_poolings = saved["default_poolings"]
-        else:
-            frozen.pool_as_in_format_1()
+            frozen = _freeze_as_saved(encoder, name_or_path, description)
+        config = migrate_probe_config(model.config.to_dict(), _traits_of(frozen))
+        frozen.default_poolings = config["frozen_encoder"]["default_poolings"]
+        if config["intrinsics"]:
+            model.saved_camera = Intrinsics(*config["intrinsics"])
         model.attach(frozen.to(model.device))
-        return (model, report) if kwargs.get("output_loading_info") else model  # type: ignore[return-value]
+        return (model, load_report) if kwargs.get("output_loading_info") else model  # type: ignore[return-value]
 
 
 def label_maps(labels: int | Sequence[str]) -> dict[str, Any]:
-    """A config's class names, from the names or their number."""
-    names = dict(enumerate(map(str, range(labels) if isinstance(labels, int) else labels)))
-    return {"id2label": names, "label2id": {name: index for index, name in names.items()}}
+    """Return a config's `id2label` and `label2id`, from the class names or their number."""
+    names = range(labels) if isinstance(labels, int) else labels
+    id2label = {index: str(name) for index, name in enumerate(names)}
+    label2id = {name: index for index, name in id2label.items()}
+    return {"id2label": id2label, "label2id": label2id}
 
 
-def _refrozen(encoder: torch.nn.Module, saved: dict[str, Any], source: object) -> FrozenEncoder:
-    preprocessing = Preprocessing.from_dict(saved["preprocessing"])
-    if isinstance(encoder, FrozenEncoder):
-        frozen = encoder
-    elif saved["module"]:
-        colours: dict[str, Any] = {"mean": preprocessing.mean, "std": preprocessing.std}
-        frozen = FrozenEncoder.from_module(encoder, image_size=preprocessing.crop[0], **colours, **saved["module"])
-    else:
-        raise InputError(f"{source} holds its own encoder. Leave out encoder=, or pass a FrozenEncoder.")
-    same_colours = (frozen.preprocessing.mean, frozen.preprocessing.std) == (preprocessing.mean, preprocessing.std)
-    if frozen.weights_fingerprint() != saved["weights_fingerprint"] or not same_colours:
+def _describe_encoder(encoder: FrozenEncoder) -> dict[str, Any]:
+    """Return the `frozen_encoder` entry of a probe's config."""
+    backbone = encoder.backbone
+    return {
+        "origin": encoder.origin,
+        "weights_fingerprint": encoder.weights_fingerprint(),
+        "preprocessing": encoder.preprocessing.to_dict(),
+        "default_poolings": encoder.default_poolings,
+        "has_text_tower": isinstance(encoder, ImageTextEncoder),
+        "module": backbone.options() if isinstance(backbone, ModuleBackbone) else None,
+    }
+
+
+def _traits_of(encoder: FrozenEncoder) -> EncoderTraits:
+    return EncoderTraits(
+        library=encoder.backbone.library,
+        layers=encoder.layer_names,
+        class_token_layers=encoder.class_token_layers,
+        pools_by_attention=encoder.backbone.pools_by_attention,
+        views=encoder.views,
+        states_camera=bool(encoder.backbone.intrinsics),
+    )
+
+
+def _load_saved_encoder(
+    probe_name: str | os.PathLike[str], description: dict[str, Any], options: Mapping[str, Any]
+) -> FrozenEncoder:
+    """Return the encoder that lies beside the probe. `options` are those of the probe's `from_pretrained`."""
+    if description["module"]:
         raise InputError(
-            f"The encoder's weights or normalisation are not those that {source} was trained on. "
+            f"{probe_name} was trained on your own module, whose code it cannot hold. "
+            "Pass the module: from_pretrained(folder, encoder=module)."
+        )
+    folder = Path(probe_name)
+    if not folder.is_dir():
+        hub_options = {key: options[key] for key in _HUB_OPTIONS if key in options}
+        folder = Path(snapshot_download(str(probe_name), **hub_options))
+    encoder_class = ImageTextEncoder if description["has_text_tower"] else FrozenEncoder
+    encoder = encoder_class.from_pretrained(folder / options.get("subfolder", "") / _ENCODER_FOLDER)
+    encoder.origin = description["origin"]
+    return encoder
+
+
+def _freeze_as_saved(
+    module: torch.nn.Module, probe_name: str | os.PathLike[str], description: dict[str, Any]
+) -> FrozenEncoder:
+    """Return the caller's module as the encoder that the probe describes, and raise if it is another."""
+    preprocessing = Preprocessing.from_dict(description["preprocessing"])
+    if isinstance(module, FrozenEncoder):
+        encoder = module
+    elif description["module"]:
+        encoder = FrozenEncoder.from_module(
+            module,
+            image_size=preprocessing.crop[0],
+            mean=preprocessing.mean,
+            std=preprocessing.std,
+            **description["module"],
+        )
+    else:
+        raise InputError(f"{probe_name} holds its own encoder. Leave out encoder=, or pass a FrozenEncoder.")
+    has_same_weights = encoder.weights_fingerprint() == description["weights_fingerprint"]
+    has_same_mean = encoder.preprocessing.mean == preprocessing.mean
+    has_same_std = encoder.preprocessing.std == preprocessing.std
+    if not (has_same_weights and has_same_mean and has_same_std):
+        raise InputError(
+            f"The encoder's weights or normalisation are not those that {probe_name} was trained on. "
             "Load the same checkpoint into it."
         )
-    return frozen.with_preprocessing(preprocessing)
+    return encoder.with_preprocessing(preprocessing)

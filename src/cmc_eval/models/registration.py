@@ -1,8 +1,36 @@
 """Makes our metrics known to evaluate, and our models to transformers' Auto classes."""
 
 import functools
+import pkgutil
+from typing import NamedTuple
 
 from cmc_eval.metrics.evaluate_ids import register_metrics
+
+
+class AutoRegistration(NamedTuple):
+    """A model that `AutoModel` opens. All are given by name, so that nothing is imported until it is registered."""
+
+    model: str  # "module:class"
+    task_class: str | None = None  # a further Auto class of transformers, which a pipeline asks
+    image_processor: str | None = None  # a class in `image_processors`
+
+
+MODELS = (
+    AutoRegistration("cmc_eval.cmc.encoder.model:CMCModel"),
+    AutoRegistration(
+        "cmc_eval.models.linear_probe:LinearProbe", "AutoModelForImageClassification", "ProbeImageProcessor"
+    ),
+    AutoRegistration(
+        "cmc_eval.models.attentive_probe:AttentiveProbe", "AutoModelForImageClassification", "ProbeImageProcessor"
+    ),
+    AutoRegistration(
+        "cmc_eval.models.segmentation.model:SegmentationProbe",
+        "AutoModelForSemanticSegmentation",
+        "SegmentationImageProcessor",
+    ),
+    AutoRegistration("cmc_eval.models.geometry.depth:DepthProbe", "AutoModelForDepthEstimation", "DepthImageProcessor"),
+    AutoRegistration("cmc_eval.models.geometry.normals:NormalsProbe", image_processor="WholeImageProcessor"),
+)
 
 
 def register() -> None:
@@ -16,38 +44,18 @@ def register() -> None:
 
 @functools.cache
 def register_models() -> None:
-    from transformers import (
-        AutoConfig,
-        AutoImageProcessor,
-        AutoModel,
-        AutoModelForDepthEstimation,
-        AutoModelForImageClassification,
-        AutoModelForSemanticSegmentation,
-    )
+    import transformers
 
-    from cmc_eval.cmc.encoder.config import CMCConfig
-    from cmc_eval.cmc.encoder.model import CMCModel
-    from cmc_eval.models.attentive_probe import AttentiveProbe, AttentiveProbeConfig
-    from cmc_eval.models.geometry.depth import DepthImageProcessor, DepthProbe, DepthProbeConfig
-    from cmc_eval.models.geometry.normals import NormalsProbe, NormalsProbeConfig
-    from cmc_eval.models.image_processor import ProbeImageProcessor
-    from cmc_eval.models.linear_probe import LinearProbe, LinearProbeConfig
-    from cmc_eval.models.maps.model import WholeImageProcessor
-    from cmc_eval.models.segmentation.config import SegmentationProbeConfig
-    from cmc_eval.models.segmentation.inputs import SegmentationImageProcessor
-    from cmc_eval.models.segmentation.model import SegmentationProbe
+    from cmc_eval.models import image_processors
 
-    probes = (
-        (LinearProbeConfig, LinearProbe, AutoModelForImageClassification, ProbeImageProcessor),
-        (AttentiveProbeConfig, AttentiveProbe, AutoModelForImageClassification, ProbeImageProcessor),
-        (SegmentationProbeConfig, SegmentationProbe, AutoModelForSemanticSegmentation, SegmentationImageProcessor),
-        (DepthProbeConfig, DepthProbe, AutoModelForDepthEstimation, DepthImageProcessor),
-        (NormalsProbeConfig, NormalsProbe, AutoModel, WholeImageProcessor),
-    )
-    for config, model, *_ in ((CMCConfig, CMCModel), *probes):
-        AutoConfig.register(config.model_type, config, exist_ok=True)
-        AutoModel.register(config, model, exist_ok=True)
-    for config, model, for_task, processor in probes:
-        for_task.register(config, model, exist_ok=True)
-        backends = dict.fromkeys(("pil", "torchvision"), processor)
-        AutoImageProcessor.register(config, image_processor_classes=backends, exist_ok=True)
+    for registration in MODELS:
+        model_class = pkgutil.resolve_name(registration.model)
+        config_class = model_class.config_class
+        transformers.AutoConfig.register(config_class.model_type, config_class, exist_ok=True)
+        transformers.AutoModel.register(config_class, model_class, exist_ok=True)
+        if registration.task_class:
+            getattr(transformers, registration.task_class).register(config_class, model_class, exist_ok=True)
+        if registration.image_processor:
+            processor_class = getattr(image_processors, registration.image_processor)
+            backends = {"pil": processor_class, "torchvision": processor_class}
+            transformers.AutoImageProcessor.register(config_class, image_processor_classes=backends, exist_ok=True)

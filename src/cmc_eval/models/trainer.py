@@ -34,20 +34,23 @@ class LinearProbeTrainer(Trainer):
             raise InputError(f"model: expected a probe, got a {type(model).__name__}. See LinearProbe.from_encoder.")
         args = copy.copy(args) if args else TrainingArguments(output_dir="tmp_trainer")
         args.remove_unused_columns = False  # Trainer would drop `image` before a transform could read it
-        args.dataloader_pin_memory &= args.device.type == "cuda"
+        if args.device.type != "cuda":
+            args.dataloader_pin_memory = False
         if args.n_gpu > 1:  # DataParallel's threads would share the hooks that read the layers
             logger.warning("Training on one GPU. Launch with torchrun or accelerate to use all %d.", args.n_gpu)
             args._n_gpu = 1
         super().__init__(model, args, *rest, **kwargs)
-        has_own_collator = bool(rest and rest[0]) or kwargs.get("data_collator") is not None
         self.compute_metrics: Any
         self.train_dataset: Any
         self.eval_dataset: Any
-        if not has_own_collator:
-            self.train_dataset, self.eval_dataset = _as_stored(self.train_dataset), _as_stored(self.eval_dataset)
-            self.data_collator, hook = model.trainer_defaults(self.train_dataset or self.eval_dataset)
-            if self.compute_metrics is None and hook is not None:
-                self.compute_metrics, self.args.batch_eval_metrics = hook, True
+        users_collator = rest[0] if rest else kwargs.get("data_collator")
+        if users_collator is None:
+            self.train_dataset = _as_stored(self.train_dataset)
+            self.eval_dataset = _as_stored(self.eval_dataset)
+            self.data_collator, default_metrics = model.trainer_defaults(self.train_dataset or self.eval_dataset)
+            if self.compute_metrics is None and default_metrics is not None:
+                self.compute_metrics = default_metrics
+                self.args.batch_eval_metrics = True
         if augment and not isinstance(self.data_collator, ProbeCollator):
             raise InputError("augment needs the default data_collator. Augment inside your own instead.")
         self.augment = augment
@@ -75,27 +78,32 @@ class LinearProbeTrainer(Trainer):
             self.train_dataset = rows
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
-        heads = self.model.parameter_groups()
-        if self.optimizer is not None or all(rate is None for _, rate in heads):
+        has_rates_by_head = any(head["learning_rate"] is not None for head in self.model.config.heads)
+        if self.optimizer is not None or not has_rates_by_head:
             return super().create_optimizer(*args, **kwargs)
-        default_rate = self.args.learning_rate
-        decays = [
-            self.args.weight_decay if (own := spec.get("weight_decay")) is None else own
-            for spec in self.model.config.heads
-        ]
-        groups = [
-            {"params": [parameter], "weight_decay": decay * (parameter.ndim > 1), "lr": rate or default_rate}
-            for (head, rate), decay in zip(heads, decays, strict=True)
-            for parameter in head.parameters()
-        ]
-        kind, options = self.optimizer_cls_and_kwargs or self.get_optimizer_cls_and_kwargs(self.args, self.model)
-        self.optimizer: torch.optim.Optimizer = kind(groups, **options)
+        stated = self.optimizer_cls_and_kwargs
+        optimizer_class, options = stated or self.get_optimizer_cls_and_kwargs(self.args, self.model)
+        self.optimizer: torch.optim.Optimizer = optimizer_class(self._parameter_groups(), **options)
         return self.optimizer
+
+    def _parameter_groups(self) -> list[dict[str, Any]]:
+        """Return a group for each parameter, with its head's learning rate and weight decay. Biases do not decay."""
+        groups = []
+        for head, head_config in zip(self.model.heads, self.model.config.heads, strict=True):
+            learning_rate = head_config["learning_rate"] or self.args.learning_rate
+            head_decay = head_config.get("weight_decay")
+            if head_decay is None:
+                head_decay = self.args.weight_decay
+            for parameter in head.parameters():
+                weight_decay = head_decay if parameter.ndim > 1 else 0.0
+                groups.append({"params": [parameter], "weight_decay": weight_decay, "lr": learning_rate})
+        return groups
 
 
 def _as_stored(dataset: object) -> Any:
-    """Leaves decoding to our readers, unless a transform expects `datasets` to do it."""
+    """Return the dataset with decoding left to our readers, unless a transform expects `datasets` to do it."""
     if is_torch_dataset(dataset) and isinstance(dataset[0], tuple):  # type: ignore[index]
         dataset = from_torch(dataset)
-    is_plain = isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom"
-    return undecoded(dataset) if is_plain else dataset
+    if isinstance(dataset, datasets.Dataset) and dataset.format["type"] != "custom":
+        return undecoded(dataset)
+    return dataset

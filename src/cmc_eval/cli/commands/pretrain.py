@@ -39,16 +39,19 @@ def run(args: argparse.Namespace) -> None:
     from cmc_eval.data.load import as_dataset
     from cmc_eval.features.camera import read_camera
 
-    views, networks = parse_views(args.views), given(args, NetworkOptions)
-    CMCConfig(**checked_options(networks, declared(NetworkOptions)))  # a bad value shows before a long download
+    views = parse_views(args.views)
+    network_options = given(args, NetworkOptions)
+    CMCConfig(**checked_options(network_options, declared(NetworkOptions)))  # to fail before a long download
     data = as_dataset(args.dataset, dataset_options(args))
     facts = describe(data)
     if facts.is_official_nyu and args.crop != "resized":
-        networks.setdefault("image_size", _NYU_PATCH)
+        network_options.setdefault("image_size", _NYU_PATCH)
     if "labels" in views:
-        networks["mask_classes"] = args.num_labels or len(facts.class_names)
-    camera = args.intrinsics and list(read_camera(",".join(args.intrinsics)).as_fractions())
-    config = CMCConfig(views=views, intrinsics=camera, **networks)
+        network_options["mask_classes"] = args.num_labels or len(facts.class_names)
+    camera = None
+    if args.intrinsics:
+        camera = list(read_camera(",".join(args.intrinsics)).as_fractions())
+    config = CMCConfig(views=views, intrinsics=camera, **network_options)
     options = given(args, TrainingOptions) | given(args, ProgressOptions)
     pretrain(config, data, out=args.out, resume=args.resume, cache_dir=args.cache_dir, **options)
     if Processes.current().is_main:

@@ -16,7 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from cmc_eval.files.images import read_image
 
-    image = read_image(args.image)
+    image = read_image(args.image)  # a bad file shows before the slow import of torch
+
     from cmc_eval.cmc.views.pictures import save_channels, split_into_channels
 
-    print(*save_channels(split_into_channels(image), args.out), sep="\n")
+    for path in save_channels(split_into_channels(image), args.out):
+        print(path)

@@ -9,6 +9,8 @@ from transformers import PreTrainedConfig
 from cmc_eval.cmc.encoder.networks import ARCHITECTURES
 from cmc_eval.cmc.views.flow import FLOW_METHODS
 from cmc_eval.cmc.views.view_set import VIEW_NAMES, ViewSet
+from cmc_eval.core.model_migrations import migrate_pretraining_settings
+from cmc_eval.encoders.layers import listed_names
 from cmc_eval.errors import InputError, unknown_name
 
 
@@ -56,6 +58,8 @@ class CMCConfig(PreTrainedConfig):
             self.image_size = ARCHITECTURES[self.arch].image_size
         self.check_image_size(self.image_size)
         self._check_values()
+        if self.pretraining is not None:
+            self.pretraining = migrate_pretraining_settings(self.pretraining)
         super().__post_init__(**kwargs)
 
     def _check_values(self) -> None:
@@ -78,8 +82,8 @@ class CMCConfig(PreTrainedConfig):
                 f"fy / height, cx / width, cy / height), got {self.intrinsics}."
             )
 
-    def choices(self) -> dict[str, Any]:
-        """The fields that shape the networks and their input, without those of transformers."""
+    def network_settings(self) -> dict[str, Any]:
+        """Return the fields that shape the networks and their input, without those of transformers."""
         return {name: getattr(self, name) for name in CMCConfig.__annotations__ if name != "pretraining"}
 
     def check_image_size(self, side: int) -> None:
@@ -88,7 +92,7 @@ class CMCConfig(PreTrainedConfig):
             raise InputError(f"{self.arch} needs an image size of at least {smallest} pixels, got {side}.")
 
     def view_set(self, views: str | Sequence[str] | None = None) -> ViewSet:
-        """All the views, or some of them in this configuration's order. Others are refused."""
+        """Return all the views, or some of them in this configuration's order. Others are refused."""
         wanted = self.views if views is None else parse_views(views)
         untrained = [name for name in wanted if name not in self.views]
         if untrained:
@@ -97,12 +101,13 @@ class CMCConfig(PreTrainedConfig):
                 f"Choose among those, or pre-train an encoder for the views you need: `cmc-eval pretrain --views ...`."
             )
         names = tuple(name for name in self.views if name in wanted)
-        return ViewSet(names, "YDbDr" if "DbDr" in self.views else "YCbCr", self.flow_frames, self.mask_classes)
+        luma_space = "YDbDr" if "DbDr" in self.views else "YCbCr"
+        return ViewSet(names, luma_space, self.flow_frames, self.mask_classes)
 
 
 def parse_views(views: str | Sequence[str]) -> list[str]:
-    """Known, distinct view names from a list or from comma-separated text."""
-    names = [name.strip() for name in views.split(",")] if isinstance(views, str) else list(views)
+    """Return known, distinct view names from a list or from comma-separated text."""
+    names = listed_names(views)
     if not names:
         raise InputError(f"No view was named. Choose from: {', '.join(VIEW_NAMES)}.")
     for name in names:

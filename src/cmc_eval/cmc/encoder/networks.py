@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -27,12 +28,19 @@ class ViewNetwork(nn.Module):
     memory_format = torch.channels_last
 
     def maps(self, view: Tensor) -> Iterator[Tensor]:
-        """Each layer's feature map, shallow to deep. A layer runs only when it is asked for."""
+        """Yield each layer's feature map, shallow to deep. A layer runs only when it is asked for."""
         raise NotImplementedError
 
     def project(self, last_map: Tensor) -> Tensor:
-        """The embedding, before it is scaled to unit length."""
+        """Return the embedding, before it is scaled to unit length."""
         return self.get_submodule("fc")(last_map.mean(dim=(2, 3)))
+
+
+class ConvolutionShape(NamedTuple):
+    channels: int  # at width 1
+    kernel: int = 3
+    stride: int = 1
+    padding: int = 1
 
 
 def _conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, padding: int = 1) -> list[nn.Module]:
@@ -40,15 +48,17 @@ def _conv_block(inputs: int, outputs: int, kernel: int = 3, stride: int = 1, pad
 
 
 class AlexNet(ViewNetwork):
-    def __init__(self, shape: NetworkShape, *, blocks: tuple[tuple[int, int, int, int], ...], last_side: int) -> None:
+    def __init__(self, shape: NetworkShape, *, blocks: tuple[ConvolutionShape, ...], last_side: int) -> None:
         super().__init__()
         self.last_side = last_side
         inputs = shape.in_channels
-        for number, (channels, *geometry) in enumerate(blocks, start=1):
-            pooling = [nn.MaxPool2d(3, 2)] if number in (1, 2, 5) else []
-            block = nn.Sequential(*_conv_block(inputs, shape.scaled(channels), *geometry), *pooling)
-            self.add_module(f"conv_block_{number}", block)
-            inputs = shape.scaled(channels)
+        for number, block in enumerate(blocks, start=1):
+            outputs = shape.scaled(block.channels)
+            modules = _conv_block(inputs, outputs, block.kernel, block.stride, block.padding)
+            if number in (1, 2, 5):
+                modules.append(nn.MaxPool2d(3, 2))
+            self.add_module(f"conv_block_{number}", nn.Sequential(*modules))
+            inputs = outputs
         if shape.embedding_size:
             hidden = shape.scaled(2048)
             self.fc6 = nn.Sequential(nn.Linear(inputs * last_side**2, hidden), nn.BatchNorm1d(hidden), nn.ReLU(True))
@@ -78,11 +88,14 @@ class ResNet(ViewNetwork):
         self.bn1 = nn.BatchNorm2d(inputs)
         for stage, depth in enumerate(depths):
             planes = shape.scaled(64) * 2**stage
-            outputs, stride = planes * block.expansion, 2 if stage else 1
+            outputs = planes * block.expansion
+            stride = 1 if stage == 0 else 2
             shortcut = None
             if stride != 1 or inputs != outputs:
                 shortcut = nn.Sequential(nn.Conv2d(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs))
-            blocks = [block(inputs, planes, stride, shortcut), *(block(outputs, planes) for _ in range(depth - 1))]
+            blocks = [block(inputs, planes, stride, shortcut)]
+            for _ in range(depth - 1):
+                blocks.append(block(outputs, planes))
             self.add_module(f"layer{stage + 1}", nn.Sequential(*blocks))
             inputs = outputs
         if shape.embedding_size:
@@ -105,8 +118,10 @@ class UNetEncoder(ViewNetwork):
         inputs = shape.in_channels
         for level in range(5):
             outputs = shape.scaled(64) * 2**level
-            pooling = [nn.MaxPool2d(2)] if level else []
-            self.levels.append(nn.Sequential(*pooling, *_conv_block(inputs, outputs), *_conv_block(outputs, outputs)))
+            modules = _conv_block(inputs, outputs) + _conv_block(outputs, outputs)
+            if level > 0:
+                modules.insert(0, nn.MaxPool2d(2))
+            self.levels.append(nn.Sequential(*modules))
             inputs = outputs
         if shape.embedding_size:
             self.fc = nn.Linear(inputs, shape.embedding_size)
@@ -125,29 +140,51 @@ class Architecture:
     smallest_image: int
     pools_by_max: bool = False
     min_crop_area: float = 0.08
-    authors_grids: tuple[int, ...] | None = None  # the side of each layer's pooled map at 224 px
-
-
-def _alexnet(blocks: tuple[tuple[int, int, int, int], ...], last_side: int) -> Callable[[NetworkShape], ViewNetwork]:
-    return functools.partial(AlexNet, blocks=blocks, last_side=last_side)
+    authors_grid_sides: tuple[int, ...] | None = None  # of each layer's pooled map, at 224 pixels
 
 
 def _resnet(block: type[BasicBlock | Bottleneck], depths: tuple[int, ...]) -> Architecture:
-    layers = ("stem", "stage1", "stage2", "stage3", "stage4")
-    grids = (8, 6, 4, 3, 7) if block is Bottleneck else None
-    return Architecture(functools.partial(ResNet, block=block, depths=depths), layers, 224, 32, authors_grids=grids)
+    return Architecture(
+        build=functools.partial(ResNet, block=block, depths=depths),
+        layers=("stem", "stage1", "stage2", "stage3", "stage4"),
+        image_size=224,
+        smallest_image=32,
+        authors_grid_sides=(8, 6, 4, 3, 7) if block is Bottleneck else None,
+    )
 
 
-_CONVS = ("conv1", "conv2", "conv3", "conv4", "conv5")
-# Channels, kernel, stride and padding.
-_ALEXNET_BLOCKS = ((48, 11, 4, 2), (128, 5, 1, 2), (192, 3, 1, 1), (192, 3, 1, 1), (128, 3, 1, 1))
-_SMALL_ALEXNET_BLOCKS = tuple((channels, 3, 1, 1) for channels in (48, 96, 192, 192, 96))
+_ALEXNET_LAYERS = ("conv1", "conv2", "conv3", "conv4", "conv5")
+_ALEXNET_BLOCKS = (
+    ConvolutionShape(48, kernel=11, stride=4, padding=2),
+    ConvolutionShape(128, kernel=5, padding=2),
+    ConvolutionShape(192),
+    ConvolutionShape(192),
+    ConvolutionShape(128),
+)
+_SMALL_ALEXNET_BLOCKS = tuple(ConvolutionShape(channels) for channels in (48, 96, 192, 192, 96))
 
 ARCHITECTURES = {
-    "alexnet": Architecture(_alexnet(_ALEXNET_BLOCKS, 6), _CONVS, 224, 63, True, 0.2, (10, 6, 5, 5, 6)),
-    "small_alexnet": Architecture(_alexnet(_SMALL_ALEXNET_BLOCKS, 7), _CONVS, 64, 15, True, 0.2),
+    "alexnet": Architecture(
+        build=functools.partial(AlexNet, blocks=_ALEXNET_BLOCKS, last_side=6),
+        layers=_ALEXNET_LAYERS,
+        image_size=224,
+        smallest_image=63,
+        pools_by_max=True,
+        min_crop_area=0.2,
+        authors_grid_sides=(10, 6, 5, 5, 6),
+    ),
+    "small_alexnet": Architecture(
+        build=functools.partial(AlexNet, blocks=_SMALL_ALEXNET_BLOCKS, last_side=7),
+        layers=_ALEXNET_LAYERS,
+        image_size=64,
+        smallest_image=15,
+        pools_by_max=True,
+        min_crop_area=0.2,
+    ),
     "resnet18": _resnet(BasicBlock, (2, 2, 2, 2)),
     "resnet50": _resnet(Bottleneck, (3, 4, 6, 3)),
     "resnet101": _resnet(Bottleneck, (3, 4, 23, 3)),
-    "unet": Architecture(UNetEncoder, ("down1", "down2", "down3", "down4", "down5"), 128, 16),
+    "unet": Architecture(
+        build=UNetEncoder, layers=("down1", "down2", "down3", "down4", "down5"), image_size=128, smallest_image=16
+    ),
 }

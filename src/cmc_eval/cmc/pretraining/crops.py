@@ -6,7 +6,7 @@ import datasets
 import numpy as np
 from torch.utils.data import Dataset, default_collate
 
-from cmc_eval.cmc.views.reader import ViewReader
+from cmc_eval.cmc.encoder.view_reader import ViewReader
 from cmc_eval.data.content import undecoded
 from cmc_eval.errors import InputError
 
@@ -23,7 +23,10 @@ class RandomCrops(Dataset):
         frame_scale: float = 1.0,
     ) -> None:
         self.splits = {name: undecoded(split.select_columns(list(reader.columns))) for name, split in splits.items()}
-        self.reader, self.min_area, self.seed, self.frame_scale = reader, min_area, seed, frame_scale
+        self.reader = reader
+        self.min_area = min_area
+        self.seed = seed
+        self.frame_scale = frame_scale
 
     def __len__(self) -> int:
         return sum(map(len, self.splits.values()))
@@ -39,6 +42,7 @@ class RandomCrops(Dataset):
             return {"complaint": f"Row {row} of {name}: {error}"}
 
     def _locate(self, item: int) -> tuple[str, int]:
+        """Return the name of an item's split, and its row there."""
         for name, split in self.splits.items():
             if item < len(split):
                 return name, item
@@ -47,4 +51,8 @@ class RandomCrops(Dataset):
 
 
 def collate_crops(crops: list[dict[str, Any]]) -> dict[str, Any]:
-    return next((crop for crop in crops if "complaint" in crop), None) or default_collate(crops)
+    """Return the crops as one batch, or the first complaint among them."""
+    for crop in crops:
+        if "complaint" in crop:
+            return crop
+    return default_collate(crops)

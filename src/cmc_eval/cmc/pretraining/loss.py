@@ -12,28 +12,28 @@ Pairs = Sequence[tuple[int, int]]
 
 
 def view_pairs(num_views: int, core: int | None = None) -> list[tuple[int, int]]:
-    """Every pair of views (the full graph), or only those that include the view `core`."""
+    """Return every pair of views (the full graph), or only those that include the view `core`."""
     return [pair for pair in itertools.combinations(range(num_views), 2) if core is None or core in pair]
 
 
 def gather_across_processes(local: Tensor) -> Tensor:
-    """Every process's rows, in rank order.
+    """Return every process's rows, in rank order.
 
     Each process then computes the same loss but differentiates only its own rows. Their gradient is multiplied by the
     number of processes, so that DistributedDataParallel's mean is the gradient of one process on the whole batch.
     """
     if not (distributed.is_available() and distributed.is_initialized()):
         return local
-    own = local.detach().contiguous()
-    parts = [torch.empty_like(own) for _ in range(distributed.get_world_size())]
-    distributed.all_gather(parts, own)
+    detached = local.detach().contiguous()
+    parts = [torch.empty_like(detached) for _ in range(distributed.get_world_size())]
+    distributed.all_gather(parts, detached)
     if local.requires_grad:
-        parts[distributed.get_rank()] = own + len(parts) * (local - own)
+        parts[distributed.get_rank()] = detached + len(parts) * (local - detached)
     return torch.cat(parts)
 
 
 def in_batch_loss(embeddings: Tensor, pairs: Pairs, temperature: float) -> Tensor:
-    """Both directions of each pair, added. An item's negatives are the other items of the batch."""
+    """Return the sum over both directions of each pair. An item's negatives are the other items of the batch."""
     matches = torch.arange(len(embeddings), device=embeddings.device)
     losses = []
     for first, second in pairs:
@@ -51,25 +51,29 @@ class MemoryBank(nn.Module):
         self, items: int, views: int, size: int, *, negatives: int, momentum: float = 0.5, seed: int = 0
     ) -> None:
         super().__init__()
-        self.negatives, self.momentum, self.seed = min(negatives, items), momentum, seed
+        self.negatives = min(negatives, items)
+        self.momentum = momentum
+        self.seed = seed
         noise = torch.randn(items, views, size, generator=torch.Generator().manual_seed(seed))
         self.register_buffer("memory", functional.normalize(noise, dim=-1))
 
     def draw(self, step: int) -> Tensor:
-        """The negatives of one step. The batch shares them, which makes the scores one matrix product."""
-        chosen = np.random.default_rng([self.seed, step]).choice(len(self.memory), self.negatives, replace=False)
-        return torch.from_numpy(chosen).to(self.memory.device, non_blocking=True)
+        """Return the items that are one step's negatives. The batch shares them, so its scores are one product."""
+        items = np.random.default_rng([self.seed, step]).choice(len(self.memory), self.negatives, replace=False)
+        return torch.from_numpy(items).to(self.memory.device, non_blocking=True)
 
     def loss(self, embeddings: Tensor, items: Tensor, pairs: Pairs, temperature: float, step: int) -> Tensor:
-        drawn = self.draw(step)
-        positives, negatives = self.memory[items], self.memory[drawn]
-        is_itself = items[:, None] == drawn
+        """Return the sum over both directions of each pair, for the `embeddings` of these `items`."""
+        negative_items = self.draw(step)
+        positives = self.memory[items]
+        negatives = self.memory[negative_items]
+        is_itself = items[:, None] == negative_items
         losses = []
-        for pair in pairs:
-            for anchor, other in (pair, pair[::-1]):
-                right = (embeddings[:, anchor] * positives[:, other]).sum(dim=1, keepdim=True)
-                wrong = (embeddings[:, anchor] @ negatives[:, other].T).masked_fill(is_itself, -torch.inf)
-                logits = torch.cat([right, wrong], dim=1) / temperature
+        for first, second in pairs:
+            for anchor, other in ((first, second), (second, first)):
+                positive_scores = (embeddings[:, anchor] * positives[:, other]).sum(dim=1, keepdim=True)
+                negative_scores = (embeddings[:, anchor] @ negatives[:, other].T).masked_fill(is_itself, -torch.inf)
+                logits = torch.cat([positive_scores, negative_scores], dim=1) / temperature
                 losses.append(functional.cross_entropy(logits, torch.zeros_like(items)))
         return torch.stack(losses).sum()
 

@@ -2,9 +2,8 @@
 
 import copy
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
-from functools import partial
 from pathlib import Path
 from typing import Unpack, cast
 
@@ -18,13 +17,13 @@ from transformers.integrations import get_available_reporting_integrations
 from cmc_eval.cmc.encoder.backbone import cmc_preprocessing
 from cmc_eval.cmc.encoder.config import CMCConfig
 from cmc_eval.cmc.encoder.model import CMCModel
+from cmc_eval.cmc.encoder.view_reader import ViewReader, refuse_missing_columns
 from cmc_eval.cmc.options import PretrainOptions
 from cmc_eval.cmc.pretraining import run_folder
 from cmc_eval.cmc.pretraining.crops import RandomCrops, collate_crops
 from cmc_eval.cmc.pretraining.loss import MemoryBank, view_pairs
 from cmc_eval.cmc.pretraining.settings import PretrainSettings
 from cmc_eval.cmc.pretraining.trainer import ContrastiveTrainer
-from cmc_eval.cmc.views.reader import ViewReader, refuse_missing_columns
 from cmc_eval.core.options.groups import OVERLAP, DatasetOptions, MachineOptions, PathLike
 from cmc_eval.core.options.option import checked_options, declared
 from cmc_eval.core.runtime.machine import Runtime
@@ -40,10 +39,11 @@ from cmc_eval.data.pixel_ranges import refuse_dark_images
 from cmc_eval.data.source import CacheDir
 from cmc_eval.data.splits import standard_split
 from cmc_eval.data.summary import what_was_read
+from cmc_eval.encoders.layers import listed_names
+from cmc_eval.encoders.readers import FrameSampling
 from cmc_eval.engine.probe_callback import ProbeCallback
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.features.camera import require_camera
-from cmc_eval.features.reading import FrameSampling
 from cmc_eval.report.summary import printable
 
 logger = logging.getLogger(__name__)
@@ -78,56 +78,73 @@ def pretrain(
         settings: The other flags of `cmc-eval pretrain`, with underscores: `epochs=10`, `negatives="bank"`,
             `data_dir=...` and so on. The dataset's `--config` is `dataset_config`.
     """
-    values: dict[str, object] = {**settings, "cache_dir": cache_dir}
-    values["config"], known = values.pop("dataset_config", None), declared(DatasetOptions)
-    reading = checked_options({name: values.pop(name, None) for name in known}, known)
-    overlap = checked_options({"overlap": values.pop("overlap", None)}, {"overlap": OVERLAP}).get("overlap")
-    chosen, folder = PretrainSettings.of(values), Path(out)
+    dataset_options, overlap, training = _sort_keywords(settings, cache_dir)
+    folder = Path(out)
     checked_options({"workers": workers}, declared(MachineOptions))
-    runtime = Runtime.choose(device, chosen.precision, cache_dir, workers=workers)
-    intervals = {"save_every": save_every, "log_every": log_every, "probe_every": probe_every}
-    _check_plan(config, chosen, runtime.processes.size, intervals)
-    _check_tools(chosen, runtime, report_to)
-    runtime.processes.join(runtime.device)
-    runtime.processes.on_main(lambda: run_folder.refuse_used_folder(folder, resume=resume))
-    with runtime.processes.main_first():
-        data = as_dataset(dataset, cast(DatasetOptions, reading))
+    runtime = Runtime.choose(device, training.precision, cache_dir, workers=workers)
+    processes = runtime.processes
+    _check_plan(config, training, processes.size)
+    _check_intervals(save_every=save_every, log_every=log_every, probe_every=probe_every)
+    _check_tools(training, runtime, report_to)
+    processes.join(runtime.device)
+    processes.on_main(lambda: run_folder.refuse_used_folder(folder, resume=resume))
+
+    with processes.main_first():
+        data = as_dataset(dataset, dataset_options)
     facts = describe(data)
     logger.info("Read %s.", printable(what_was_read(data, "pre-training", "")))
     refuse_dark_images(data)
     require_camera(config.views, facts, config.intrinsics)
-    splits = _training_splits(data, chosen.splits)
-    if (overlap or ("keep" if facts.is_official else "drop")) == "drop":
+    splits = _training_splits(data, training.splits)
+    if overlap is None:
+        overlap = "keep" if facts.is_official else "drop"
+    if overlap == "drop":
         splits = _apart_from_test(splits, data, runtime)
-    crop = chosen.crop or ("patch" if facts.is_official_nyu else "resized")
-    if crop != "patch" and chosen.frame_scale != 1:
-        raise InputError("--frame-scale does not apply to resized crops. Leave it out, or give --crop patch.")
-    chosen = replace(chosen, splits=list(splits), crop=crop, learning_rate=chosen.rate, warmup=chosen.warmup_share)
-    crops = _random_crops(config, splits, facts, chosen, cache_dir)
-    model = _initial_model(config, crops, facts, chosen, runtime)
-    options = _trainer_options(chosen, runtime)
-    options |= {"output_dir": str(folder), "save_steps": save_every, "logging_steps": log_every, "report_to": report_to}
-    with run_folder.claimed(folder, runtime.processes, resume=resume):
+    training = _with_defaults_settled(training, list(splits), facts)
+    crops = _random_crops(config, splits, facts, training, cache_dir)
+    model = _initial_model(config, crops, facts, training, runtime)
+
+    trainer_options = _trainer_options(training, runtime)
+    trainer_options.update(output_dir=str(folder), save_steps=save_every, logging_steps=log_every, report_to=report_to)
+    with run_folder.claimed(folder, processes, resume=resume):
         if run_folder.is_finished(folder, model.config):
             logger.info("%s has already finished.", folder)
             return CMCModel.from_pretrained(folder)
         checkpoint = run_folder.last_checkpoint(folder, model.config)
-        if resume:
-            logger.info("Resuming from %s." if checkpoint else "%s has no checkpoint; starting.", checkpoint or folder)
-        with training_arguments(runtime, chosen.seed, chosen.batch_size, **options) as arguments:
-            trainer = _trainer(model, crops, chosen, arguments, callbacks)
+        if resume and checkpoint:
+            logger.info("Resuming from %s.", checkpoint)
+        elif resume:
+            logger.info("%s has no checkpoint; starting.", folder)
+        with training_arguments(runtime, training.seed, training.batch_size, **trainer_options) as arguments:
+            trainer = _build_trainer(model, crops, training, arguments, callbacks)
             if probe_every:
                 trainer.add_callback(ProbeCallback(trainer, data, every=probe_every, cache_dir=cache_dir))
             trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
-        model, state = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval(), trainer.state
+
+        model = trainer.accelerator.unwrap_model(model, keep_fp32_wrapper=False).eval()
+        state = trainer.state
         if state.global_step < state.max_steps:
             logger.warning("Stopped at step %d of %d; resume to finish.", state.global_step, state.max_steps)
         else:
-            runtime.processes.on_main(lambda: run_folder.save_final(folder, model, state.log_history))
+            processes.on_main(lambda: run_folder.save_final(folder, model, state.log_history))
     return model
 
 
-def _check_plan(config: CMCConfig, settings: PretrainSettings, count: int, intervals: dict[str, int | None]) -> None:
+def _sort_keywords(
+    keywords: Mapping[str, object], cache_dir: CacheDir
+) -> tuple[DatasetOptions, str | None, PretrainSettings]:
+    """Return `pretrain`'s keywords, checked and sorted: those for the dataset, `overlap`, and those for training."""
+    remaining = {**keywords, "cache_dir": cache_dir}
+    remaining["config"] = remaining.pop("dataset_config", None)
+    declarations = declared(DatasetOptions)
+    dataset_keywords = {name: remaining.pop(name, None) for name in declarations}
+    dataset_options = cast(DatasetOptions, checked_options(dataset_keywords, declarations))
+    overlap_option = checked_options({"overlap": remaining.pop("overlap", None)}, {"overlap": OVERLAP})
+    overlap = cast(str | None, overlap_option.get("overlap"))
+    return dataset_options, overlap, PretrainSettings.from_keywords(remaining)
+
+
+def _check_plan(config: CMCConfig, settings: PretrainSettings, process_count: int) -> None:
     if not isinstance(config, CMCConfig):
         raise InputError(f"config: expected a CMCConfig, got {type(config).__name__}.")
     if len(config.views) < 2:
@@ -136,11 +153,14 @@ def _check_plan(config: CMCConfig, settings: PretrainSettings, count: int, inter
         raise InputError("Pre-training contrasts embeddings, so embedding_size must be at least 1.")
     if settings.core_view is not None and settings.core_view not in config.views:
         raise unknown_name("core view", settings.core_view, config.views)
-    if settings.batch_size % count or settings.batch_size < 2 * count:
+    if settings.batch_size % process_count or settings.batch_size < 2 * process_count:
         raise InputError(
-            f"--batch-size is shared among {count} processes, so it must be a multiple of {count} and at least "
-            f"{2 * count}; got {settings.batch_size}."
+            f"--batch-size is shared among {process_count} processes, so it must be a multiple of {process_count} "
+            f"and at least {2 * process_count}; got {settings.batch_size}."
         )
+
+
+def _check_intervals(**intervals: int | None) -> None:
     for name, steps in intervals.items():
         if steps is not None and steps < 1:
             raise InputError(f"{name} must be at least 1, got {steps}.")
@@ -150,19 +170,28 @@ def _check_tools(settings: PretrainSettings, runtime: Runtime, report_to: str | 
     if settings.precision == "fp16" and runtime.device.type == "cpu":
         raise InputError("Trainer has no fp16 on a CPU. Use --precision fp32 or bf16.")
     installed = ["none", *get_available_reporting_integrations()]
-    for name in [report_to] if isinstance(report_to, str) else report_to:
+    integrations = [report_to] if isinstance(report_to, str) else report_to
+    for name in integrations:
         if name not in installed:
             raise InputError(f"Cannot report to {name!r}. Install it, or choose from: {', '.join(installed)}.")
+
+
+def _scored_split(data: datasets.DatasetDict) -> str:
+    """Return the name of the split that a probe will score, whether the dataset has it or not."""
+    if "test" in data and not is_unlabeled(data["test"]):
+        return "test"
+    return "validation"
 
 
 def _training_splits(data: datasets.DatasetDict, asked: Sequence[str] | None) -> dict[str, datasets.Dataset]:
     if asked is None:
         asked = [name for name in ("train", "unlabeled") if name in data] or ["train"]
-    names = [name.strip() for name in asked.split(",")] if isinstance(asked, str) else list(asked)
-    names = [standard_split(name) or name for name in names]
-    scores_on_validation = "test" not in data or is_unlabeled(data["test"])
-    for name in names or [""]:
-        if name == "test" or (name == "validation" and scores_on_validation):
+    names = [standard_split(name) or name for name in listed_names(asked)]
+    if not names:
+        raise unknown_name("split", "", data)
+    forbidden = {"test", _scored_split(data)}
+    for name in names:
+        if name in forbidden:
             raise InputError(f"Probes are scored on the {name} split, so pre-training never reads it. Use train.")
         if name not in data:
             raise unknown_name("split", name, data)
@@ -172,14 +201,24 @@ def _training_splits(data: datasets.DatasetDict, asked: Sequence[str] | None) ->
 def _apart_from_test(
     splits: dict[str, datasets.Dataset], data: datasets.DatasetDict, runtime: Runtime
 ) -> dict[str, datasets.Dataset]:
-    """Without the items that share a group or a picture with the split that a probe will score."""
-    name = "test" if "test" in data and not is_unlabeled(data["test"]) else "validation"
-    if name not in data:
+    """Return the splits without the items that share a group or a picture with the split that a probe will score."""
+    scored = _scored_split(data)
+    if scored not in data:
         return splits
-    test = Split(name, data[name], runtime).all_rows()
-    parts = {name: Split(name, rows, runtime).all_rows() for name, rows in splits.items()}
-    find_copies([test, *parts.values()], runtime)
-    return {name: splits[name].select(train_without_overlap(part, [test]).rows) for name, part in parts.items()}
+    test = Split(scored, data[scored], runtime).all_rows()
+    examples = {name: Split(name, rows, runtime).all_rows() for name, rows in splits.items()}
+    find_copies([test, *examples.values()], runtime)
+    return {name: splits[name].select(train_without_overlap(examples[name], [test]).rows) for name in splits}
+
+
+def _with_defaults_settled(settings: PretrainSettings, splits: list[str], facts: DatasetFacts) -> PretrainSettings:
+    """Return the settings as the model records them: with a value for each default that depends on the rest."""
+    crop = settings.crop
+    if crop is None:
+        crop = "patch" if facts.is_official_nyu else "resized"
+    if crop != "patch" and settings.frame_scale != 1:
+        raise InputError("--frame-scale does not apply to resized crops. Leave it out, or give --crop patch.")
+    return replace(settings, splits=splits, crop=crop, learning_rate=settings.rate, warmup=settings.warmup_share)
 
 
 def _random_crops(
@@ -207,27 +246,32 @@ def _random_crops(
 def _initial_model(
     config: CMCConfig, crops: RandomCrops, facts: DatasetFacts, settings: PretrainSettings, runtime: Runtime
 ) -> CMCModel:
-    """Seeded weights, with the record of the run: its settings, its data's fingerprint and every item's digest."""
-
-    def record() -> tuple[np.ndarray, str]:
-        splits, reader = crops.splits.values(), crops.reader
-        seen, *others = (
-            np.concatenate([item_digests(split, column, cache_dir=runtime.cache_dir) for split in splits])
-            for column in reader.columns
-        )
-        parts = [seen.tobytes(), repr((facts.depth_scale, reader.camera)).encode(), *map(np.ndarray.tobytes, others)]
-        return seen, xxhash.xxh3_128_hexdigest(b"".join(parts))
-
-    seen, fingerprint = runtime.processes.on_main(record)
+    """Return seeded weights, with the run's record: its settings, its data's fingerprint and every item's digest."""
+    seen_items, fingerprint = runtime.processes.on_main(lambda: _identify_data(crops, facts, runtime.cache_dir))
     config = copy.deepcopy(config)
-    config.num_seen_items = len(seen)
+    config.num_seen_items = len(seen_items)
     config.pretraining = {"dataset": facts.name, "dataset_config": facts.config, "dataset_fingerprint": fingerprint}
     config.pretraining |= asdict(settings)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         model = CMCModel(config)
-    model.seen_items.copy_(torch.from_numpy(seen))
+    model.seen_items.copy_(torch.from_numpy(seen_items))
     return model
+
+
+def _identify_data(crops: RandomCrops, facts: DatasetFacts, cache_dir: Path) -> tuple[np.ndarray, str]:
+    """Return the digest of each image or video, and a fingerprint of all that the views are made from."""
+    digests_by_column = []
+    for column in crops.reader.columns:
+        digests = [item_digests(split, column, cache_dir=cache_dir) for split in crops.splits.values()]
+        digests_by_column.append(np.concatenate(digests))
+    picture_digests, *other_columns = digests_by_column
+
+    fingerprint = xxhash.xxh3_128(picture_digests.tobytes())
+    fingerprint.update(repr((facts.depth_scale, crops.reader.camera)).encode())
+    for column_digests in other_columns:
+        fingerprint.update(column_digests.tobytes())
+    return picture_digests, fingerprint.hexdigest()
 
 
 def _trainer_options(settings: PretrainSettings, runtime: Runtime) -> dict[str, object]:
@@ -247,24 +291,35 @@ def _trainer_options(settings: PretrainSettings, runtime: Runtime) -> dict[str, 
     }
 
 
-def _trainer(
+def _build_trainer(
     model: CMCModel,
     crops: RandomCrops,
     settings: PretrainSettings,
     args: TrainingArguments,
     callbacks: Sequence[TrainerCallback],
 ) -> ContrastiveTrainer:
-    views, bank = list(model.config.views), None
+    views = list(model.config.views)
+    bank = None
     if settings.negatives == "bank":
-        options = {"negatives": settings.bank_negatives, "momentum": settings.bank_momentum, "seed": settings.seed}
-        bank = MemoryBank(len(crops), len(views), model.config.embedding_size, **options)  # type: ignore[arg-type]
+        bank = MemoryBank(
+            len(crops),
+            len(views),
+            model.config.embedding_size,
+            negatives=settings.bank_negatives,
+            momentum=settings.bank_momentum,
+            seed=settings.seed,
+        )
     # Or Trainer multiplies the batch by the GPUs in sight. Several go through torchrun.
     args._n_gpu = min(args.n_gpu, 1)
     model.to(args.device)
-    kind = torch.optim.AdamW if settings.optimizer == "adamw" else partial(torch.optim.SGD, momentum=0.9)
-    optimizer = kind(model.parameters(), settings.rate, weight_decay=settings.weight_decay)
+    optimizer: torch.optim.Optimizer
+    if settings.optimizer == "adamw":
+        optimizer = torch.optim.AdamW(model.parameters(), settings.rate, weight_decay=settings.weight_decay)
+    else:
+        optimizer = torch.optim.SGD(model.parameters(), settings.rate, momentum=0.9, weight_decay=settings.weight_decay)
+    core_view = views.index(settings.core_view) if settings.core_view else None
     return ContrastiveTrainer(
-        pairs=view_pairs(len(views), views.index(settings.core_view) if settings.core_view else None),
+        pairs=view_pairs(len(views), core_view),
         temperature=settings.temperature,
         bank=bank,
         model=model,

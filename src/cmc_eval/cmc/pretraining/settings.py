@@ -37,7 +37,7 @@ class PretrainSettings:
     seed: int = 0
 
     @classmethod
-    def of(cls, settings: Mapping[str, Any]) -> Self:
+    def from_keywords(cls, settings: Mapping[str, Any]) -> Self:
         known = [field.name for field in fields(cls)]
         for name in settings:
             if name not in known:
@@ -46,19 +46,27 @@ class PretrainSettings:
 
     @property
     def rate(self) -> float:
-        """The authors' 0.03 is for batches of 128. At that rate, smaller ones spend their first epochs near chance."""
-        usual = 0.001 if self.optimizer == "adamw" else 0.03 * min(self.batch_size / 128, 1)
-        return usual if self.learning_rate is None else self.learning_rate
+        """The learning rate, as stated or by default."""
+        if self.learning_rate is not None:
+            return self.learning_rate
+        if self.optimizer == "adamw":
+            return 0.001
+        # The authors' 0.03 is for batches of 128. At that rate, smaller ones spend their first epochs near chance.
+        return 0.03 * min(self.batch_size / 128, 1)
 
     @property
     def warmup_share(self) -> float:
-        return (0.1 if self.optimizer == "adamw" else 0.0) if self.warmup is None else self.warmup
+        """The share of the steps that warm up, as stated or by default."""
+        if self.warmup is not None:
+            return self.warmup
+        return 0.1 if self.optimizer == "adamw" else 0.0
 
     def __post_init__(self) -> None:
         choices = {"negatives": NEGATIVES, "crop": CROPS, "precision": PRECISIONS, "optimizer": OPTIMIZERS}
         for name, known in choices.items():
-            if getattr(self, name) is not None and getattr(self, name) not in known:
-                raise unknown_name(name, getattr(self, name), known)
+            value = getattr(self, name)
+            if value is not None and value not in known:
+                raise unknown_name(name, value, known)
         rules = {
             "bank_negatives": ("at least 2", self.bank_negatives >= 2),
             "bank_momentum": ("from 0 to below 1", 0 <= self.bank_momentum < 1),

@@ -28,10 +28,15 @@ _BANK_FILE = "memory_bank.safetensors"
 
 
 class _EpochPositions(Sampler[int]):
-    """Asks for the epoch: Accelerate's `set_epoch` misses a sampler that is both sharded and resumed mid-epoch."""
+    """The positions of one epoch's crops in `RandomCrops`, shuffled.
+
+    It asks for the epoch, as Accelerate's `set_epoch` misses a sampler that is both sharded and resumed mid-epoch.
+    """
 
     def __init__(self, size: int, seed: int, current_epoch: Callable[[], int]) -> None:
-        self.size, self.seed, self.current_epoch = size, seed, current_epoch
+        self.size = size
+        self.seed = seed
+        self.current_epoch = current_epoch
 
     def __len__(self) -> int:
         return self.size
@@ -45,8 +50,9 @@ class _EpochPositions(Sampler[int]):
 class _ProgressOnStderr(ProgressCallback):
     def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **unused: Any) -> None:
         if state.is_world_process_zero and self.training_bar is not None and "train_runtime" not in logs:
+            line = ", ".join(f"{name} {value:.4g}" for name, value in logs.items())
             with self.training_bar.external_write_mode():
-                logger.info("step %d: %s", state.global_step, ", ".join(f"{k} {v:.4g}" for k, v in logs.items()))
+                logger.info("step %d: %s", state.global_step, line)
 
 
 class ContrastiveTrainer(Trainer):
@@ -57,10 +63,11 @@ class ContrastiveTrainer(Trainer):
         self.remove_callback(PrinterCallback)
         self.remove_callback(ProgressCallback)
         self.add_callback(_ProgressOnStderr)
-        self.pairs, self.temperature = pairs, temperature
+        self.pairs = pairs
+        self.temperature = temperature
         self.bank = bank.to(self.args.device) if bank else None
         self.view_set = self.model.config.view_set()
-        self._unlogged: list[Tensor] = []
+        self._unlogged_embeddings: list[Tensor] = []
 
     def _get_train_sampler(self, train_dataset: Dataset | None = None) -> Sampler[int]:
         size = len(self.train_dataset)
@@ -77,17 +84,17 @@ class ContrastiveTrainer(Trainer):
         if self.bank is None:
             loss = in_batch_loss(gathered, self.pairs, self.temperature)
         else:
-            items, step = inputs["items"], self.state.global_step
-            loss = self.bank.loss(outputs.embeddings, items, self.pairs, self.temperature, step)
+            items = inputs["items"]
+            loss = self.bank.loss(outputs.embeddings, items, self.pairs, self.temperature, self.state.global_step)
             self.bank.update(gathered, gather_across_processes(items))
-        self._unlogged.append(gathered.detach())
+        self._unlogged_embeddings.append(gathered.detach())
         return (loss, outputs) if return_outputs else loss
 
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         loss = logs.get("loss", logs.get("train_loss"))
-        if loss is not None and self._unlogged:
-            batches = torch.stack(self._unlogged).cpu().numpy()
-            self._unlogged.clear()
+        if loss is not None and self._unlogged_embeddings:
+            batches = torch.stack(self._unlogged_embeddings).cpu().numpy()
+            self._unlogged_embeddings.clear()
             if not (math.isfinite(loss) and np.isfinite(batches).all()):
                 raise InputError(
                     f"Pre-training diverged by step {self.state.global_step}. Start again with a lower --learning-rate."
@@ -96,14 +103,19 @@ class ContrastiveTrainer(Trainer):
         super().log(logs, start_time)
 
     def _diagonal_accuracies(self, batches: np.ndarray) -> dict[str, float]:
-        """How often an item's two views pick each other out of the batch, over both directions."""
+        """Return how often an item's two views pick each other out of the batch: overall and, of several, by pair."""
+        names = self.view_set.names
         by_pair = {}
         for first, second in self.pairs:
-            similarities = (batch[:, first] @ batch[:, second].T for batch in batches)
-            scores = [contrastive_accuracy(way) for logits in similarities for way in (logits, logits.T)]
-            by_pair[f"diagonal_accuracy/{self.view_set.names[first]}-{self.view_set.names[second]}"] = np.mean(scores)
-        overall = {"diagonal_accuracy": np.mean(list(by_pair.values()))}
-        return {key: round(float(value), 4) for key, value in (overall | (by_pair if len(by_pair) > 1 else {})).items()}
+            accuracies = []
+            for batch in batches:
+                similarities = batch[:, first] @ batch[:, second].T
+                accuracies += [contrastive_accuracy(similarities), contrastive_accuracy(similarities.T)]
+            by_pair[f"diagonal_accuracy/{names[first]}-{names[second]}"] = np.mean(accuracies)
+        logs = {"diagonal_accuracy": np.mean(list(by_pair.values()))}
+        if len(by_pair) > 1:
+            logs |= by_pair
+        return {key: round(float(value), 4) for key, value in logs.items()}
 
     @quiet_transformers()
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:

@@ -53,6 +53,7 @@ def _relative_xyz_matrix(device: torch.device) -> Tensor:
 @functools.cache
 @torch.inference_mode(False)
 def _normalising_map(space: str, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the matrix and the offset of the space's last affine map, with its normalisation folded in."""
     matrix, offset = (torch.tensor(part, device=device) for part in _MATRIX_AND_OFFSET[space])
     mean, scale = (torch.tensor(part, device=device) for part in _MEAN_AND_SCALE[space])
     return matrix / scale[:, None], ((offset - mean) / scale)[:, None, None]

@@ -10,7 +10,7 @@ MIN_FLOW_SIDE = 32  # DIS works on a pyramid of 8-pixel patches
 
 
 def stacked_flow(frames: Sequence[np.ndarray], method: str = "dis") -> np.ndarray:
-    """Flow from each (H, W, 3) uint8 RGB frame to the next, in pixels: (2 * pairs, H, W), x then y for each pair."""
+    """Return the flow from each (H, W, 3) uint8 RGB frame to the next, in pixels: (2 * pairs, H, W), x then y."""
     import cv2
 
     if method not in FLOW_METHODS:

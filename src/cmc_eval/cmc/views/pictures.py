@@ -1,7 +1,6 @@
 """An image's colour views, channel by channel, as arrays and as pictures."""
 
 import io
-import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,10 +15,21 @@ from cmc_eval.files.ownership import replace_own_file, require_replaceable
 
 LONG_SIDE = 512
 _ARRAYS = "views.npz"
-_BLUE, _YELLOW, _RED, _TEAL = "#1d4ed8", "#eab308", "#e11d48", "#0d9488"
-# The hues that a channel's low and high values stand for.
-_POLES = {"a": (_TEAL, _RED), "b": (_BLUE, _YELLOW), "Cb": (_YELLOW, _BLUE), "Cr": (_TEAL, _RED)}
-_POLES |= {"Db": _POLES["Cb"], "Dr": (_RED, _TEAL)}
+_CHANNEL_NAMES = {"Lab": ("L", "a", "b"), "YCbCr": ("Y", "Cb", "Cr"), "YDbDr": ("Y", "Db", "Dr")}
+_BLUE = "#1d4ed8"
+_YELLOW = "#eab308"
+_RED = "#e11d48"
+_TEAL = "#0d9488"
+_GREY = "#d4d4d4"
+# The hues that a colour channel's low and high values stand for.
+_POLES = {
+    "a": (_TEAL, _RED),
+    "b": (_BLUE, _YELLOW),
+    "Cb": (_YELLOW, _BLUE),
+    "Cr": (_TEAL, _RED),
+    "Db": (_YELLOW, _BLUE),
+    "Dr": (_RED, _TEAL),
+}
 _CHROMA_SPAN = 0.6  # photographs use little of a colour channel's range
 
 
@@ -28,38 +38,45 @@ class Channel:
     name: str
     view: str
     values: np.ndarray  # normalised, as an encoder is given them
-    black: float
+    black: float  # its value for a black pixel
     white: float
 
     def picture(self) -> Image.Image:
         if self.name in _POLES:
             low, high = _POLES[self.name]
-            colours, bounds = [low, "#d4d4d4", high], (self.black - _CHROMA_SPAN, self.black + _CHROMA_SPAN)
+            colours = [low, _GREY, high]
+            bounds = (self.black - _CHROMA_SPAN, self.black + _CHROMA_SPAN)
         else:
-            colours, bounds = ["black", "white"], (self.black, self.white)
-        shades = np.interp(self.values, bounds, (0, 1))
-        return Image.fromarray(LinearSegmentedColormap.from_list("", colours)(shades, bytes=True)[..., :3])
+            colours = ["black", "white"]
+            bounds = (self.black, self.white)
+        colour_map = LinearSegmentedColormap.from_list("", colours)
+        rgba = colour_map(np.interp(self.values, bounds, (0, 1)), bytes=True)
+        return Image.fromarray(rgba[..., :3])
 
     def summary(self) -> dict[str, float]:
         return {"min": float(self.values.min()), "mean": float(self.values.mean()), "max": float(self.values.max())}
 
 
 def split_into_channels(image: Image.Image, long_side: int = LONG_SIDE) -> dict[str, list[Channel]]:
-    """By colour space. A larger RGB image is first reduced to `long_side`."""
+    """Return an RGB image's channels in each colour space. A larger image is first reduced to `long_side`."""
     image = image.copy()
     image.thumbnail((long_side, long_side))
     pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
-    extremes = torch.tensor([0, 255]).expand(3, 1, 2)
-    spaces = {}
-    for space, views in COLOR_SPACES.items():
-        names = [(name, view) for view in views for name in re.findall("[A-Z]?[a-z]|[A-Z]", view)]
-        converted, ends = convert_color(pixels, space).numpy(), convert_color(extremes, space)[:, 0].tolist()
-        spaces[space] = [Channel(*names[at], converted[at], *ends[at]) for at in range(3)]
+    black_and_white = torch.tensor([0, 255]).expand(3, 1, 2)
+    spaces: dict[str, list[Channel]] = {}
+    for space, (luma_view, chroma_view) in COLOR_SPACES.items():
+        values = convert_color(pixels, space).numpy()
+        extremes = convert_color(black_and_white, space)[:, 0].tolist()
+        spaces[space] = []
+        for index, name in enumerate(_CHANNEL_NAMES[space]):
+            view = luma_view if index == 0 else chroma_view
+            black, white = extremes[index]
+            spaces[space].append(Channel(name, view, values[index], black, white))
     return spaces
 
 
 def channel_files(spaces: dict[str, list[Channel]]) -> dict[str, bytes]:
-    """A PNG for each channel, and `views.npz` with a (3, H, W) array for each space."""
+    """Return, by file name, a PNG for each channel and `views.npz` with a (3, H, W) array for each space."""
     contents = {}
     for space, channels in spaces.items():
         for channel in channels:
@@ -73,6 +90,7 @@ def channel_files(spaces: dict[str, list[Channel]]) -> dict[str, bytes]:
 
 
 def save_channels(spaces: dict[str, list[Channel]], folder: Path) -> list[Path]:
+    """Write the `channel_files` to `folder`, and return their paths."""
     contents = {folder / name: content for name, content in channel_files(spaces).items()}
     for path in contents:
         require_replaceable(path, _lies_with_our_arrays)

@@ -16,7 +16,8 @@ from torch.nn import functional
 from cmc_eval.cmc.views.color import convert_color
 from cmc_eval.features.surface_normals import log_depth
 
-_LUMA, _CHROMA = slice(0, 1), slice(1, 3)
+_LUMA = slice(0, 1)
+_CHROMA = slice(1, 3)
 _COLOR_CHANNELS = {"RGB": slice(0, 3), "L": _LUMA, "Y": _LUMA, "ab": _CHROMA, "CbCr": _CHROMA, "DbDr": _CHROMA}
 VIEW_NAMES = (*_COLOR_CHANNELS, "depth", "normals", "labels", "later_frame", "flow")
 
@@ -37,7 +38,8 @@ class ViewSet:
         """The channels that each needed source takes in a stack."""
         widths = {"rgb": 3, "later_frame": 3, "depth": 1, "normals": 3, "labels": 1, "flow": 2 * self.flow_frames}
         needed = {"rgb" if name in _COLOR_CHANNELS else name for name in self.names}
-        spans, start = {}, 0
+        spans = {}
+        start = 0
         for source, width in widths.items():
             if source in needed:
                 spans[source] = slice(start, start + width)
@@ -68,12 +70,12 @@ class ViewSet:
         space_of = {"RGB": "RGB", "L": "Lab", "ab": "Lab", "Y": self.luma_space, "CbCr": "YCbCr", "DbDr": "YDbDr"}
         spaces = {space_of[name] for name in self.names if name in space_of}
         colors = {space: convert_color(stacks[:, self.spans["rgb"]], space) for space in spaces}
-        views = [
-            colors[space_of[name]][:, _COLOR_CHANNELS[name]]
-            if name in space_of
-            else self._normalised(name, stacks[:, self.spans[name]])
-            for name in self.names
-        ]
+        views = []
+        for name in self.names:
+            if name in space_of:
+                views.append(colors[space_of[name]][:, _COLOR_CHANNELS[name]])
+            else:
+                views.append(self._normalised(name, stacks[:, self.spans[name]]))
         return torch.cat(views, dim=1)
 
     def _normalised(self, name: str, source: Tensor) -> Tensor:
@@ -82,7 +84,8 @@ class ViewSet:
         if name == "depth":
             return log_depth(source)
         if name == "labels":
-            return (source == torch.arange(self.mask_classes, device=source.device)[:, None, None]).float()
+            class_ids = torch.arange(self.mask_classes, device=source.device)
+            return (source == class_ids[:, None, None]).float()
         if name == "flow":
             return (source / _FLOW_BOUND).clamp(-1, 1)
         return functional.normalize(source, dim=1)  # resizing shortens normals

@@ -8,14 +8,18 @@ import torch
 from torch import backends
 
 _KERNELS: tuple[Any, ...] = (
-    *(backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn),  # type: ignore[attr-defined]
-    *(backends.mkldnn.matmul, backends.mkldnn.conv, backends.mkldnn.rnn),  # type: ignore[attr-defined]
+    backends.cuda.matmul,
+    backends.cudnn.conv,  # type: ignore[attr-defined]
+    backends.cudnn.rnn,  # type: ignore[attr-defined]
+    backends.mkldnn.matmul,  # type: ignore[attr-defined]
+    backends.mkldnn.conv,  # type: ignore[attr-defined]
+    backends.mkldnn.rnn,  # type: ignore[attr-defined]
 )
 
 
 @contextmanager
 def full_float32() -> Iterator[None]:
-    """No autocast from outside, and no TF32 or bf16 inside float32 products. cuDNN's default is TF32."""
+    """Turn off a caller's autocast, and TF32 or bf16 inside float32 products. cuDNN's default is TF32."""
     with ExitStack() as undo:
         for kernel in _KERNELS:
             undo.callback(setattr, kernel, "fp32_precision", kernel.fp32_precision)

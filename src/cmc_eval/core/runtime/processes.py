@@ -1,4 +1,9 @@
-"""The processes of a `torchrun` or `accelerate launch` job. Alone, each method does the obvious thing."""
+"""The processes of a `torchrun` or `accelerate launch` job. In a single process, no method waits or sends.
+
+`accelerate.PartialState` cannot stand in for this. It is one global that connects the processes and fixes their device
+when it is first read, and every `TrainingArguments` resets it. It waits on the default group, which gives up after
+minutes, and it leaves the others waiting if the main process raises.
+"""
 
 import atexit
 import functools
@@ -17,7 +22,7 @@ from cmc_eval.errors import InputError
 
 T = TypeVar("T")
 _PATIENCE = timedelta(days=7)  # the default group gives up after minutes, and fitting a large set takes hours
-_MEETINGS = itertools.count()
+_CATCH_UP_NUMBERS = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -29,12 +34,16 @@ class Processes:
 
     @classmethod
     def current(cls) -> Self:
-        def stated(name: str, least: int) -> int:
-            return max(int(os.environ.get(name, least)), least)
-
-        size = distributed.get_world_size() if _is_started() else stated("WORLD_SIZE", 1)
-        rank = distributed.get_rank() if _is_started() else stated("RANK", 0) * (size > 1)
-        return cls(size, rank, stated("LOCAL_WORLD_SIZE", 1), stated("LOCAL_RANK", 0))
+        """Return this process's place in the job: from a process group that is running, else from the launcher."""
+        if _is_started():
+            size = distributed.get_world_size()
+            rank = distributed.get_rank()
+        else:
+            size = _from_environment("WORLD_SIZE", least=1)
+            rank = _from_environment("RANK", least=0) if size > 1 else 0
+        local_size = _from_environment("LOCAL_WORLD_SIZE", least=1)
+        local_rank = _from_environment("LOCAL_RANK", least=0)
+        return cls(size, rank, local_size, local_rank)
 
     @property
     def is_main(self) -> bool:
@@ -46,7 +55,7 @@ class Processes:
             if device.type == "cuda":
                 torch.cuda.set_device(device)
             distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-            atexit.register(lambda: distributed.destroy_process_group() if _is_started() else None)
+            atexit.register(_disconnect)
 
     def wait_for_all(self) -> None:
         if self.size > 1:
@@ -68,10 +77,10 @@ class Processes:
         return cast(T, outcome[0])
 
     def let_main_catch_up(self) -> None:
-        """The others wait for the main one, however long. It never waits, so it may call alone."""
+        """Make the others wait for the main process, however long. That one never waits, so it may call alone."""
         if self.size > 1 and _is_started():
             store = cast(distributed.ProcessGroup, distributed.group.WORLD).get_group_store()
-            key = f"cmc-eval/caught-up/{next(_MEETINGS)}"
+            key = f"cmc-eval/caught-up/{next(_CATCH_UP_NUMBERS)}"
             if self.is_main:
                 store.set(key, "yes")
             else:
@@ -79,7 +88,7 @@ class Processes:
 
     @contextmanager
     def main_first(self) -> Iterator[None]:
-        """The others enter the block when the main one has left it, and so find what it has put in the cache."""
+        """Let the others into the block once the main process has left it, so they find what it has cached."""
         if not self.is_main:
             self.wait_for_all()
         try:
@@ -91,6 +100,15 @@ class Processes:
 
 def _is_started() -> bool:
     return distributed.is_available() and distributed.is_initialized()
+
+
+def _disconnect() -> None:
+    if _is_started():
+        distributed.destroy_process_group()
+
+
+def _from_environment(name: str, least: int) -> int:
+    return max(int(os.environ.get(name, least)), least)
 
 
 @functools.cache

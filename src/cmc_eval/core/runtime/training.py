@@ -17,14 +17,14 @@ from cmc_eval.errors import InputError
 
 @contextmanager
 def training_arguments(runtime: Runtime, seed: int, batch_size: int, **settings: object) -> Iterator[TrainingArguments]:
-    """`batch_size` is the total over all processes."""
+    """Yield the arguments for a Trainer on the run's device. `batch_size` is the total over all processes."""
     processes = runtime.processes
     if batch_size % processes.size:
         raise InputError(f"--train-batch-size {batch_size} must be a multiple of the {processes.size} processes.")
     if runtime.device.type == "cuda" and runtime.device.index != processes.local_rank:
         raise InputError(f"Trainer uses the first GPU that it sees. Choose {runtime.device} with CUDA_VISIBLE_DEVICES.")
     with tempfile.TemporaryDirectory() as scratch, random_state_kept(runtime.device):
-        arguments = {
+        defaults = {
             "output_dir": scratch,
             "seed": seed,
             "per_device_train_batch_size": batch_size // processes.size,
@@ -39,18 +39,23 @@ def training_arguments(runtime: Runtime, seed: int, batch_size: int, **settings:
             "report_to": "none",
             "disable_tqdm": True,
         }
-        chosen = TrainingArguments(**arguments | settings)
-        if not (chosen.bf16 or chosen.fp16):
-            chosen.mixed_precision = "no"  # or it takes that of `accelerate launch`
-        yield chosen
+        arguments = TrainingArguments(**defaults | settings)
+        if not (arguments.bf16 or arguments.fp16):
+            arguments.mixed_precision = "no"  # or it takes that of `accelerate launch`
+        yield arguments
 
 
 @contextmanager
 def random_state_kept(device: torch.device) -> Iterator[None]:
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    on_cpu = device.type == "cpu"
+    """Put the generators of Python, NumPy and torch back as they were when the block ends."""
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    if device.type == "cpu":
+        torch_state_kept = torch.random.fork_rng([], device_type="cuda")
+    else:
+        torch_state_kept = torch.random.fork_rng([device], device_type=device.type)
     try:
-        with torch.random.fork_rng([] if on_cpu else [device], device_type="cuda" if on_cpu else device.type):
+        with torch_state_kept:
             yield
     finally:
         random.setstate(python_state)
@@ -60,11 +65,11 @@ def random_state_kept(device: torch.device) -> Iterator[None]:
 def train_with_progress(trainer: Trainer, checkpoint: Path | None = None) -> None:
     trainer.remove_callback(PrinterCallback)
     with tqdm(desc="Training", unit="step", disable=not trainer.is_world_process_zero()) as progress:
-        trainer.add_callback(_Progress(progress))
-        trainer.train(resume_from_checkpoint=checkpoint and str(checkpoint))
+        trainer.add_callback(_ProgressBarCallback(progress))
+        trainer.train(resume_from_checkpoint=str(checkpoint) if checkpoint else None)
 
 
-class _Progress(TrainerCallback):
+class _ProgressBarCallback(TrainerCallback):
     def __init__(self, progress: tqdm) -> None:
         self.progress = progress
 

@@ -1,81 +1,115 @@
 """Builds the network that a checkpoint was trained as, and loads all of it or none."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from cmc_eval.encoders.backbone import Backbone
-from cmc_eval.encoders.checkpoints.evidence import Evidence, evidence_in, refuse_unshown_settings
-from cmc_eval.encoders.checkpoints.matching import Checkpoint, Match
-from cmc_eval.encoders.request import Request, spelt
+from cmc_eval.encoders.checkpoints.evidence import InferredSettings, infer_settings, refuse_unshown_settings
+from cmc_eval.encoders.checkpoints.matching import Checkpoint, WeightMatch
+from cmc_eval.encoders.spec import EncoderSpec, format_model_args
 from cmc_eval.errors import InputError, some
 from cmc_eval.findings import info
 
+BuildBackbone = Callable[[EncoderSpec], Backbone]
 
-def load_checkpoint(
-    build: Callable[[Request], Backbone], request: Request, checkpoint: Checkpoint
-) -> tuple[Backbone, dict[str, Any]]:
-    """The backbone with the checkpoint's weights, and for the record, what was read and what was left."""
-    backbone, settings, inferred = build(request), dict(request.model_args), list[Evidence]()
+
+def load_checkpoint(build: BuildBackbone, spec: EncoderSpec, checkpoint: Checkpoint) -> tuple[Backbone, dict[str, Any]]:
+    """Return the backbone with the checkpoint's weights, and for the record, what was read and what was left."""
+    backbone, match, inferred = _build_as_trained(build, spec, checkpoint)
+    weights = {name: tensor for name, tensor in match.weights.items() if name in match.expected}
+    keys_with_nan = [match.file_keys[name] for name, tensor in weights.items() if tensor.isnan().any()]
+    if keys_with_nan:
+        raise InputError(f"{checkpoint.path} has NaN in {some(keys_with_nan)}. Use an earlier checkpoint.")
+    backbone.load_weights(weights)
+    backbone.ignored_weights += [match.file_keys[name] for name in match.dropped()]
+
+    file_name = checkpoint.path.name
+    used_keys = {match.file_keys[name] for name in weights}
+    unused_keys = sorted(match.file_tensors.keys() - used_keys)
+    message = f"Loaded {len(weights)} tensors from {file_name}, as with {match.flags}."
+    backbone.findings.append(info("checkpoint_loaded", message))
+    if unused_keys:
+        message = f"{file_name} has {len(unused_keys)} unused keys: {some(unused_keys, 12)}."
+        backbone.findings.append(info("unused_weights", message))
+    for model_args, reason in inferred:
+        message = f"{file_name} is read with --model-args {format_model_args(model_args)}, as {reason}."
+        backbone.findings.append(info("settings_inferred", message))
+    return backbone, {"file": file_name, "key": match.key, "prefix": match.prefix, "unused_keys": unused_keys}
+
+
+def _build_as_trained(
+    build: BuildBackbone, spec: EncoderSpec, checkpoint: Checkpoint
+) -> tuple[Backbone, WeightMatch, list[InferredSettings]]:
+    """Return a backbone that the checkpoint fits, where its weights are, and the settings that were worked out."""
+    model_args = dict(spec.model_args)
+    inferred = []
+    backbone = build(spec)
     match = checkpoint.nearest_match(backbone)
-    # One setting at a time, as each changes what the next is read from. What the user stated stands.
-    while new := [
-        each
-        for each in evidence_in(checkpoint, match, backbone, request.ignore_weights)
-        if each.settings.keys() - settings.keys()
-    ]:
-        settings = new[0].settings | settings
+    # One setting at a time, as each changes what the next is read from.
+    while True:
+        settings = _first_new(infer_settings(checkpoint, match, backbone, spec.ignore_weights), model_args)
+        if settings is None:
+            break
+        model_args = settings.model_args | model_args  # what the user stated stands
         try:
-            backbone = build(replace(request, model_args=settings))
+            backbone = build(replace(spec, model_args=model_args))
         except InputError:  # this family has no such setting, so the difference is reported below
             break
         match = checkpoint.nearest_match(backbone)
-        inferred.append(new[0])
-    _refuse_differences(checkpoint, match, request.ignore_weights)
-    refuse_unshown_settings(checkpoint, match, backbone, settings)
-    weights = {name: tensor for name, tensor in match.weights.items() if name in match.layout}
-    if broken := [match.names[name] for name, tensor in weights.items() if tensor.isnan().any()]:
-        raise InputError(f"{checkpoint.path} has NaN in {some(broken)}. Use an earlier checkpoint.")
-    backbone.load_weights(weights)
-    unused = sorted(match.tensors.keys() - {match.names[name] for name in weights})
-    ignored = [match.names[name] for name in match.dropped()]
-    name = checkpoint.path.name
-    findings = [info("checkpoint_loaded", f"Loaded {len(weights)} tensors from {name}, as with {match.flags}.")]
-    if unused:
-        findings.append(info("unused_weights", f"{name} has {len(unused)} unused keys: {some(unused, 12)}."))
-    findings += [
-        info("settings_inferred", f"{name} is read with --model-args {spelt(each.settings)}, as {each.reason}.")
-        for each in inferred
-    ]
-    backbone.findings += findings
-    backbone.ignored_weights += ignored
-    return backbone, {"file": name, "key": match.key, "prefix": match.prefix, "unused_keys": unused}
+        inferred.append(settings)
+    _refuse_differences(checkpoint, match, spec.ignore_weights)
+    refuse_unshown_settings(checkpoint, match, backbone, model_args)
+    return backbone, match, inferred
 
 
-def _refuse_differences(checkpoint: Checkpoint, match: Match, ignore: Sequence[str]) -> None:
-    dropped, faults = [match.names[name] for name in match.dropped(ignore)], []
+def _first_new(candidates: Iterable[InferredSettings], model_args: Mapping[str, Any]) -> InferredSettings | None:
+    """Return the first of `candidates` that has a setting which `model_args` lacks."""
+    for candidate in candidates:
+        if any(key not in model_args for key in candidate.model_args):
+            return candidate
+    return None
+
+
+def _refuse_differences(checkpoint: Checkpoint, match: WeightMatch, ignore: Sequence[str]) -> None:
+    dropped_names = match.dropped(ignore)
+    dropped_keys = [match.file_keys[name] for name in dropped_names]
+    faults = []
     if match.missing:
         faults.append(f"lacks {len(match.missing)} of the encoder's weights, such as {some(match.missing)}")
-    for name in match.misshapen[:1]:
-        shapes = (tuple(each[name].shape) for each in (match.weights, match.layout))
-        faults.append("{} has shape {}, but the encoder's is {}".format(match.names[name], *shapes))
-    if dropped:
-        faults.append(f"holds {len(dropped)} tensors that the encoder has no place for, such as {some(dropped)}")
-    if not faults:
-        return
+    if match.misshapen:
+        name = match.misshapen[0]
+        file_shape = tuple(match.weights[name].shape)
+        encoder_shape = tuple(match.expected[name].shape)
+        faults.append(f"{match.file_keys[name]} has shape {file_shape}, but the encoder's is {encoder_shape}")
+    if dropped_keys:
+        faults.append(
+            f"holds {len(dropped_keys)} tensors that the encoder has no place for, such as {some(dropped_keys)}"
+        )
+    if faults:
+        fix = _likely_fix(match, dropped_names)
+        raise InputError(f"{checkpoint.path} does not fit. At its nearest, {match.flags}: {'; '.join(faults)}. {fix}")
+
+
+def _likely_fix(match: WeightMatch, dropped_names: Sequence[str]) -> str:
+    dropped_keys = [match.file_keys[name] for name in dropped_names]
+    if any("lora" in key.lower() for key in dropped_keys):
+        return "LoRA's scale is not in the file. Merge the adapter before saving, or give PEFT's folder as --weights."
+    if len(match.missing) > len(match.expected) / 2:
+        first_key = next(iter(match.file_tensors))
+        return f"Its own keys are like {first_key}. Check --encoder (MoCo and DINO use timm's names)."
+
     fix = "Name the architecture that was trained with --encoder, and its settings with --model-args."
-    patterns = {_unnumbered(name) for name in match.layout}
-    if any("lora" in key.lower() for key in dropped):
-        fix = "LoRA's scale is not in the file. Merge the adapter before saving, or give PEFT's folder as --weights."
-    elif len(match.missing) > len(match.layout) / 2:
-        fix = f"Its own keys are like {next(iter(match.tensors))}. Check --encoder (MoCo and DINO use timm's names)."
-    elif any(_unnumbered(name) in patterns for name in match.dropped(ignore)):
-        fix = f"It is of a deeper network. {fix}"
-    elif len(faults) == 1 and dropped:
-        fix += f" If they play no part in its features, give --ignore-weights '{_unnumbered(dropped[0])}'."
-    raise InputError(f"{checkpoint.path} does not fit. At its nearest, {match.flags}: {'; '.join(faults)}. {fix}")
+    expected_patterns = {_without_numbers(name) for name in match.expected}
+    if any(_without_numbers(name) in expected_patterns for name in dropped_names):
+        return f"It is of a deeper network. {fix}"
+    if not match.missing and not match.misshapen:
+        pattern = _without_numbers(dropped_keys[0])
+        return f"{fix} If they play no part in its features, give --ignore-weights '{pattern}'."
+    return fix
 
 
-def _unnumbered(name: str) -> str:
+def _without_numbers(name: str) -> str:
+    """Return a glob for the same tensor in every block."""
     return re.sub(r"\.\d+\.", ".*.", name)

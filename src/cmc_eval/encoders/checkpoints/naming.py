@@ -28,10 +28,14 @@ _NO_WEIGHTS = re.compile(
 )
 
 
-def own_name(name: str, known: Container[str], children: Sequence[str]) -> str:
-    """The first respelling of `name` that is `known`. `children` name the network's modules, as a Sequential counts."""
-    first, dot, rest = name.partition(".")
-    if name not in known and first.isdecimal() and int(first) < len(children):
+def name_in_encoder(key: str, known: Container[str], children: Sequence[str]) -> str:
+    """Return the first respelling of a checkpoint's key that is `known`, or else the last one.
+
+    `children` are the names of the network's modules, which a Sequential would have numbered.
+    """
+    name = key
+    first, dot, rest = key.partition(".")
+    if key not in known and first.isdecimal() and int(first) < len(children):
         name = children[int(first)] + dot + rest
     for pattern, replacement in ((_WRAPPERS, ""), *_RESPELLINGS):
         if name in known:
@@ -40,10 +44,11 @@ def own_name(name: str, known: Container[str], children: Sequence[str]) -> str:
     return name
 
 
-def is_spare(name: str) -> bool:
-    """Whether a tensor of this name, counted from the encoder, may go unused: a head's, or no weight at all."""
+def may_go_unused(name: str) -> bool:
+    """Return whether a tensor of this name, counted from the encoder, is a head's or no weight at all."""
     return bool(_HEADS.match(name) or _NO_WEIGHTS.search(name))
 
 
-def is_ignored(globs: Iterable[str], *spellings: str) -> bool:
-    return any(fnmatchcase(name, glob) for glob in globs for name in spellings)
+def is_ignored(globs: Iterable[str], name: str, key: str) -> bool:
+    """Return whether `--ignore-weights` matches a tensor's name in the encoder or its key in the file."""
+    return any(fnmatchcase(name, glob) or fnmatchcase(key, glob) for glob in globs)

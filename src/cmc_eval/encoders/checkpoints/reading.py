@@ -13,16 +13,7 @@ from cmc_eval.errors import InputError
 
 Tensors = Mapping[str, torch.Tensor]
 
-_BOOKKEEPING = (
-    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-    *("numpy.dtype", "numpy.ndarray", "datetime.datetime", "datetime.date", "datetime.timedelta"),
-    *(
-        f"pathlib{at}.{pure}{os}Path"
-        for at in ("", "._local")
-        for pure in ("", "Pure")
-        for os in ("", "Posix", "Windows")
-    ),
-)
+_DEEPEST_ENTRY = 3  # dots in the key of a state dict
 
 
 class _Unread:
@@ -34,32 +25,51 @@ class _Unread:
 
 
 def read_checkpoint(path: Path) -> Any:
+    """Return the content of a safetensors or PyTorch file."""
     if not path.is_file():
         cause = "is a folder" if path.is_dir() else "does not exist"
         raise InputError(f"The checkpoint {path} {cause}. Give a .safetensors or PyTorch file.")
     try:
         if path.suffix.lower() == ".safetensors":
             return load_file(path)
-        with torch.serialization.safe_globals([argparse.Namespace, *((_Unread, name) for name in _BOOKKEEPING)]):
+        stand_ins = [(_Unread, name) for name in _bookkeeping_globals()]
+        with torch.serialization.safe_globals([argparse.Namespace, *stand_ins]):
             return torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged file can raise anything
-        if foreign := re.search(r"GLOBAL ([\w.]+)", str(error)):
-            raise InputError(
-                f"{path} is damaged or holds the Python object {foreign[1]}, and loading that could run code. "
-                "If you trust the file, save its state_dict alone and use that."
-            ) from error
-        if "TorchScript" in str(error):
-            raise InputError(f"{path} is a TorchScript program. If you trust it, save its state_dict alone.") from error
-        raise InputError(f"{path} is not a whole PyTorch checkpoint. Download or copy it again.") from error
+        raise _unreadable(path, error) from error
 
 
 def state_dicts(content: object, key: str = "") -> Iterator[tuple[str, Tensors]]:
-    """Each dict of tensors, with the dotted entry that it lies under."""
+    """Yield each dict of tensors in a checkpoint's content, after the dotted key that it lies under."""
     if not isinstance(content, Mapping):
         return
-    named = {name: value for name, value in content.items() if isinstance(name, str)}
-    if tensors := {name: value for name, value in named.items() if torch.is_tensor(value)}:
+    entries = {name: value for name, value in content.items() if isinstance(name, str)}
+    tensors = {name: value for name, value in entries.items() if torch.is_tensor(value)}
+    if tensors:
         yield key, tensors
-    if key.count(".") < 3:
-        for name, value in named.items():
+    if key.count(".") < _DEEPEST_ENTRY:
+        for name, value in entries.items():
             yield from state_dicts(value, f"{key}.{name}" if key else name)
+
+
+def _bookkeeping_globals() -> list[str]:
+    """Return the names that NumPy values, dates and paths have in a pickle, in any version of their libraries."""
+    names = ["numpy.dtype", "numpy.ndarray", "datetime.datetime", "datetime.date", "datetime.timedelta"]
+    for module in ("numpy.core.multiarray", "numpy._core.multiarray"):
+        names += [f"{module}.scalar", f"{module}._reconstruct"]
+    for module in ("pathlib", "pathlib._local"):
+        for path_class in ("Path", "PosixPath", "WindowsPath", "PurePath", "PurePosixPath", "PureWindowsPath"):
+            names.append(f"{module}.{path_class}")
+    return names
+
+
+def _unreadable(path: Path, error: Exception) -> InputError:
+    refused_global = re.search(r"GLOBAL ([\w.]+)", str(error))
+    if refused_global:
+        return InputError(
+            f"{path} is damaged or holds the Python object {refused_global[1]}, and loading that could run code. "
+            "If you trust the file, save its state_dict alone and use that."
+        )
+    if "TorchScript" in str(error):
+        return InputError(f"{path} is a TorchScript program. If you trust it, save its state_dict alone.")
+    return InputError(f"{path} is not a whole PyTorch checkpoint. Download or copy it again.")

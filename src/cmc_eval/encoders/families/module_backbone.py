@@ -8,9 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from cmc_eval.encoders.backbone import Backbone, LayerOutput, tapped
-from cmc_eval.encoders.families.arranging import from_tokens
+from cmc_eval.encoders.backbone import Backbone, LayerOutput
+from cmc_eval.encoders.families.arranging import find_patch_grid, has_channels_last, vectors_to_grid
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
+from cmc_eval.encoders.hooks import recorded_outputs
 from cmc_eval.encoders.patches import ImageSizeError
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, unknown_name
@@ -31,93 +32,107 @@ class ModuleBackbone(Backbone):
         channels_last: bool | None,
     ) -> None:
         super().__init__(_snapshot(module), preprocessing)
-        known = [name for name, _ in self.network.named_modules() if name]
+        submodule_names = [name for name, _ in self.network.named_modules() if name]
+        self.submodule_paths = {}
         for name in layers:
-            if name not in known and name != OUTPUT:
-                raise unknown_name("layer", name, [*known, OUTPUT])
-        self.paths = {name: name if name in known else "" for name in layers}
+            if name in submodule_names:
+                self.submodule_paths[name] = name
+            elif name == OUTPUT:
+                self.submodule_paths[name] = ""  # the module itself
+            else:
+                raise unknown_name("layer", name, [*submodule_names, OUTPUT])
+        self.layer_names = list(self.submodule_paths)
         self.prefix_tokens = None if prefix_tokens is None else int(prefix_tokens)
         self.channels_last = None if channels_last is None else bool(channels_last)
-        self.layer_names = list(self.paths)
         self.channels_last_layers = set(layers) if channels_last else set()
-        self.to(next(module.parameters(), torch.empty(0)).device)
+        first_parameter = next(module.parameters(), torch.empty(0))
+        self.to(first_parameter.device)
 
     def inspect_layers(self) -> None:
         """Put the layers in the order in which they run, and find the maps that have their channels last."""
-        shapes = {name: output.grid.shape[1:] for name, output in self._run_example().items()}
-        self.layer_names = list(shapes)
+        maps = self._example_maps()
+        self.layer_names = list(maps)
         if self.channels_last is not None:
             return
-        # The example is square, so a map's two equal sides show where its channels are.
-        if cubes := [name for name, shape in shapes.items() if len(set(shape)) == 1 and shape[0] > 1]:
+        # Three equal sides do not show where the channels are. With a larger image, only two of them grow.
+        cubic_layers = [name for name, grid in maps.items() if grid.shape[1] == grid.shape[2] == grid.shape[3] > 1]
+        if cubic_layers:
             try:
-                larger = self._run_example(zoom=2)
+                larger_maps = self._example_maps(zoom=2)
             except (RuntimeError, ValueError, AssertionError) as error:
                 raise InputError(
-                    f"Layer {cubes[0]!r} has three equal sides. Pass channels_last=True or False."
+                    f"Layer {cubic_layers[0]!r} has three equal sides. Pass channels_last=True or False."
                 ) from error
-            shapes |= {name: larger[name].grid.shape[1:] for name in cubes}
-        self.channels_last_layers = {name for name, shape in shapes.items() if shape[0] == shape[1] != shape[2]}
+            for name in cubic_layers:
+                maps[name] = larger_maps[name]
+        self.channels_last_layers = {name for name, grid in maps.items() if has_channels_last(grid)}
 
     def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
-        modules = {name: self.network.get_submodule(self.paths[name]) for name in layers}
-        # Copied, because an in-place activation may follow.
-        with tapped(modules, lambda _inputs, output: output.clone() if torch.is_tensor(output) else output) as calls:
+        modules = {name: self.network.get_submodule(self.submodule_paths[name]) for name in layers}
+        with recorded_outputs(modules, keep=_copy_of_output) as calls:
             self.network(pixel_values)
         for name in layers:
-            if len(calls.get(name, [])) != 1:
-                raise InputError(
-                    f"Layer {name!r} runs {len(calls.get(name, []))} times in a forward pass. Name one that runs once."
-                )
-        return {name: self._arrange(name, found, pixel_values.shape) for name, [found] in calls.items()}
-
-    def _arrange(self, name: str, found: object, input_shape: torch.Size) -> LayerOutput:
-        batch, _, height, width = input_shape
-        if not torch.is_tensor(found) or found.ndim not in (2, 3, 4) or len(found) != batch:
-            got = f"shape {tuple(found.shape)}" if torch.is_tensor(found) else f"a {type(found).__name__}"
-            raise InputError(f"Layer {name!r} gives {got}. Name one that gives (B, C), (B, tokens, C) or (B, C, H, W).")
-        if found.ndim == 2:
-            return LayerOutput(found[:, :, None, None])
-        if found.ndim == 3:
-            return self._arrange_tokens(name, found, height, width)
-        return LayerOutput(found.permute(0, 3, 1, 2) if name in self.channels_last_layers else found)
-
-    def _arrange_tokens(self, name: str, tokens: torch.Tensor, height: int, width: int) -> LayerOutput:
-        count = tokens.shape[1]
-        prefix = self.prefix_tokens
-        if prefix is None:
-            prefix = getattr(self.network, "num_prefix_tokens", None)
-        if found := from_tokens(tokens, (height, width), (0, 1) if prefix is None else (prefix,)):
-            has_class_token = found[1] > 0 and getattr(self.network, "has_class_token", True)
-            return LayerOutput(found[0].grid, cls=tokens[:, 0] if has_class_token else None)
-        raise ImageSizeError(
-            f"The {count} tokens of layer {name!r} make no patch grid for a {height} x {width} image. "
-            "Pass prefix_tokens=, the number of class and register tokens before the patches."
-        )
-
-    @torch.no_grad()
-    def _run_example(self, zoom: int = 1) -> dict[str, LayerOutput]:
-        stacks = self.example_stacks(2).tile(zoom, zoom).to(self.pixel_mean.device)
-        return self.run(self.to_pixel_values(stacks), self.layer_names)
+            call_count = len(calls.get(name, []))
+            if call_count != 1:
+                raise InputError(f"Layer {name!r} runs {call_count} times in a forward pass. Name one that runs once.")
+        return {name: self._arrange(name, outputs[0], pixel_values.shape) for name, outputs in calls.items()}
 
     def options(self) -> dict[str, Any]:
+        """Return the keywords with which `FrozenEncoder.from_module` reads the module in the same way."""
         return {"layers": self.layer_names, "prefix_tokens": self.prefix_tokens, "channels_last": self.channels_last}
 
     def architecture(self) -> dict[str, Any]:
         # No config describes a bare module, so what it computes stands in for one.
-        outputs = {name: output.grid for name, output in self._run_example().items()}
-        return {**self.options(), "outputs": tensors_fingerprint(outputs)}
+        return {**self.options(), "outputs": tensors_fingerprint(self._example_maps())}
 
     def save(self, folder: Path) -> None:
-        """Nothing: the module's code cannot be stored, so the user supplies the module again."""
+        """Write nothing: the module's code cannot be stored, so the user supplies the module again."""
+
+    def _arrange(self, name: str, output: object, input_shape: torch.Size) -> LayerOutput:
+        batch_size, _, height, width = input_shape
+        if not torch.is_tensor(output) or output.ndim not in (2, 3, 4) or len(output) != batch_size:
+            got = f"shape {tuple(output.shape)}" if torch.is_tensor(output) else f"a {type(output).__name__}"
+            raise InputError(f"Layer {name!r} gives {got}. Name one that gives (B, C), (B, tokens, C) or (B, C, H, W).")
+        if output.ndim == 2:
+            return LayerOutput(vectors_to_grid(output))
+        if output.ndim == 3:
+            return self._arrange_tokens(name, output, height, width)
+        if name in self.channels_last_layers:
+            return LayerOutput(output.permute(0, 3, 1, 2))
+        return LayerOutput(output)
+
+    def _arrange_tokens(self, name: str, tokens: torch.Tensor, height: int, width: int) -> LayerOutput:
+        prefix_tokens = self.prefix_tokens
+        if prefix_tokens is None:
+            prefix_tokens = getattr(self.network, "num_prefix_tokens", None)
+        prefix_counts = [0, 1] if prefix_tokens is None else [prefix_tokens]
+        patch_grid = find_patch_grid(tokens, (height, width), prefix_counts)
+        if patch_grid is None:
+            raise ImageSizeError(
+                f"The {tokens.shape[1]} tokens of layer {name!r} make no patch grid for a {height} x {width} image. "
+                "Pass prefix_tokens=, the number of class and register tokens before the patches."
+            )
+        has_class_token = patch_grid.prefix_tokens > 0 and getattr(self.network, "has_class_token", True)
+        return LayerOutput(patch_grid.grid, class_token=tokens[:, 0] if has_class_token else None)
+
+    @torch.no_grad()
+    def _example_maps(self, zoom: int = 1) -> dict[str, torch.Tensor]:
+        """Return each layer's map of two fixed images, in the order in which the layers run."""
+        stacks = self.example_stacks(2).tile(zoom, zoom).to(self.pixel_mean.device)
+        outputs = self.run(self.to_pixel_values(stacks), self.layer_names)
+        return {name: output.grid for name, output in outputs.items()}
+
+
+def _copy_of_output(_inputs: object, output: object) -> object:
+    # Copied, because an in-place activation may follow.
+    return output.clone() if torch.is_tensor(output) else output
 
 
 def _snapshot(module: nn.Module) -> nn.Module:
     # weight_norm leaves computed tensors on modules, which deepcopy refuses.
-    computed = {
-        id(value): value.detach().clone()
-        for part in module.modules()
-        for value in vars(part).values()
-        if torch.is_tensor(value) and not value.is_leaf
-    }
-    return copy.deepcopy(module, computed).float()
+    copies_by_id = {}
+    for submodule in module.modules():
+        for value in vars(submodule).values():
+            if torch.is_tensor(value) and not value.is_leaf:
+                copies_by_id[id(value)] = value.detach().clone()
+    return copy.deepcopy(module, copies_by_id).float()

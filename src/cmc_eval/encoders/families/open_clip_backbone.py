@@ -4,7 +4,7 @@ import json
 import logging
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,89 +12,131 @@ import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import save_model
 
-from cmc_eval.encoders.backbone import Backbone, LayerOutput, TwoTowers, numbered, optional_library
+from cmc_eval.encoders.backbone import Backbone, LayerOutput, TwoTowers
+from cmc_eval.encoders.families.extras import optional_library
 from cmc_eval.encoders.families.timm_backbone import TimmBackbone
+from cmc_eval.encoders.layers import numbered_layers
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.request import Request
+from cmc_eval.encoders.spec import EncoderSpec
 from cmc_eval.errors import InputError, unknown_name
 
 OPEN_CLIP = "open_clip:"
 OPEN_CLIP_CONFIG = "open_clip_config.json"
-_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+_SAFETENSORS_FILE = "open_clip_model.safetensors"
+_WEIGHT_FILES = (_SAFETENSORS_FILE, "open_clip_pytorch_model.bin")
 
 
-def load_open_clip(request: Request, config: dict[str, Any] | None) -> Backbone:
-    """`config` is a folder's or a repository's. Without one, the name is open_clip:ARCHITECTURE[/TAG]."""
-    open_clip = optional_library("open_clip", "open-clip", request.name)
-    config, source = (config, request.name) if config else _built_in(open_clip, request)
-    config = {**config, "model_cfg": _with_settings(open_clip, config["model_cfg"], request)}
+def load_open_clip(spec: EncoderSpec, config: dict[str, Any]) -> Backbone:
+    """Load the folder or Hub repository whose open_clip_config.json is `config`."""
+    scheme = "local-dir:" if Path(spec.name).is_dir() else "hf-hub:"
+    return _load(spec, config, find_weights=lambda: _weights_file(spec), tokenizer_name=scheme + spec.name)
+
+
+def load_open_clip_by_name(spec: EncoderSpec) -> Backbone:
+    """Load open_clip:ARCHITECTURE[/TAG], which open_clip knows itself."""
+    open_clip = _library(spec)
+    architecture, _, tag = spec.name.removeprefix(OPEN_CLIP).partition("/")
+    model_config = open_clip.get_model_config(architecture)
+    if model_config is None:
+        raise unknown_name("open_clip architecture", architecture, open_clip.list_models())
+    tag_config = open_clip.get_pretrained_cfg(architecture, tag)
+    if tag_config:
+        # open_clip only warns where the weights' activation is not the architecture's.
+        model_config = model_config | {"quick_gelu": tag_config.get("quick_gelu", False)}
+    elif tag or spec.pretrained:
+        known_tags = open_clip.list_pretrained_tags_by_model(architecture)
+        raise unknown_name(f"tag after {OPEN_CLIP}{architecture}/:", tag, known_tags)
+
+    preprocess_keys = ("mean", "std", "interpolation", "resize_mode")
+    preprocess_config = {key: tag_config[key] for key in preprocess_keys if key in tag_config}
+    return _load(
+        spec,
+        {"model_cfg": model_config, "preprocess_cfg": preprocess_config},
+        find_weights=lambda: str(open_clip.download_pretrained(tag_config)),
+        tokenizer_name=architecture,
+    )
+
+
+def _library(spec: EncoderSpec) -> Any:
+    return optional_library("open_clip", extra="open-clip", needed_by=spec.name)
+
+
+def _load(
+    spec: EncoderSpec, config: dict[str, Any], *, find_weights: Callable[[], str], tokenizer_name: str
+) -> Backbone:
+    open_clip = _library(spec)
+    config = config | {"model_cfg": _with_settings(open_clip, config["model_cfg"], spec)}
     if re.search(r'trust_remote_code": (?!false|null)', json.dumps(config)):
-        raise InputError(f"{request.name} asks to run code from the Hub, which is never done here.")
+        raise InputError(f"{spec.name} asks to run code from the Hub, which is never done here.")
     logging.getLogger("open_clip").setLevel(logging.ERROR)  # it warns of random weights, which are replaced below
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, OPEN_CLIP_CONFIG).write_text(json.dumps(config), encoding="utf-8")
         network = open_clip.create_model(f"local-dir:{folder}", pretrained_text=False).eval()
-    if request.pretrained:
-        open_clip.load_checkpoint(network, _weights_file(open_clip, source, request), strict=True, weights_only=True)
-    steps = network.visual.preprocess_cfg
-    if steps["resize_mode"] == "longest" and request.image_size is None:
-        raise InputError(f"{request.name} pads its images, which is not one resize and one crop. Pass --image-size.")
-    crop = tuple(steps["size"]) if isinstance(steps["size"], Sequence) else (steps["size"],) * 2
-    resize = crop[0] if steps["resize_mode"] == "shortest" and crop[0] == crop[1] else crop
-    interpolation = "bilinear" if steps["interpolation"] == "bilinear" else "bicubic"
-    preprocessing = Preprocessing(resize, crop, interpolation, steps["mean"], steps["std"])
-    kind = OpenClipTowers if request.with_text else OpenClipImageTower
-    backbone = kind(network, preprocessing.with_image_size(request.image_size), config)
-    backbone.model_args = dict(request.model_args)
-    if isinstance(backbone, OpenClipTowers):
-        scheme = "local-dir:" if Path(request.name).is_dir() else "hf-hub:"
-        name = request.name.removeprefix(OPEN_CLIP).partition("/")[0] if source != request.name else scheme + source
-        backbone.tokenizer = open_clip.get_tokenizer(name)
+    if spec.pretrained:
+        open_clip.load_checkpoint(network, find_weights(), strict=True, weights_only=True)
+
+    preprocessing = _read_preprocessing(network.visual.preprocess_cfg, spec)
+    backbone: Backbone
+    if spec.with_text:
+        backbone = OpenClipTowers(network, preprocessing, config, open_clip.get_tokenizer(tokenizer_name))
+    else:
+        backbone = OpenClipImageTower(network, preprocessing, config)
+    backbone.model_args = dict(spec.model_args)
     return backbone
 
 
-def _built_in(open_clip: Any, request: Request) -> tuple[dict[str, Any], Any]:
-    name, _, tag = request.name.removeprefix(OPEN_CLIP).partition("/")
-    if (model := open_clip.get_model_config(name)) is None:
-        raise unknown_name("open_clip architecture", name, open_clip.list_models())
-    if not (weights := open_clip.get_pretrained_cfg(name, tag)) and (tag or request.pretrained):
-        raise unknown_name(f"tag after {OPEN_CLIP}{name}/:", tag, open_clip.list_pretrained_tags_by_model(name))
-    steps = {key: weights[key] for key in ("mean", "std", "interpolation", "resize_mode") if key in weights}
-    # open_clip only warns where the weights' activation is not the architecture's.
-    activation = {"quick_gelu": weights.get("quick_gelu", False)} if weights else {}
-    return {"model_cfg": model | activation, "preprocess_cfg": steps}, weights
+def _with_settings(open_clip: Any, model_config: dict[str, Any], spec: EncoderSpec) -> dict[str, Any]:
+    """Return the model's config with the image size and the `--model-args` that were asked for."""
+    vision_config = dict(model_config["vision_cfg"])
+    model_config = model_config | {"vision_cfg": vision_config}
+    if spec.image_size and spec.pretrained:  # the positions are then resized as the weights load
+        vision_config["image_size"] = spec.image_size
+    model_keys = ["quick_gelu", "embed_dim"]
+    vision_keys = list(vars(open_clip.CLIPVisionCfg()))
+    for key, value in spec.model_args.items():
+        if key in vision_keys:
+            vision_config[key] = value
+        elif key in model_keys:
+            model_config[key] = value
+        else:
+            raise unknown_name("--model-args setting", key, model_keys + vision_keys)
+    return model_config
 
 
-def _with_settings(open_clip: Any, model: dict[str, Any], request: Request) -> dict[str, Any]:
-    vision = dict(model["vision_cfg"])
-    if request.image_size and request.pretrained:  # the positions are then resized as the weights load
-        vision["image_size"] = request.image_size
-    model, known = model | {"vision_cfg": vision}, vars(open_clip.CLIPVisionCfg())
-    for key, value in request.model_args.items():
-        if key not in (*known, "quick_gelu", "embed_dim"):
-            raise unknown_name("--model-args setting", key, ["quick_gelu", "embed_dim", *known])
-        (vision if key in known else model)[key] = value
-    return model
+def _weights_file(spec: EncoderSpec) -> str:
+    for file_name in _WEIGHT_FILES:
+        folder = Path(spec.name)
+        if not folder.is_dir():
+            folder = Path(snapshot_download(spec.name, revision=spec.revision, allow_patterns=[file_name]))
+        if (folder / file_name).is_file():
+            return str(folder / file_name)
+    raise InputError(f"{spec.name} has no {' or '.join(_WEIGHT_FILES)}. Give its weights with --weights.")
 
 
-def _weights_file(open_clip: Any, source: Any, request: Request) -> str:
-    if isinstance(source, dict):
-        return str(open_clip.download_pretrained(source))
-    for name in _FILES:
-        is_folder = Path(source).is_dir()
-        folder = source if is_folder else snapshot_download(source, revision=request.revision, allow_patterns=[name])
-        if Path(folder, name).is_file():
-            return str(Path(folder, name))
-    raise InputError(f"{source} has no {' or '.join(_FILES)}. Give its weights with --weights.")
+def _read_preprocessing(config: dict[str, Any], spec: EncoderSpec) -> Preprocessing:
+    if config["resize_mode"] == "longest" and spec.image_size is None:
+        raise InputError(f"{spec.name} pads its images, which is not one resize and one crop. Pass --image-size.")
+    size = config["size"]
+    height, width = size if isinstance(size, Sequence) else (size, size)
+    resizes_short_side = config["resize_mode"] == "shortest" and height == width
+    preprocessing = Preprocessing(
+        resize=height if resizes_short_side else (height, width),
+        crop=(height, width),
+        interpolation="bilinear" if config["interpolation"] == "bilinear" else "bicubic",
+        mean=config["mean"],
+        std=config["std"],
+    )
+    return preprocessing.with_image_size(spec.image_size)
 
 
-class _OpenClip(Backbone):
+class _OpenClipBackbone(Backbone):
     library = "open_clip"
 
     def __init__(self, network: Any, preprocessing: Preprocessing, config: dict[str, Any]) -> None:
         super().__init__(network, preprocessing)
         self.config = config
-        self.patch_size = getattr(network.visual, "patch_size", [None])[0]
+        if hasattr(network.visual, "patch_size"):
+            self.patch_size = network.visual.patch_size[0]
 
     def architecture(self) -> dict[str, Any]:
         return {"open_clip": self.config["model_cfg"], "modules": repr(self.network)}
@@ -102,46 +144,56 @@ class _OpenClip(Backbone):
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / OPEN_CLIP_CONFIG).write_text(json.dumps(self.config, indent=2), encoding="utf-8")
-        save_model(self.network, str(folder / _FILES[0]))
+        save_model(self.network, str(folder / _SAFETENSORS_FILE))
 
 
-class OpenClipImageTower(_OpenClip):
-    """Read before its projection, as CLIP is in the other libraries."""
+class OpenClipImageTower(_OpenClipBackbone):
+    """The image tower, read before its projection, as CLIP is in the other libraries."""
 
     def __init__(self, network: Any, preprocessing: Preprocessing, config: dict[str, Any]) -> None:
         super().__init__(network, preprocessing, config)
         visual = network.visual
-        self.trunk = TimmBackbone(visual.trunk, preprocessing) if hasattr(visual, "trunk") else None
+        self.timm_trunk = TimmBackbone(visual.trunk, preprocessing) if hasattr(visual, "trunk") else None
         self.is_transformer = hasattr(visual, "transformer")
         self.has_trained_class_token = getattr(visual, "pool_type", "tok") == "tok"
-        if self.trunk:
-            self.layer_names, self.has_trained_class_token = self.trunk.layer_names, self.trunk.has_trained_class_token
+        if self.timm_trunk is not None:
+            self.layer_names = self.timm_trunk.layer_names
+            self.has_trained_class_token = self.timm_trunk.has_trained_class_token
         elif self.is_transformer:
-            self.layer_names = numbered("block", len(visual.transformer.resblocks))
+            self.layer_names = numbered_layers("block", len(visual.transformer.resblocks))
         else:
-            self.layer_names = ["stem", *numbered("stage", 4)]
+            self.layer_names = ["stem", *numbered_layers("stage", 4)]
 
     def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
-        if self.trunk:
-            return self.trunk.run(pixel_values, layers)
-        visual, projection = self.network.visual, getattr(self.network.visual, "proj", None)
-        options = {"normalize_intermediates": True, "output_extra_tokens": True} if self.is_transformer else {}
-        indices = [at for at, name in enumerate(self.layer_names) if name in layers]
-        try:
-            visual.proj = None
-            found = visual.forward_intermediates(pixel_values, indices, **options)
-        finally:
-            visual.proj = projection
-        tokens = [each[:, 0] for each in found.get("image_intermediates_prefix", ())] or [None] * len(indices)
-        parts = zip(indices, found["image_intermediates"], tokens, strict=True)
-        outputs = {self.layer_names[at]: LayerOutput(grid, token) for at, grid, token in parts}
-        if self.layer_names[-1] in outputs:
-            outputs[self.layer_names[-1]].own = lambda: found["image_features"]
+        if self.timm_trunk is not None:
+            return self.timm_trunk.run(pixel_values, layers)
+        indices = [index for index, name in enumerate(self.layer_names) if name in layers]
+        result = self._forward_without_projection(pixel_values, indices)
+        prefix_tokens = result.get("image_intermediates_prefix")
+        outputs = {}
+        for position, (index, grid) in enumerate(zip(indices, result["image_intermediates"], strict=True)):
+            class_token = prefix_tokens[position][:, 0] if prefix_tokens else None
+            outputs[self.layer_names[index]] = LayerOutput(grid, class_token)
+        last_layer = self.layer_names[-1]
+        if last_layer in outputs:
+            outputs[last_layer].own_feature = lambda: result["image_features"]
         return outputs
 
+    def _forward_without_projection(self, pixel_values: torch.Tensor, indices: list[int]) -> dict[str, Any]:
+        visual = self.network.visual
+        options = {"normalize_intermediates": True, "output_extra_tokens": True} if self.is_transformer else {}
+        projection = getattr(visual, "proj", None)
+        try:
+            visual.proj = None
+            return visual.forward_intermediates(pixel_values, indices, **options)
+        finally:
+            visual.proj = projection
 
-class OpenClipTowers(_OpenClip, TwoTowers):
-    tokenizer: Any
+
+class OpenClipTowers(_OpenClipBackbone, TwoTowers):
+    def __init__(self, network: Any, preprocessing: Preprocessing, config: dict[str, Any], tokenizer: Any) -> None:
+        super().__init__(network, preprocessing, config)
+        self.tokenizer = tokenizer
 
     def embed_pixels(self, pixel_values: torch.Tensor) -> torch.Tensor:
         return self.network.encode_image(pixel_values)
@@ -151,8 +203,11 @@ class OpenClipTowers(_OpenClip, TwoTowers):
 
     def tokenize(self, texts: Sequence[str]) -> tuple[list[list[int]], int]:
         length = self.tokenizer.context_length
-        tokens, longer = (self.tokenizer(list(texts), context_length=each) for each in (length, length + 1))
-        return tokens.tolist(), int((tokens != longer[:, :length]).any(dim=1).sum())
+        tokens = self.tokenizer(list(texts), context_length=length)
+        # A text that was cut ends otherwise when it is given room for one more token.
+        with_more_room = self.tokenizer(list(texts), context_length=length + 1)
+        was_cut = (tokens != with_more_room[:, :length]).any(dim=1)
+        return tokens.tolist(), int(was_cut.sum())
 
     def embed_tokens(self, tokens: Sequence[Sequence[int]]) -> torch.Tensor:
         return self.network.encode_text(torch.tensor(tokens, device=self.pixel_mean.device))

@@ -1,6 +1,7 @@
 """Reads a model's own preprocessing from its transformers image processor."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,33 +11,30 @@ from PIL import Image
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
 
+Process = Callable[[Image.Image], np.ndarray]  # from a picture to the model's (C, H, W) input
 _MAX_MEAN_ERROR = 1.5 / 255
 
 
 def read_processor(processor: object, name: str, image_size: int | None, *, is_video: bool = False) -> Preprocessing:
-    """Processors state their steps in many ways, so colours are measured and the geometry is checked against it."""
+    """Return the preprocessing that does what `processor` does.
+
+    Processors state their steps in many ways, so colours are measured and the geometry is checked against it.
+    """
     process = partial(_process, processor, is_video=is_video)
-    black, white, red = (process(Image.new("RGB", (64, 64), c)) for c in ("black", "white", "red"))
-    if black.ndim != 3 or len(black) != 3:
+    input_shape = process(Image.new("RGB", (64, 64), "black")).shape
+    if len(input_shape) != 3 or input_shape[0] != 3:
         raise InputError(
-            f"The image processor of {name} gives shape {black.shape}, not one RGB image. "
+            f"The image processor of {name} gives shape {input_shape}, not one RGB image. "
             "Wrap the model with FrozenEncoder.from_module."
         )
-    zero, one, only_red = (values[:, values.shape[1] // 2, values.shape[2] // 2] for values in (black, white, red))
-    bgr = bool(only_red[2] > zero[2])
-    order = slice(None, None, -1 if bgr else 1)
-    common: dict[str, Any] = {
-        "mean": tuple(round(float(value), 6) + 0.0 for value in (-zero / (one - zero))[order]),
-        "std": tuple(round(float(value), 6) for value in (1 / (one - zero))[order]),
-        "bgr": bgr,
-        "floor_offset": True,
-        "interpolation": Image.Resampling(int(getattr(processor, "resample", 3))).name.lower(),
-    }
+    mean, std, is_bgr = _measure_normalisation(process)
+    interpolation = Image.Resampling(int(getattr(processor, "resample", Image.Resampling.BICUBIC))).name.lower()
+    preprocessing = Preprocessing(interpolation=interpolation, mean=mean, std=std, bgr=is_bgr, floor_offset=True)
     if image_size is not None:
-        return Preprocessing(**common).with_image_size(image_size)
-    crop = (black.shape[1], black.shape[2])
+        return preprocessing.with_image_size(image_size)
+    crop = (input_shape[1], input_shape[2])
     for resize in _possible_resizes(processor, crop):
-        candidate = Preprocessing(resize=resize, crop=crop, **common)
+        candidate = replace(preprocessing, resize=resize, crop=crop)
         if _agrees(candidate, process):
             return candidate
     raise InputError(f"The image processor of {name} is not one resize and one centre crop. Pass --image-size.")
@@ -44,25 +42,50 @@ def read_processor(processor: object, name: str, image_size: int | None, *, is_v
 
 def _process(processor: Any, picture: Image.Image, *, is_video: bool) -> np.ndarray:
     if is_video:
-        return next(iter(processor([[picture] * 2], return_tensors="pt").values()))[0, 0].double().numpy()
+        inputs = processor([[picture, picture]], return_tensors="pt")
+        videos = next(iter(inputs.values()))  # its key differs between processors
+        return videos[0, 0].double().numpy()
     return processor(images=picture, return_tensors="pt")["pixel_values"][0].double().numpy()
+
+
+def _measure_normalisation(process: Process) -> tuple[tuple[float, ...], tuple[float, ...], bool]:
+    """Return the mean and std of red, green and blue, and whether the channels come out in reverse."""
+
+    def centre_pixel(colour: str) -> np.ndarray:
+        pixels = process(Image.new("RGB", (64, 64), colour))
+        return pixels[:, pixels.shape[1] // 2, pixels.shape[2] // 2]
+
+    black = centre_pixel("black")
+    white = centre_pixel("white")
+    is_bgr = bool(centre_pixel("red")[2] > black[2])
+    if is_bgr:
+        black = black[::-1]
+        white = white[::-1]
+    mean = tuple(round(float(value), 6) + 0.0 for value in -black / (white - black))  # adding 0.0 turns -0.0 into 0.0
+    std = tuple(round(float(value), 6) for value in 1 / (white - black))
+    return mean, std, is_bgr
 
 
 def _possible_resizes(processor: Any, crop: tuple[int, int]) -> list[int | tuple[int, int]]:
     size = processor.to_dict().get("size") or {}
-    found: list[int | tuple[int, int]] = [crop]
-    if short_side := size.get("shortest_edge"):
-        found += [short_side, int(short_side / (getattr(processor, "crop_pct", None) or 1))]
+    resizes: list[int | tuple[int, int]] = [crop]
+    short_side = size.get("shortest_edge")
+    if short_side:
+        crop_fraction = getattr(processor, "crop_pct", None) or 1
+        resizes += [short_side, int(short_side / crop_fraction)]
     if size.get("height"):
-        found.append((size["height"], size["width"]))
-    return [resize for resize in found if np.all(np.asarray(resize) >= crop)]
+        resizes.append((size["height"], size["width"]))
+    return [resize for resize in resizes if np.all(np.asarray(resize) >= crop)]
 
 
-def _agrees(candidate: Preprocessing, process: Callable[[Image.Image], np.ndarray]) -> bool:
+def _agrees(candidate: Preprocessing, process: Process) -> bool:
+    """Return whether both cut the same pixels out of an oblong test picture."""
     rows, columns = np.mgrid[:300, :420]
     waves = np.stack([np.sin(rows / 20), np.sin(columns / 20), np.sin((rows + columns) / 30)], axis=-1)
     picture = Image.fromarray((127 + 100 * waves).astype(np.uint8))
-    theirs = process(picture)[:: -1 if candidate.bgr else 1].transpose(1, 2, 0)
+    theirs = process(picture).transpose(1, 2, 0)
+    if candidate.bgr:
+        theirs = theirs[..., ::-1]
     ours = candidate.to_stack(picture).permute(1, 2, 0).numpy() / 255
     if theirs.shape != ours.shape:
         return False

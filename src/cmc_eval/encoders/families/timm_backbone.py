@@ -1,4 +1,4 @@
-"""timm models, through `forward_intermediates` or, where a model lacks it, its `feature_info`."""
+"""timm models, read through `forward_intermediates` or, where a model lacks it, its `feature_info`."""
 
 import inspect
 import json
@@ -9,239 +9,223 @@ from typing import Any
 
 import timm
 import torch
+from huggingface_hub.constants import CONFIG_NAME, SAFETENSORS_SINGLE_FILE
 from safetensors.torch import save_file
 from torch import nn
 
-from cmc_eval.encoders.backbone import (
-    SIZE_ERRORS,
-    WRAP_IT,
-    Backbone,
-    LayerOutput,
-    is_close,
-    numbered,
-    tapped,
-    tokens_to_grid,
-)
-from cmc_eval.encoders.families.arranging import as_map, from_tokens
+from cmc_eval.encoders.backbone import FROM_MODULE_HINT, SIZE_ERRORS, Backbone, LayerOutput, are_same_features
+from cmc_eval.encoders.families.arranging import find_patch_grid, tokens_to_grid, vectors_to_grid
+from cmc_eval.encoders.hooks import recorded_outputs
+from cmc_eval.encoders.layers import numbered_layers
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.request import Request
 from cmc_eval.errors import InputError
 from cmc_eval.findings import info
 
 
-def load_timm(source: str, request: Request, config: dict[str, Any]) -> "TimmBackbone":
-    """`source` is what `timm.create_model` takes, and `config` its config.json."""
-    if unset := [key for key, value in request.model_args.items() if value is None]:
-        raise InputError(f"--model-args: timm takes {unset[0]}=None for its default. Give 0 or false to turn it off.")
-    arguments, findings = {**config.get("model_args", {}), **request.model_args}, []
-    if (
-        request.preprocessing is None
-        and "act_layer" not in arguments
-        and _is_natively_quick_gelu(config, request.pretrained)
-    ):
-        arguments["act_layer"] = "quick_gelu"
-        findings.append(
-            info(
-                "settings_inferred",
-                "These weights were trained with QuickGELU, so it is used in place of this architecture's GELU.",
-            )
-        )
-    options = {"pretrained": request.pretrained, "num_classes": 0}
-    try:
-        network = timm.create_model(source, **{"dynamic_img_size": True} | arguments | options)
-    except (TypeError, AssertionError):  # only plain vision transformers take that argument
-        network = timm.create_model(source, **arguments | options)
-    size, trained_size = request.image_size, request.model_args.get("img_size")
-    is_fixed = hasattr(network, "set_input_size") and not getattr(network, "dynamic_img_size", False)
-    if is_fixed and size and size != trained_size:
-        network.set_input_size(img_size=(size, size))
-        arguments["img_size"] = size
-    if trained_size:
-        network.pretrained_cfg = network.pretrained_cfg | {"input_size": (3, *timm.layers.to_2tuple(trained_size))}
-    backbone = TimmBackbone(network, _own_preprocessing(network, size))
-    backbone.arguments, backbone.findings = arguments, findings + backbone.findings
-    backbone.model_args = {**({"act_layer": "quick_gelu"} if findings else {}), **request.model_args}
-    return backbone
+class TimmBackbone(Backbone):
+    """Its layers are those that timm lists in `feature_info`, and perhaps a stem before and a `final` one after.
 
+    In its methods, `final_features` is what timm's `forward_features` returns, and its `forward_head` takes.
+    """
 
-def _is_natively_quick_gelu(config: dict[str, Any], pretrained: bool) -> bool:
-    """timm notes it of a tag's weights, and builds them with GELU all the same."""
-    name, _, tag = config["architecture"].partition(".")
-    tag = tag or config.get("pretrained_cfg", {}).get("tag")
-    is_default = pretrained and not tag and "pretrained_cfg" not in config
-    if "quickgelu" in name or not (is_default or f"{name}.{tag}" in timm.list_pretrained(f"{name}.*")):
-        return False
-    return "QuickGELU" in str(timm.models.get_pretrained_cfg(name if is_default else f"{name}.{tag}").notes)
+    library = "timm"
 
+    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
+        super().__init__(network, preprocessing)
+        self.constructor_args: dict[str, Any] = {}  # all that timm was given, by the config or by the user
+        patch_shape = getattr(getattr(network, "patch_embed", None), "patch_size", None)
+        self.patch_size = patch_shape[0] if isinstance(patch_shape, Sequence) else None
 
-def _own_preprocessing(network: nn.Module, image_size: int | None) -> Preprocessing:
-    config = timm.data.resolve_model_data_config(network)
-    if config["crop_mode"] == "border" and image_size is None:
-        raise InputError("This timm model pads its images, which is not one resize and one crop. Pass --image-size.")
-    crop = tuple(config["input_size"][1:])
-    height, width = (int(side / min(config["crop_pct"], 1.0)) for side in crop)
-    resize = height if height == width and config["crop_mode"] == "center" else (height, width)
-    return Preprocessing(
-        resize, crop, config["interpolation"], tuple(config["mean"]), tuple(config["std"])
-    ).with_image_size(image_size)
+        self.has_class_token = getattr(network, "cls_token", None) is not None
+        # DINOv3 trains its class token, though timm's head reads the patches.
+        is_dinov3 = "dinov3" in getattr(network, "pretrained_cfg", {}).get("architecture", "")
+        self.has_trained_class_token = is_dinov3 or getattr(network, "global_pool", "token") in ("token", "")
+        self.head_reads_own_feature = not (is_dinov3 and self.has_class_token) and not _pools_nothing(network)
+
+        self.layer_names = ["final"]
+        self.feature_info: list[dict[str, Any]] = []  # empty where timm gives no inner layers
+        self.listed_layers: list[str] = []  # our name for each entry of `feature_info`
+        self.is_flat = False  # whether all layers have one resolution, as a plain transformer's do
+        self.has_unlisted_stem = False
+        self.widens_last_stage = False
+        # Whether the pass that gives the layers also gives what the head takes. If not, that needs a second pass.
+        self.head_takes_same_pass = False
+        self._find_layers()
+
+    def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
+        if not self.feature_info:
+            return {"final": self._run_last_layer_only(pixel_values)}
+        indices = [index for index, name in enumerate(self.listed_layers) if name in layers]
+        if not indices:
+            indices = [len(self.listed_layers) - 1]
+        unlisted_modules = {"stem": self.network.stem} if self.has_unlisted_stem else {}
+        with recorded_outputs(unlisted_modules) as unlisted_calls:
+            if hasattr(self.network, "forward_intermediates"):
+                final_features, listed_outputs = self._run_intermediates(pixel_values, indices)
+            else:
+                final_features, listed_outputs = self._run_with_hooks(pixel_values, indices)
+
+        outputs = {self.listed_layers[index]: output for index, output in zip(indices, listed_outputs, strict=True)}
+        for name, maps in unlisted_calls.items():
+            outputs[name] = LayerOutput(maps[0])
+        last_layer = self.layer_names[-1]
+        if last_layer in layers:
+            if not self.is_flat:
+                outputs[last_layer] = LayerOutput(self._final_map(final_features, listed_outputs[-1].grid))
+            if self.head_takes_same_pass:
+                outputs[last_layer].own_feature = partial(self._pre_logits, final_features)
+            else:
+                outputs[last_layer].own_feature = partial(self._stock_feature, pixel_values)
+        return outputs
+
+    def describe(self) -> dict[str, Any]:
+        trained_grid = getattr(getattr(self.network, "patch_embed", None), "grid_size", None)
+        has_position_table = getattr(self.network, "pos_embed", None) is not None
+        if not has_position_table or not trained_grid or not self.patch_size:
+            return {}
+        grid = tuple(side // self.patch_size for side in self.preprocessing.crop)
+        if grid == tuple(trained_grid):
+            return {}
+        return {"position_embedding": "resized by timm: bicubic, antialiased"}
+
+    def architecture(self) -> dict[str, Any]:
+        return {
+            "timm": timm.__version__,
+            "name": self.network.pretrained_cfg["architecture"],
+            "args": self.constructor_args,
+            "modules": repr(self.network),
+        }
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        pretrained_config = dict(self.network.pretrained_cfg)
+        architecture = pretrained_config.pop("architecture")
+        for key in ("file", "source"):
+            pretrained_config.pop(key, None)
+        config = {
+            "architecture": architecture,
+            "num_classes": 0,
+            "model_args": self.constructor_args,
+            "pretrained_cfg": pretrained_config,
+        }
+        (folder / CONFIG_NAME).write_text(json.dumps(config, indent=2), encoding="utf-8")
+        tensors = {key: value.detach().cpu().contiguous().clone() for key, value in self.network.state_dict().items()}
+        save_file(tensors, folder / SAFETENSORS_SINGLE_FILE)
+
+    @torch.no_grad()
+    def _find_layers(self) -> None:
+        """Name the layers, and try them against the model's forward pass, which is not timm's way to them."""
+        example = self.to_pixel_values(self.example_stacks(1))
+        try:
+            stock_feature = self._stock_feature(example)
+        except SIZE_ERRORS:
+            return  # FrozenEncoder names the size
+        try:
+            self._name_layers()
+            self.head_takes_same_pass = True
+            last_output = self.run(example, self.layer_names)[self.layer_names[-1]]
+        except (*SIZE_ERRORS, LookupError, AttributeError):
+            self.feature_info = []
+            self.layer_names = ["final"]
+            message = "timm gives no inner layers of this model, so it has only its last."
+            self.findings.append(info("last_layer_only", message))
+            return
+        assert last_output.own_feature is not None
+        try:
+            self.head_takes_same_pass = are_same_features(last_output.own_feature(), stock_feature)
+        except (*SIZE_ERRORS, LookupError):
+            self.head_takes_same_pass = False
+
+        # SigLIP has an attention head. CaiT's class token joins only after the blocks, and so is one too.
+        has_attention_head = getattr(self.network, "attn_pool", None) is not None
+        has_late_class_token = self.has_class_token and last_output.class_token is None
+        self.pools_by_attention = self.is_flat and (has_attention_head or has_late_class_token)
+
+    def _name_layers(self) -> None:
+        network = self.network
+        self.feature_info = list(getattr(network.feature_info, "info", network.feature_info))
+        first = self.feature_info[0]
+        last = self.feature_info[-1]
+        count = len(self.feature_info)
+        self.is_flat = all(entry["reduction"] == first["reduction"] for entry in self.feature_info)
+        starts_at_stem = first["reduction"] <= 2 or first["module"].startswith("stem")
+        if self.is_flat:
+            self.listed_layers = numbered_layers("block", count)
+        elif starts_at_stem:
+            self.listed_layers = ["stem", *numbered_layers("stage", count - 1)]
+        else:
+            self.listed_layers = numbered_layers("stage", count)
+
+        self.has_unlisted_stem = isinstance(network, timm.models.ConvNeXt) and not starts_at_stem
+        # EfficientNet and its kin widen the last stage once more before pooling.
+        self.widens_last_stage = not self.is_flat and network.num_features != last["num_chs"]
+        self.layer_names = list(self.listed_layers)
+        if self.has_unlisted_stem:
+            self.layer_names.insert(0, "stem")
+        if self.widens_last_stage:
+            self.layer_names.append("final")
+
+    def _stock_feature(self, pixel_values: torch.Tensor) -> torch.Tensor:
+        """Return what the classifier reads in the model's own forward pass."""
+        return self._pre_logits(self.network.forward_features(pixel_values))
+
+    def _pre_logits(self, final_features: object) -> torch.Tensor:
+        return self.network.forward_head(final_features, pre_logits=True).flatten(1)
+
+    def _run_intermediates(self, pixel_values: torch.Tensor, indices: list[int]) -> tuple[object, list[LayerOutput]]:
+        """Return the final features, and the outputs of the listed layers at `indices`."""
+        forward = partial(self.network.forward_intermediates, pixel_values, indices=indices, norm=self.is_flat)
+        parameters = inspect.signature(self.network.forward_intermediates).parameters
+        if self.has_class_token and "return_prefix_tokens" in parameters:
+            final_features, intermediates = forward(return_prefix_tokens=True)
+            return final_features, [LayerOutput(grid, class_token=prefix[:, 0]) for grid, prefix in intermediates]
+        final_features, intermediates = forward()
+        return final_features, [LayerOutput(grid) for grid in intermediates]
+
+    def _run_with_hooks(self, pixel_values: torch.Tensor, indices: list[int]) -> tuple[object, list[LayerOutput]]:
+        """Return the same as `_run_intermediates`, for a model that lacks `forward_intermediates`."""
+        modules = {}
+        for index in indices:
+            modules[self.listed_layers[index]] = self.network.get_submodule(self.feature_info[index]["module"])
+        with recorded_outputs(modules, keep=lambda _inputs, output: output.clone()) as calls:
+            final_features = self.network.forward_features(pixel_values)
+        return final_features, [LayerOutput(self._channels_first(calls[name][-1])) for name in modules]
+
+    def _run_last_layer_only(self, pixel_values: torch.Tensor) -> LayerOutput:
+        final_features = self.network.forward_features(pixel_values)
+        feature = self._pre_logits(final_features)
+        grid = vectors_to_grid(feature)
+        if torch.is_tensor(final_features) and final_features.ndim == 4:
+            grid = self._channels_first(final_features)
+        elif torch.is_tensor(final_features) and final_features.ndim == 3:
+            prefix_tokens = getattr(self.network, "num_prefix_tokens", int(self.has_class_token))
+            patch_grid = find_patch_grid(final_features, pixel_values.shape[2:], [prefix_tokens])
+            if patch_grid is not None:
+                grid = patch_grid.grid
+        return LayerOutput(grid, own_feature=lambda: feature)
+
+    def _final_map(self, final_features: object, last_stage: torch.Tensor) -> torch.Tensor:
+        """Return the map that the model would pool: the last stage, after any closing norm or widening."""
+        _, channels, rows, columns = last_stage.shape
+        if torch.is_tensor(final_features):
+            if final_features.ndim == 4:
+                return self._channels_first(final_features)
+            if final_features.shape[1:] == (rows * columns, channels):
+                return tokens_to_grid(final_features, rows, columns)
+        if self.widens_last_stage:
+            raise InputError(f"{type(self.network).__name__} ends in no single feature map. {FROM_MODULE_HINT}")
+        return last_stage
+
+    def _channels_first(self, grid: torch.Tensor) -> torch.Tensor:
+        if getattr(self.network, "output_fmt", None) == "NHWC":
+            return grid.permute(0, 3, 1, 2)
+        return grid
 
 
 def _pools_nothing(network: nn.Module) -> bool:
-    """Whether it was built with `global_pool=""`, so that its head reads a whole map or every token."""
+    """Return whether it was built with `global_pool=""`, so that its head reads a whole map or every token."""
     for owner in (network, getattr(network, "head", None)):
         pool = getattr(owner, "global_pool", None)
         if getattr(pool, "pool_type", pool) == "":
             return True
     return False
-
-
-class TimmBackbone(Backbone):
-    library = "timm"
-
-    def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
-        super().__init__(network, preprocessing)
-        self.arguments: dict[str, Any] = {}  # all that its constructor was given
-        patch = getattr(getattr(network, "patch_embed", None), "patch_size", None)
-        self.patch_size = patch[0] if isinstance(patch, Sequence) else None
-        # DINOv3 trains its class token, though timm's head reads the patches.
-        is_dinov3 = "dinov3" in getattr(network, "pretrained_cfg", {}).get("architecture", "")
-        pool = getattr(network, "global_pool", "token")
-        self.has_trained_class_token = is_dinov3 or pool in ("token", "")
-        has_class_token = getattr(network, "cls_token", None) is not None
-        self.head_reads_own_feature = not (is_dinov3 and has_class_token) and not _pools_nothing(network)
-        self.taps: list[dict[str, Any]] = []
-        self.heads_the_final_map = False
-        self.layer_names = ["final"]
-        self._find_layers()
-
-    @torch.no_grad()
-    def _find_layers(self) -> None:
-        """timm's way to the layers is not its forward pass, so each is tried against that."""
-        example = self.to_pixel_values(self.example_stacks(1))
-        try:
-            expected = self._stock_feature(example)
-        except SIZE_ERRORS:
-            return  # FrozenEncoder names the size
-        try:
-            self._name_layers()
-            self.heads_the_final_map = True
-            last = self.run(example, self.layer_names)[self.layer_names[-1]]
-        except (*SIZE_ERRORS, LookupError, AttributeError):
-            self.taps, self.layer_names = [], ["final"]
-            self.findings.append(
-                info("last_layer_only", "timm gives no inner layers of this model, so it has only its last.")
-            )
-            return
-        try:
-            self.heads_the_final_map = last.own is not None and is_close(last.own(), expected)
-        except (*SIZE_ERRORS, LookupError):
-            self.heads_the_final_map = False
-        self.pools_by_attention = self.is_flat and self._pools_by_attention(last)
-
-    def _stock_feature(self, pixel_values: torch.Tensor) -> torch.Tensor:
-        return self._head(self.network.forward_features(pixel_values))
-
-    def _head(self, final: object) -> torch.Tensor:
-        return self.network.forward_head(final, pre_logits=True).flatten(1)
-
-    def _name_layers(self) -> None:
-        network = self.network
-        self.taps = list(getattr(network.feature_info, "info", network.feature_info))
-        self.is_flat = len({tap["reduction"] for tap in self.taps}) == 1
-        starts_at_stem = self.taps[0]["reduction"] <= 2 or self.taps[0]["module"].startswith("stem")
-        if self.is_flat:
-            self.tap_names = numbered("block", len(self.taps))
-        elif starts_at_stem:
-            self.tap_names = ["stem", *numbered("stage", len(self.taps) - 1)]
-        else:
-            self.tap_names = numbered("stage", len(self.taps))
-        self.has_unlisted_stem = isinstance(network, timm.models.ConvNeXt) and not starts_at_stem
-        # EfficientNet and its kin widen the last stage once more before pooling.
-        self.widens = not self.is_flat and network.num_features != self.taps[-1]["num_chs"]
-        self.layer_names = ["stem"] * self.has_unlisted_stem + self.tap_names + ["final"] * self.widens
-
-    def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
-        if not self.taps:
-            return {"final": self._last_alone(pixel_values)}
-        wanted = [index for index, name in enumerate(self.tap_names) if name in layers] or [len(self.taps) - 1]
-        with tapped({"stem": self.network.stem} if self.has_unlisted_stem else {}) as calls:
-            run = self._intermediates if hasattr(self.network, "forward_intermediates") else self._hooked
-            final, found = run(pixel_values, wanted)
-        outputs = {self.tap_names[index]: output for index, output in zip(wanted, found, strict=True)}
-        outputs.update({name: LayerOutput(maps[0]) for name, maps in calls.items()})
-        last = self.layer_names[-1]
-        if last in layers:
-            outputs[last] = outputs[last] if self.is_flat else LayerOutput(self._final_map(final, found[-1].grid))
-            is_ready = self.heads_the_final_map
-            outputs[last].own = partial(self._head, final) if is_ready else partial(self._stock_feature, pixel_values)
-        return outputs
-
-    def _last_alone(self, pixel_values: torch.Tensor) -> LayerOutput:
-        final = self.network.forward_features(pixel_values)
-        own = self._head(final)
-        output = as_map(own)
-        if torch.is_tensor(final) and final.ndim == 4:
-            output = LayerOutput(self._channels_first(final))
-        elif torch.is_tensor(final) and final.ndim == 3:
-            leading = getattr(
-                self.network, "num_prefix_tokens", int(getattr(self.network, "cls_token", None) is not None)
-            )
-            output = (from_tokens(final, pixel_values.shape[2:], [leading]) or [output])[0]
-        return LayerOutput(output.grid, own=lambda: own)
-
-    def _final_map(self, final: object, last_stage: torch.Tensor) -> torch.Tensor:
-        """What the model would pool: the last stage, after any closing norm or widening."""
-        if torch.is_tensor(final) and final.ndim == 4:
-            return self._channels_first(final)
-        if torch.is_tensor(final) and final.shape[1:] == (last_stage[0, 0].numel(), last_stage.shape[1]):
-            return tokens_to_grid(final, *last_stage.shape[2:])
-        if self.widens:
-            raise InputError(f"{type(self.network).__name__} ends in no single feature map. {WRAP_IT}")
-        return last_stage
-
-    def _pools_by_attention(self, last: LayerOutput) -> bool:
-        """As SigLIP does; or as CaiT does, whose class token joins only after the blocks."""
-        has_late_class_token = last.cls is None and getattr(self.network, "cls_token", None) is not None
-        return has_late_class_token or getattr(self.network, "attn_pool", None) is not None
-
-    def _intermediates(self, pixel_values: torch.Tensor, indices: list[int]) -> tuple[torch.Tensor, list[LayerOutput]]:
-        accepted = inspect.signature(self.network.forward_intermediates).parameters
-        has_class_token = getattr(self.network, "cls_token", None) is not None and "return_prefix_tokens" in accepted
-        options = {"return_prefix_tokens": True} if has_class_token else {}
-        final, found = self.network.forward_intermediates(pixel_values, indices=indices, norm=self.is_flat, **options)
-        if has_class_token:
-            return final, [LayerOutput(grid, cls=prefix[:, 0]) for grid, prefix in found]
-        return final, [LayerOutput(grid) for grid in found]
-
-    def _hooked(self, pixel_values: torch.Tensor, indices: list[int]) -> tuple[torch.Tensor, list[LayerOutput]]:
-        modules = {str(index): self.network.get_submodule(self.taps[index]["module"]) for index in indices}
-        with tapped(modules, lambda _inputs, output: output.clone()) as calls:
-            final = self.network.forward_features(pixel_values)
-        return final, [LayerOutput(self._channels_first(calls[name][-1])) for name in modules]
-
-    def _channels_first(self, grid: torch.Tensor) -> torch.Tensor:
-        return grid.permute(0, 3, 1, 2) if getattr(self.network, "output_fmt", None) == "NHWC" else grid
-
-    def describe(self) -> dict[str, Any]:
-        grid = getattr(getattr(self.network, "patch_embed", None), "grid_size", None)
-        if getattr(self.network, "pos_embed", None) is None or not (grid and self.patch_size):
-            return {}
-        is_resized = tuple(side // self.patch_size for side in self.preprocessing.crop) != tuple(grid)
-        return {"position_embedding": "resized by timm: bicubic, antialiased"} if is_resized else {}
-
-    def architecture(self) -> dict[str, Any]:
-        name = self.network.pretrained_cfg["architecture"]
-        return {"timm": timm.__version__, "name": name, "args": self.arguments, "modules": repr(self.network)}
-
-    def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        described = dict(self.network.pretrained_cfg)
-        config = {
-            "architecture": described.pop("architecture"),
-            "num_classes": 0,
-            "model_args": self.arguments,
-            "pretrained_cfg": {key: value for key, value in described.items() if key not in ("file", "source")},
-        }
-        (folder / "config.json").write_text(json.dumps(config, indent=2), encoding="utf-8")
-        tensors = {key: value.detach().cpu().contiguous().clone() for key, value in self.network.state_dict().items()}
-        save_file(tensors, folder / "model.safetensors")

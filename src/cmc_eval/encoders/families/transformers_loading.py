@@ -1,6 +1,6 @@
 """Loads a transformers vision model, refusing one whose weights and config do not fit each other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -8,130 +8,194 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoImageProcessor, AutoVideoProcessor
 
-from cmc_eval.encoders.backbone import WRAP_IT, Backbone
-from cmc_eval.encoders.checkpoints.naming import is_ignored, is_spare
+from cmc_eval.encoders.backbone import FROM_MODULE_HINT, Backbone
+from cmc_eval.encoders.checkpoints.naming import is_ignored, may_go_unused
 from cmc_eval.encoders.families.processor_import import read_processor
-from cmc_eval.encoders.families.transformers_backbones import UNREAD_WEIGHTS, has_weights_before_classifier
-from cmc_eval.encoders.families.transformers_choice import adapt
+from cmc_eval.encoders.families.transformers_backbones import UNREAD_WEIGHTS
+from cmc_eval.encoders.families.transformers_choice import choose_backbone
 from cmc_eval.encoders.families.transformers_towers import TransformersTowers
-from cmc_eval.encoders.families.transformers_video import clip_frames
+from cmc_eval.encoders.families.transformers_video import frames_per_clip
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.request import Request
+from cmc_eval.encoders.spec import EncoderSpec
 from cmc_eval.errors import InputError, some, unknown_name
 
 
 @contextmanager
 def quiet_transformers() -> Iterator[None]:
-    """Hide its bars and its reports on unused heads; missing weights are checked here instead."""
-    verbosity, had_bars = transformers.logging.get_verbosity(), transformers.logging.is_progress_bar_enabled()
+    """Hide transformers' bars and its reports on unused heads; missing weights are checked here instead."""
+    verbosity = transformers.logging.get_verbosity()
+    had_progress_bars = transformers.logging.is_progress_bar_enabled()
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     try:
         yield
     finally:
         transformers.logging.set_verbosity(verbosity)
-        if had_bars:
+        if had_progress_bars:
             transformers.logging.enable_progress_bar()
 
 
 @quiet_transformers()
-def load_whole_model(model_class: Any, request: Request, config: Any) -> tuple[Any, list[str]]:
-    """The model, and the tensors inside it that were ignored as asked."""
-    name, options = request.name, {"dtype": torch.float32, "output_loading_info": True, "trust_remote_code": False}
-    options["ignore_mismatched_sizes"] = True  # so that they are named here
-    model, report = model_class.from_pretrained(name, revision=request.revision, config=config, **options)
-    for key, theirs, ours in sorted(report["mismatched_keys"])[:1]:
-        raise InputError(
-            f"{name}: {key} has shape {tuple(theirs)}, but its config and --model-args give {tuple(ours)}."
-        )
-    missing = sorted(key for key in report["missing_keys"] if not UNREAD_WEIGHTS.search(key))
-    if missing and all(key.startswith("pooler.") for key in missing):  # pre-training leaves no pooler
-        model.pooler, missing = None, []
-    if missing:
-        raise InputError(
-            f"{name} lacks {len(missing)} of its model's weights, such as {missing[0]}, which would stay random. "
-            "Check that its config.json belongs to its weights."
-        )
-    parts = {key.partition(".")[0] for key in model.state_dict()} | {"pooler"}
-    names = {key: key.removeprefix(f"{model.base_model_prefix}.") for key in sorted(report["unexpected_keys"])}
-    inside = [key for key, own in names.items() if parts & {key.split(".")[0], own.split(".")[0]} and not is_spare(own)]
-    if dropped := [key for key in inside if not is_ignored(request.ignore_weights, key, names[key])]:
-        raise InputError(
-            f"{name} holds {len(dropped)} tensors that its config.json leaves no place for, such as {some(dropped)}. "
-            "Give the settings that it was trained with as --model-args, or else --ignore-weights."
-        )
-    return model, inside
+def load_transformers(spec: EncoderSpec, stored_config: dict[str, Any]) -> Backbone:
+    """Load a folder or a Hub repository. `AutoConfig` reads the config itself, as only it can choose the class."""
+    config = AutoConfig.from_pretrained(spec.name, revision=spec.revision, trust_remote_code=False)
+    vision_config = getattr(config, "vision_config", config)
+    _refuse_other_kinds(spec.name, config, vision_config)
+    for key, value in spec.model_args.items():
+        if not hasattr(vision_config, key):
+            raise unknown_name("--model-args setting", key, vision_config.to_dict())
+        setattr(vision_config, key, value)
+    preprocessing = spec.preprocessing or _read_preprocessing(spec, vision_config)
+    preprocessing = preprocessing.with_image_size(spec.image_size)
 
-
-@quiet_transformers()
-def load_transformers(request: Request) -> Backbone:
-    config = AutoConfig.from_pretrained(request.name, revision=request.revision, trust_remote_code=False)
-    vision = getattr(config, "vision_config", config)
-    _refuse_other_kinds(request.name, config, vision)
-    for key, value in request.model_args.items():
-        if not hasattr(vision, key):
-            raise unknown_name("--model-args setting", key, vision.to_dict())
-        setattr(vision, key, value)
-    preprocessing = (request.preprocessing or _own_preprocessing(request, vision)).with_image_size(request.image_size)
-    model_class, ignored = _model_class(config, request), list[str]()
-    if request.pretrained:
-        model, ignored = load_whole_model(model_class, request, config)
+    model_class = _model_class(config, spec)
+    ignored_weights: list[str] = []
+    if spec.pretrained:
+        model, ignored_weights = load_whole_model(model_class, spec, config)
     else:
         model = model_class._from_config(config, dtype=torch.float32)
-    backbone = TransformersTowers(model, preprocessing, request) if request.with_text else adapt(model, preprocessing)
-    backbone.model_args, backbone.ignored_weights = dict(request.model_args), ignored
+    backbone: Backbone
+    if spec.with_text:
+        backbone = TransformersTowers(model, preprocessing, spec)
+    else:
+        backbone = choose_backbone(model, preprocessing)
+    backbone.model_args = dict(spec.model_args)
+    backbone.ignored_weights = ignored_weights
     return backbone
 
 
-def _refuse_other_kinds(name: str, config: Any, vision: Any) -> None:
-    kind = config.model_type
-    is_listed = (
+@quiet_transformers()
+def load_whole_model(model_class: Any, spec: EncoderSpec, config: Any) -> tuple[Any, list[str]]:
+    """Return the model with all its weights, and the keys inside it that were ignored as asked."""
+    model, load_report = model_class.from_pretrained(
+        spec.name,
+        revision=spec.revision,
+        config=config,
+        dtype=torch.float32,
+        output_loading_info=True,
+        trust_remote_code=False,
+        ignore_mismatched_sizes=True,  # so that they are named here
+    )
+    if load_report["mismatched_keys"]:
+        key, file_shape, model_shape = min(load_report["mismatched_keys"])
+        raise InputError(
+            f"{spec.name}: {key} has shape {tuple(file_shape)}, but its config and --model-args give "
+            f"{tuple(model_shape)}."
+        )
+    missing_keys = sorted(key for key in load_report["missing_keys"] if not UNREAD_WEIGHTS.search(key))
+    if missing_keys and all(key.startswith("pooler.") for key in missing_keys):
+        model.pooler = None  # pre-training leaves no pooler
+    elif missing_keys:
+        raise InputError(
+            f"{spec.name} lacks {len(missing_keys)} of its model's weights, such as {missing_keys[0]}, which would "
+            "stay random. Check that its config.json belongs to its weights."
+        )
+    return model, _ignored_keys(model, load_report["unexpected_keys"], spec)
+
+
+def _ignored_keys(model: Any, unused_keys: Iterable[str], spec: EncoderSpec) -> list[str]:
+    """Return the unused keys that lie inside the model, and raise unless `--ignore-weights` names them all."""
+    children = {key.partition(".")[0] for key in model.state_dict()} | {"pooler"}
+    ignored_keys = []
+    refused_keys = []
+    for key in sorted(unused_keys):
+        name = key.removeprefix(f"{model.base_model_prefix}.")
+        lies_inside = key.partition(".")[0] in children or name.partition(".")[0] in children
+        if not lies_inside or may_go_unused(name):
+            continue
+        if is_ignored(spec.ignore_weights, name, key):
+            ignored_keys.append(key)
+        else:
+            refused_keys.append(key)
+    if refused_keys:
+        raise InputError(
+            f"{spec.name} holds {len(refused_keys)} tensors that its config.json leaves no place for, such as "
+            f"{some(refused_keys)}. Give the settings that it was trained with as --model-args, or else "
+            "--ignore-weights."
+        )
+    return ignored_keys
+
+
+def _refuse_other_kinds(name: str, config: Any, vision_config: Any) -> None:
+    if config.model_type == "vision-encoder-decoder":
+        raise InputError(f"{name} is an encoder with a decoder. Save `model.encoder` alone, and give that folder.")
+    is_listed_for_images = (
         type(config) in transformers.MODEL_FOR_IMAGE_MAPPING
         or type(config) in transformers.MODEL_FOR_IMAGE_CLASSIFICATION_MAPPING
     )
-    if kind == "vision-encoder-decoder":
-        raise InputError(f"{name} is an encoder with a decoder. Save `model.encoder` alone, and give that folder.")
-    if not is_listed and not any(hasattr(vision, key) for key in ("num_channels", "image_size", "patch_size")):
-        raise InputError(f"{name} is a {kind} model, which takes no images. Name a vision encoder.")
-    if kind == "perceiver":
-        raise InputError(f"{name} is a Perceiver, whose latents are no features of places in an image. {WRAP_IT}")
+    has_image_settings = any(hasattr(vision_config, key) for key in ("num_channels", "image_size", "patch_size"))
+    if not is_listed_for_images and not has_image_settings:
+        raise InputError(f"{name} is a {config.model_type} model, which takes no images. Name a vision encoder.")
+    if config.model_type == "perceiver":
+        raise InputError(
+            f"{name} is a Perceiver, whose latents are no features of places in an image. {FROM_MODULE_HINT}"
+        )
     if hasattr(config, "num_queries") or hasattr(config, "num_detection_tokens"):
-        raise InputError(f"{name} is a detector, with no one feature for an image. {WRAP_IT}")
+        raise InputError(f"{name} is a detector, with no one feature for an image. {FROM_MODULE_HINT}")
 
 
-def _own_preprocessing(request: Request, vision: object) -> Preprocessing:
-    frames, size = clip_frames(vision), request.image_size
-    for kind in (AutoImageProcessor, AutoVideoProcessor)[: 1 + (frames > 1)]:
-        with suppress(OSError, ValueError):
-            processor = kind.from_pretrained(request.name, revision=request.revision, trust_remote_code=False)
-            break
-    else:
-        if len(request.colours) < 2 or size is None:
+def _read_preprocessing(spec: EncoderSpec, vision_config: object) -> Preprocessing:
+    is_video = frames_per_clip(vision_config) > 1
+    processor = _load_processor(spec, is_video=is_video)
+    if processor is None:
+        if spec.image_size is None or "mean" not in spec.normalisation or "std" not in spec.normalisation:
             raise InputError(
-                f"{request.name} has no readable preprocessor_config.json, so its normalisation is unknown. Save its "
+                f"{spec.name} has no readable preprocessor_config.json, so its normalisation is unknown. Save its "
                 "image processor beside it with save_pretrained, or give --mean, --std and --image-size."
             )
         return Preprocessing()
     if hasattr(processor, "max_num_patches"):
-        if size is None:
-            raise InputError(
-                f"{request.name} resizes each image to a shape of its own. Pass --image-size, such as 256."
-            )
+        if spec.image_size is None:
+            raise InputError(f"{spec.name} resizes each image to a shape of its own. Pass --image-size, such as 256.")
         return Preprocessing(interpolation="bilinear", mean=processor.image_mean, std=processor.image_std)
-    return read_processor(processor, request.name, size or request.model_args.get("image_size"), is_video=frames > 1)
+    image_size = spec.image_size or spec.model_args.get("image_size")
+    return read_processor(processor, spec.name, image_size, is_video=is_video)
 
 
-def _model_class(config: Any, request: Request) -> Any:
-    """The bare model, unless it was saved as a classifier that has weights of its own before its last layer."""
-    bare = transformers.MODEL_MAPPING.get(type(config), None)
-    bare = bare[0] if isinstance(bare, tuple) else bare
-    saved = next((name for name in config.architectures or () if "Classification" in name), "")
-    if (classifier := getattr(transformers, saved, None)) and not request.with_text:
-        with torch.device("meta"):
-            if bare is None or has_weights_before_classifier(
-                classifier._from_config(config), bare._from_config(config)
-            ):
-                return classifier
-    if bare := bare or transformers.MODEL_FOR_BACKBONE_MAPPING.get(type(config), None):
-        return bare
-    raise InputError(f"transformers has no bare model for {request.name}, a {config.model_type} model. {WRAP_IT}")
+def _load_processor(spec: EncoderSpec, *, is_video: bool) -> Any:
+    """Return the processor that is saved beside the model, or None."""
+    auto_classes = [AutoImageProcessor, AutoVideoProcessor] if is_video else [AutoImageProcessor]
+    for auto_class in auto_classes:
+        with suppress(OSError, ValueError):
+            return auto_class.from_pretrained(spec.name, revision=spec.revision, trust_remote_code=False)
+    return None
+
+
+def _model_class(config: Any, spec: EncoderSpec) -> Any:
+    """Return the bare model's class, or that of a classifier which has weights of its own before its last layer."""
+    bare_class = transformers.MODEL_MAPPING.get(type(config), None)
+    if isinstance(bare_class, tuple):
+        bare_class = bare_class[0]
+    classifier_class = _saved_classifier_class(config)
+    may_use_classifier = classifier_class is not None and not spec.with_text
+    if may_use_classifier and (bare_class is None or _adds_weights(classifier_class, bare_class, config)):
+        return classifier_class
+    if bare_class is None:
+        bare_class = transformers.MODEL_FOR_BACKBONE_MAPPING.get(type(config), None)
+    if bare_class is None:
+        raise InputError(
+            f"transformers has no bare model for {spec.name}, a {config.model_type} model. {FROM_MODULE_HINT}"
+        )
+    return bare_class
+
+
+def _saved_classifier_class(config: Any) -> Any:
+    """Return the class of the classifier that the model was saved as, or None."""
+    for name in config.architectures or ():
+        if "Classification" in name:
+            return getattr(transformers, name, None)
+    return None
+
+
+def _adds_weights(classifier_class: Any, bare_class: Any, config: Any) -> bool:
+    """Return whether the classifier has, before its last layer, a norm or a pooler that the bare model lacks."""
+    with torch.device("meta"):
+        classifier = classifier_class._from_config(config)
+        bare = bare_class._from_config(config)
+    bare_names = {name for name, _ in bare.named_parameters()}
+    for key, _ in classifier.named_parameters():
+        name = key.removeprefix(f"{classifier.base_model_prefix}.")
+        is_last_layer = "classifier" in name or name.startswith(("fc.", "head."))
+        if name not in bare_names and not is_last_layer:
+            return True
+    return False

@@ -31,13 +31,15 @@ class NormalsProbe(MapProbe):
 
     config_class = NormalsProbeConfig
 
-    def _new_head(self, channels: list[int], spec: Mapping[str, Any]) -> nn.Module:
+    def _new_head(self, channels: list[int], head_config: Mapping[str, Any]) -> nn.Module:
         return LinearMapHead(channels, 3)
 
     @torch.no_grad()
     def predict(self, image: object) -> np.ndarray:
-        """The (H, W, 3) unit normals of a PIL image, an array or a path."""
-        return predicted_normals(*self._output_for(image)).permute(1, 2, 0).cpu().numpy()
+        """Return the (H, W, 3) unit normals of a PIL image, an array or a path."""
+        vectors, size = self._predict_coarse(image)
+        return predicted_normals(vectors, size).permute(1, 2, 0).cpu().numpy()
 
     def forward(self, pixel_values: torch.Tensor) -> NormalsProbeOutput:
-        return NormalsProbeOutput(functional.normalize(torch.stack(self._run_heads(pixel_values, None, None)[1])))
+        vectors = torch.stack(self._selected_outputs(self._run_heads(pixel_values)))
+        return NormalsProbeOutput(functional.normalize(vectors))

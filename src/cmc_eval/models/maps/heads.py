@@ -1,5 +1,6 @@
 """The heads that turn a frozen encoder's maps, shallow to deep, into a map of logits, votes or log depth."""
 
+import math
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -9,7 +10,9 @@ from cmc_eval.features.float32 import magnitudes, unit_vectors
 from cmc_eval.features.masks import upsampled
 
 VARIANCE_FLOOR = 1e-3  # of the layer's mean variance, so that a channel which seldom fires is not blown up
-_DEEPEST_WIDTH, _LEAST_WIDTH, _GROUPS = 128, 32, 8
+_DEEPEST_WIDTH = 128
+_LEAST_WIDTH = 32
+_NORM_GROUPS = 8
 _SIMILARITIES_AT_ONCE = 1 << 25
 
 
@@ -25,7 +28,7 @@ class Standardiser(nn.Module):
         self.register_buffer("scale", torch.ones(channels, 1, 1))
 
     def calibrate(self, moments: Iterable[torch.Tensor]) -> None:
-        """From each image's `moments_of`."""
+        """Fix the statistics from each image's `moments_of`."""
         variances, means = torch.stack(list(moments)).unbind(1)
         variance = variances.mean(0) + means.var(0, correction=0)
         floored = variance + VARIANCE_FLOOR * variance.mean()
@@ -34,11 +37,11 @@ class Standardiser(nn.Module):
 
     @staticmethod
     def moments_of(grid: torch.Tensor) -> torch.Tensor:
-        """Each channel's variance and mean, in float64: the variance of large values overflows float32."""
-        units = magnitudes(grid.float(), (1, 2))
-        variance, mean = torch.stack(torch.var_mean(grid / units, (1, 2), correction=0)).cpu().double()
-        units = units.flatten().cpu().double()
-        return torch.stack([variance * units**2, mean * units])
+        """Return each channel's variance and mean, in float64: the variance of large values overflows float32."""
+        scale = magnitudes(grid.float(), (1, 2))
+        variance, mean = torch.stack(torch.var_mean(grid / scale, (1, 2), correction=0)).cpu().double()
+        scale = scale.flatten().cpu().double()
+        return torch.stack([variance * scale**2, mean * scale])
 
     def forward(self, grid: torch.Tensor) -> torch.Tensor:
         return (grid - self.mean) * self.scale
@@ -49,13 +52,16 @@ class LinearMapHead(nn.Module):
 
     def __init__(self, channels: Sequence[int], classes: int) -> None:
         super().__init__()
-        self.parts = nn.ModuleList(nn.Conv2d(each, classes, 1, bias=not index) for index, each in enumerate(channels))
+        self.parts = nn.ModuleList()
+        for index, inputs in enumerate(channels):
+            self.parts.append(nn.Conv2d(inputs, classes, 1, bias=index == 0))
         for parameter in self.parameters():
             nn.init.zeros_(parameter)
 
     def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
-        finest = max((grid.shape[2:] for grid in maps), key=torch.Size.numel)
-        return torch.stack([upsampled(part(grid), finest) for part, grid in zip(self.parts, maps, strict=True)]).sum(0)
+        size = _finest_size(maps)
+        logits_by_layer = [upsampled(part(grid), size) for part, grid in zip(self.parts, maps, strict=True)]
+        return torch.stack(logits_by_layer).sum(0)
 
 
 class DecoderHead(nn.Module):
@@ -66,29 +72,33 @@ class DecoderHead(nn.Module):
 
     def __init__(self, channels: Sequence[int], classes: int) -> None:
         super().__init__()
-        least = min(max(_LEAST_WIDTH, -(-classes // _GROUPS) * _GROUPS), _DEEPEST_WIDTH)
-        self.skips, self.blocks = nn.ModuleList(), nn.ModuleList()
-        carried = 0
+        width_for_classes = math.ceil(classes / _NORM_GROUPS) * _NORM_GROUPS
+        least_width = min(max(_LEAST_WIDTH, width_for_classes), _DEEPEST_WIDTH)
+        self.skips = nn.ModuleList()
+        self.blocks = nn.ModuleList()
+        previous_width = 0
         for step, inputs in enumerate(reversed(channels)):
-            width = max(_DEEPEST_WIDTH >> step, least)
+            width = max(_DEEPEST_WIDTH // 2**step, least_width)
             self.skips.append(_block(inputs, width, 1))
-            self.blocks.append(_block(carried + width, width, 3))
-            carried = width
-        self.classifier = nn.Conv2d(carried, classes, 1)
+            self.blocks.append(_block(previous_width + width, width, 3))
+            previous_width = width
+        self.classifier = nn.Conv2d(previous_width, classes, 1)
         self.shortcut = LinearMapHead(channels, classes)
 
     def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
-        carried: list[torch.Tensor] = []
+        decoded = None
         for skip, block, grid in zip(self.skips, self.blocks, reversed(maps), strict=True):
-            carried = [block(torch.cat([*(upsampled(each, grid.shape[2:]) for each in carried), skip(grid)], 1))]
-        linear = self.shortcut(maps)
-        return linear + upsampled(self.classifier(carried[0]), linear.shape[2:])
+            inputs = [] if decoded is None else [upsampled(decoded, grid.shape[2:])]
+            inputs.append(skip(grid))
+            decoded = block(torch.cat(inputs, dim=1))
+        linear_logits = self.shortcut(maps)
+        return linear_logits + upsampled(self.classifier(decoded), linear_logits.shape[2:])
 
 
 def _block(inputs: int, outputs: int, kernel: int) -> nn.Module:
     # GroupNorm, because images of unlike shapes cannot share a batch's statistics.
     convolution = nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False)
-    return nn.Sequential(convolution, nn.GroupNorm(_GROUPS, outputs), nn.ReLU())
+    return nn.Sequential(convolution, nn.GroupNorm(_NORM_GROUPS, outputs), nn.ReLU())
 
 
 class BinsHead(LinearMapHead):
@@ -111,7 +121,8 @@ class BinsHead(LinearMapHead):
 class NeighbourHead(nn.Module):
     """Each patch gets the class shares of the most similar patches in a memory, weighted by a softmax."""
 
-    NEIGHBOURS, TEMPERATURE = 30, 0.02
+    NEIGHBOURS = 30
+    TEMPERATURE = 0.02
 
     def __init__(self, channels: Sequence[int], classes: int, patches: int) -> None:
         super().__init__()
@@ -121,15 +132,22 @@ class NeighbourHead(nn.Module):
 
     def forward(self, maps: Sequence[torch.Tensor]) -> torch.Tensor:
         grid = joined(maps)
-        queries, votes = unit_vectors(grid.permute(0, 2, 3, 1).flatten(0, 2)), []
-        for part in queries.split(max(_SIMILARITIES_AT_ONCE // len(self.keys), 16)):
-            nearest = (part @ self.keys.T).topk(min(self.NEIGHBOURS, len(self.keys)), sorted=False)
+        batch_size, _, height, width = grid.shape
+        queries = unit_vectors(grid.permute(0, 2, 3, 1).flatten(0, 2))
+        queries_at_once = max(_SIMILARITIES_AT_ONCE // len(self.keys), 16)
+        votes = []
+        for block in queries.split(queries_at_once):
+            nearest = (block @ self.keys.T).topk(min(self.NEIGHBOURS, len(self.keys)), sorted=False)
             weights = (nearest.values / self.TEMPERATURE).softmax(1)
             votes.append(torch.bmm(weights[:, None], self.shares[nearest.indices])[:, 0])
-        return torch.cat(votes).unflatten(0, (len(grid), *grid.shape[2:])).permute(0, 3, 1, 2)
+        return torch.cat(votes).unflatten(0, (batch_size, height, width)).permute(0, 3, 1, 2)
 
 
 def joined(maps: Sequence[torch.Tensor]) -> torch.Tensor:
-    """(B, C, H, W) maps along their channels, at the finest one's size."""
-    finest = max((grid.shape[2:] for grid in maps), key=torch.Size.numel)
-    return torch.cat([upsampled(grid, finest) for grid in maps], 1)
+    """Return (B, C, H, W) maps joined along their channels, at the finest one's size."""
+    size = _finest_size(maps)
+    return torch.cat([upsampled(grid, size) for grid in maps], dim=1)
+
+
+def _finest_size(maps: Sequence[torch.Tensor]) -> torch.Size:
+    return max((grid.shape[2:] for grid in maps), key=torch.Size.numel)

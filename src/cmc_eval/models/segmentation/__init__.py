@@ -1,1 +1,1 @@
-"""SegmentationProbe: its heads, its inputs and the model."""
+"""SegmentationProbe and its config."""

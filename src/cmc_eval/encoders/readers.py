@@ -39,16 +39,17 @@ class StackReader:
         return ("video",) if self.sampling else ("image",)
 
     def describe(self) -> dict[str, Any]:
-        """Everything else that decides them, as JSON values, for the cache's key."""
+        """Return everything besides those columns that decides the stacks, as JSON values, for the cache's key."""
         sampling = asdict(self.sampling) if self.sampling else None
         return {"preprocessing": self.preprocessing.to_dict(), "sampling": sampling, "pillow": PIL.__version__}
 
     def read(
         self, row: Mapping[str, Any], rng: np.random.Generator | None = None, min_area: float = 0.08
     ) -> torch.Tensor:
-        """(T, C, H, W), T being 1 for an image: the test crop or, given `rng`, one random crop and flip of all T."""
+        """Return (T, C, H, W), T being 1 for an image: the test crop or, with `rng`, one random crop of all T."""
         if self.sampling:
-            pictures = [Image.fromarray(frame) for frame in evenly_spaced_frames(row["video"], self.sampling.count)]
+            frames = evenly_spaced_frames(row["video"], self.sampling.count)
+            pictures = [Image.fromarray(frame) for frame in frames]
         else:
             pictures = [read_image(row["image"])]
         window = self.window(pictures[0].height, pictures[0].width, rng, min_area)

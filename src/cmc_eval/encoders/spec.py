@@ -1,0 +1,86 @@
+"""Which encoder to load, and the settings that no shape shows."""
+
+import ast
+import json
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from cmc_eval.encoders.preprocessing import Preprocessing
+from cmc_eval.errors import InputError, explained
+
+_WORDS = {"true": True, "false": False, "none": None, "null": None}
+_COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """What a family's loader is asked to build."""
+
+    name: str
+    pretrained: bool = True
+    revision: str | None = None
+    image_size: int | None = None
+    views: Sequence[str] | None = None
+    model_args: Mapping[str, Any] = field(default_factory=dict)
+    ignore_weights: Sequence[str] = ()
+    preprocessing: Preprocessing | None = None  # that of a folder which we saved
+    normalisation: Mapping[str, tuple[float, ...]] = field(default_factory=dict)  # `mean` and `std`, where stated
+    with_text: bool = False
+
+
+def read_model_args(model_args: str | Sequence[str] | Mapping[str, Any] | None) -> dict[str, Any]:
+    """Return the settings as JSON values, from a dict or from text such as `num_heads=12,depths=[2,2]`."""
+    if isinstance(model_args, str):
+        model_args = _parse_model_args(model_args)
+    elif isinstance(model_args, Sequence):
+        model_args = _parse_model_args(",".join(map(str, model_args)))
+    with explained("model_args cannot be recorded", "Give numbers, text, True, False or lists of them."):
+        as_json = json.dumps(dict(model_args or {}), allow_nan=False, default=lambda array: array.tolist())
+        return dict(json.loads(as_json))
+
+
+def format_model_args(model_args: Mapping[str, Any]) -> str:
+    """Return the settings as `--model-args` takes them."""
+    return ",".join(f"{key}={str(value).replace(' ', '')}" for key, value in model_args.items())
+
+
+def read_normalisation(
+    mean: Sequence[float] | float | None, std: Sequence[float] | float | None
+) -> dict[str, tuple[float, ...]]:
+    """Return whichever of `mean` and `std` is given, for red, green and blue. One value stands for all three."""
+    normalisation = {}
+    for name, values in (("mean", mean), ("std", std)):
+        if values is None:
+            continue
+        with explained(f"--{name} must be one number or three", "Give them for pixels from 0 to 1."):
+            per_channel = np.broadcast_to(np.asarray(values, float), 3)
+            if not (np.abs(per_channel) <= 2).all():
+                raise ValueError(f"got {per_channel.tolist()}")
+        normalisation[name] = tuple(per_channel.tolist())
+    return normalisation
+
+
+def _parse_model_args(text: str) -> dict[str, object]:
+    settings = _COMMA_OUTSIDE_BRACKETS.split(text)
+    model_args = {}
+    for setting in settings:
+        key, _, value = setting.partition("=")
+        if not key.strip().isidentifier() or not value.strip():
+            raise InputError(f"--model-args: expected K=V,..., such as num_heads=12,qk_norm=true, got {text!r:.80}.")
+        model_args[key.strip()] = _parse_value(value.strip())
+    if len(model_args) < len(settings):
+        raise InputError("--model-args gives a setting twice. Keep one.")
+    return model_args
+
+
+def _parse_value(text: str) -> object:
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError):
+        return text
