@@ -16,7 +16,7 @@ SCORERS: dict[str, Scorer] = {
 
 
 def metric_name(name: str) -> str:
-    """The bare name, from `<name>` or `cmc/<name>`."""
+    """Return the bare name, from `<name>` or `cmc/<name>`."""
     bare = str(name).removeprefix(f"{NAMESPACE}/")
     if bare not in SCORERS:
         raise ValueError(f"Unknown metric {name!r}. Choose from: {', '.join(SCORERS)}.")

@@ -38,32 +38,31 @@ class LabelRules:
             )
 
     def scored(self, pairs: PixelPairs, *, where: str = "") -> PixelPairs:
-        """The pairs that count, with references as classes. A prediction is a class or `ignore_index` (a miss)."""
-        raw, predictions, pixels = (column.astype(np.int64) for column in pairs)
-        references = raw
+        """Return the pairs that count, with references as classes. A prediction may be `ignore_index`, as a miss."""
+        raw_references, predictions, pixels = (column.astype(np.int64) for column in pairs)
+        references = raw_references
         if self.label_map:
-            references = np.array([self.label_map.get(label, label) for label in raw.tolist()], np.int64)
-        kept = references != self.ignore_index
+            references = np.array([self.label_map.get(label, label) for label in raw_references.tolist()], np.int64)
+        is_scored = references != self.ignore_index
         if self.reduce_labels:
-            kept &= references != 0
+            is_scored &= references != 0
             references = references - 1
-        raw, references, predictions = raw[kept], references[kept], predictions[kept]
-        self._refuse(raw[~self.is_class(references)], f"references{where}")
-        self._refuse(
-            predictions[~self.is_class(predictions) & (predictions != self.ignore_index)], f"predictions{where}"
-        )
-        return PixelPairs(references, predictions, pixels[kept])
+
+        is_stray_reference = is_scored & ~self.is_class(references)
+        self._refuse(raw_references[is_stray_reference], f"references{where}")
+        is_stray_prediction = is_scored & ~self.is_class(predictions) & (predictions != self.ignore_index)
+        self._refuse(predictions[is_stray_prediction], f"predictions{where}")
+        return PixelPairs(references[is_scored], predictions[is_scored], pixels[is_scored])
 
     def class_counts(self, scored: PixelPairs) -> np.ndarray:
-        """Shape (3, num_labels): each class's intersection, predicted and reference pixels. These add over masks."""
+        """Return each class's intersection, predicted and reference pixels, as (3, num_labels). They add over masks."""
         references, predictions, pixels = scored
-        right, predicted = references == predictions, self.is_class(predictions)
-        columns = (
-            (references[right], pixels[right]),
-            (predictions[predicted], pixels[predicted]),
-            (references, pixels),
-        )
-        return np.array([np.bincount(labels, weights, self.num_labels) for labels, weights in columns], np.int64)
+        is_right = references == predictions
+        predicts_a_class = self.is_class(predictions)
+        intersection = np.bincount(references[is_right], pixels[is_right], self.num_labels)
+        predicted = np.bincount(predictions[predicts_a_class], pixels[predicts_a_class], self.num_labels)
+        reference = np.bincount(references, pixels, self.num_labels)
+        return np.array([intersection, predicted, reference], np.int64)
 
     def is_class(self, labels: np.ndarray) -> np.ndarray:
         return (labels >= 0) & (labels < self.num_labels)
@@ -90,15 +89,15 @@ class ConfusionMatrix:
     def add(self, prediction: object, reference: object) -> np.ndarray:
         """Add two label arrays of one shape, and return their own (3, num_labels) counts."""
         scored = self.rules.scored(count_pixel_pairs(prediction, reference))
-        inside = self.rules.is_class(scored.predictions)
-        self.matrix[scored.references[inside], scored.predictions[inside]] += scored.pixels[inside]
+        has_column = self.rules.is_class(scored.predictions)
+        self.matrix[scored.references[has_column], scored.predictions[has_column]] += scored.pixels[has_column]
         counts = self.rules.class_counts(scored)
         self.counts += counts
         return counts
 
 
 def iou_scores(counts: np.ndarray, *, ignore_index: int | None = None, absent: str = "zero") -> dict[str, Any]:
-    """The result keys of `mean_iou` from (intersection, predicted, reference) counts, shape (..., 3, classes).
+    """Return the result of `mean_iou` from (intersection, predicted, reference) counts, shape (..., 3, classes).
 
     >>> float(iou_scores(np.array([[1, 1, 0, 0]] * 3))["mean_iou"])
     0.5
@@ -109,11 +108,12 @@ def iou_scores(counts: np.ndarray, *, ignore_index: int | None = None, absent: s
     with np.errstate(invalid="ignore", divide="ignore"):
         iou = np.where(in_mean, intersection / (predicted + reference - intersection), np.nan)
         accuracy = intersection / reference
-        present = _mean_of_defined(iou)
+        mean_of_present = _mean_of_defined(iou)
+        mean_of_all = np.nansum(iou, axis=-1) / in_mean.sum()
         overall = intersection.sum(axis=-1) / reference.sum(axis=-1)
         return {
-            "mean_iou": present if absent == "skip" else np.nansum(iou, axis=-1) / in_mean.sum(),
-            "mean_iou_present": present,
+            "mean_iou": mean_of_present if absent == "skip" else mean_of_all,
+            "mean_iou_present": mean_of_present,
             "mean_accuracy": _mean_of_defined(accuracy),
             "overall_accuracy": overall,
             "pixel_accuracy": overall,

@@ -11,14 +11,13 @@ from .ranking import Rivals, as_cutoffs, check_tie_rule, hit_rate
 from .retrieval import as_embeddings, as_ids, embedding_rivals, logit_rivals
 from .scorer import Reduced, Scorer
 
-_SIDES = ("image", "text")
 _LOGITS = "logits"
 
 
 def contrastive_accuracy(
     logits: object, *, image_ids: object = None, text_ids: object = None, ties: str = "first", decimals: int | None = 4
 ) -> float:
-    """The share of rows (images) whose highest logit is their own column (text).
+    """Return the share of rows (images) whose highest logit is their own column (text).
 
     The match is on the diagonal, or wherever `image_ids` and `text_ids` are equal. Ties go to the smallest index,
     or against the match with `ties="worst"`.
@@ -34,7 +33,11 @@ def contrastive_accuracy(
 class ContrastiveScorer(Scorer):
     inputs: ClassVar[tuple[str, ...]] = (
         *Scorer.inputs,
-        *("logits", "image_embeddings", "text_embeddings", "image_ids", "text_ids"),
+        "logits",
+        "image_embeddings",
+        "text_embeddings",
+        "image_ids",
+        "text_ids",
     )
     k: int | Sequence[int] | None = None
     ties: str = "first"
@@ -50,13 +53,15 @@ class ContrastiveScorer(Scorer):
 
     def reduce(self, batch: Mapping[str, Any]) -> list[Reduced]:
         given = [name for name in self.inputs if batch.get(name) is not None and not name.endswith("_ids")]
-        if given in (["logits"], ["predictions"], ["references", "logits"], ["predictions", "references"]):
-            return [_reduce_logits(batch, "logits" if "logits" in given else "predictions")]
+        for name in ("logits", "predictions"):
+            if set(given) - {"references"} == {name}:
+                return [_reduce_logits(batch, name)]
         if given and all(name.endswith("_embeddings") for name in given):
             return [_keep_embeddings(batch)]
+        given_in_words = " and ".join(f"`{name}`" for name in given) or "neither"
         raise ValueError(
             "Expected `logits` (or `predictions`), or else `image_embeddings` and `text_embeddings`, "
-            f"got {' and '.join(f'`{name}`' for name in given) or 'neither'}."
+            f"got {given_in_words}."
         )
 
     def batch_of_one(self, item: Mapping[str, Any]) -> dict[str, Any]:
@@ -66,18 +71,24 @@ class ContrastiveScorer(Scorer):
 
     def _summarise(self, parts: Sequence[Reduced]) -> dict[str, Any]:
         if parts[0]["form"] == _LOGITS:
-            to_text, to_image = (Rivals.joined(part[key] for part in parts) for key in ("to_text", "to_image"))
+            to_text = Rivals.joined(part["to_text"] for part in parts)
+            to_image = Rivals.joined(part["to_image"] for part in parts)
         else:
-            names = [f"{side}_{kind}" for kind in ("embeddings", "ids") for side in _SIDES]
-            to_text, to_image = embedding_rivals(*(_joined(parts, name) for name in names))
+            to_text, to_image = embedding_rivals(
+                _joined(parts, "image_embeddings"),
+                _joined(parts, "text_embeddings"),
+                _joined(parts, "image_ids"),
+                _joined(parts, "text_ids"),
+            )
         image_ranks, text_ranks = to_text.ranks(self.ties), to_image.ranks(self.ties)
         result = {
             "clip_diagonal_accuracy": self._rounded(self.scale * hit_rate(image_ranks, 1)),
             "text_to_image_accuracy": self._rounded(self.scale * hit_rate(text_ranks, 1)),
         }
-        for direction, ranks in (("image_to_text", image_ranks), ("text_to_image", text_ranks)):
-            for k in as_cutoffs(self.k) if self.k else ():
-                result[f"{direction}_recall_at_{k}"] = self.scale * hit_rate(ranks, k)
+        if self.k is not None:
+            for direction, ranks in (("image_to_text", image_ranks), ("text_to_image", text_ranks)):
+                for k in as_cutoffs(self.k):
+                    result[f"{direction}_recall_at_{k}"] = self.scale * hit_rate(ranks, k)
         return {**result, "n": len(image_ranks), "tied": int(to_text.tied.sum())}
 
     def _rounded(self, value: float) -> float:
@@ -101,28 +112,46 @@ def _keep_embeddings(batch: Mapping[str, Any]) -> Reduced:
     """Embeddings stay whole, since every later batch joins their gallery. With ids, a batch may hold one side."""
     kept: Reduced = {}
     forms = {}
-    for side in _SIDES:
-        embeddings, ids = batch.get(f"{side}_embeddings"), batch.get(f"{side}_ids")
+    for side in ("image", "text"):
+        embeddings = batch.get(f"{side}_embeddings")
+        ids = batch.get(f"{side}_ids")
         if embeddings is None and ids is None:
             continue
-        embeddings = kept[f"{side}_embeddings"] = as_embeddings(embeddings, side).copy()  # the caller may reuse it
-        id_kind = "no"
+        embeddings = as_embeddings(embeddings, side)
+        kept[f"{side}_embeddings"] = embeddings.copy()  # the caller may reuse its array
         if ids is not None:
-            ids = kept[f"{side}_ids"] = as_ids(ids, side, len(embeddings)).copy()
-            id_kind = "string" if ids.dtype.kind == "U" else "integer"
-        forms[side] = f"embeddings of width {embeddings.shape[1]} with {id_kind} ids"
-    form, *others = set(forms.values())
-    if others:
+            ids = as_ids(ids, side, len(embeddings))
+            kept[f"{side}_ids"] = ids.copy()
+        forms[side] = _describe_embeddings(embeddings, ids)
+    if len(set(forms.values())) > 1:
         raise ValueError(f"Expected both sides alike, got image {forms['image']} and text {forms['text']}.")
-    images, texts = (len(kept.get(f"{side}_embeddings", ())) for side in _SIDES)
-    if images != texts and id_kind == "no":
+
+    image_count = len(kept.get("image_embeddings", ()))
+    text_count = len(kept.get("text_embeddings", ()))
+    has_ids = "image_ids" in kept or "text_ids" in kept
+    if image_count != text_count and not has_ids:
         raise ValueError(
-            f"Expected as many `image_embeddings` as `text_embeddings`, got {images} and {texts}. "
+            f"Expected as many `image_embeddings` as `text_embeddings`, got {image_count} and {text_count}. "
             "Give `image_ids` and `text_ids` to say which match."
         )
+    [form] = set(forms.values())
     return {"form": np.array(form), **kept}
 
 
+def _describe_embeddings(embeddings: np.ndarray, ids: np.ndarray | None) -> str:
+    """Return, in words, what must be the same on both sides and in every batch."""
+    if ids is None:
+        id_kind = "no"
+    elif ids.dtype.kind == "U":
+        id_kind = "string"
+    else:
+        id_kind = "integer"
+    return f"embeddings of width {embeddings.shape[1]} with {id_kind} ids"
+
+
 def _joined(parts: Sequence[Reduced], name: str) -> np.ndarray | None:
+    """Return the parts' arrays of that name as one, or None if no part has one."""
     arrays = [part[name] for part in parts if name in part]
-    return np.concatenate(arrays) if len(arrays) > 1 else next(iter(arrays), None)
+    if not arrays:
+        return None
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays)  # a single one is not copied again

@@ -14,7 +14,7 @@ _LOADING = "evaluate.loading"
 
 
 def register_metrics() -> None:
-    """Takes effect now if evaluate has been imported, and else when it is. Every other id is left to evaluate."""
+    """Answer our ids: now if evaluate has been imported, and else when it is. Every other id is left to evaluate."""
     if loading := sys.modules.get(_LOADING):
         _answer_our_ids(loading)
     elif not any(isinstance(finder, _LoadingFinder) for finder in sys.meta_path):
@@ -48,8 +48,11 @@ class _LoadingFinder:
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
         if name != _LOADING:
             return None
-        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
-            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+        later_finders = sys.meta_path[sys.meta_path.index(self) + 1 :]
+        for finder in later_finders:
+            if not hasattr(finder, "find_spec"):
+                continue
+            spec = finder.find_spec(name, path, target)
             if spec is not None:
                 spec.loader = _RegisteringLoader(spec.loader)  # type: ignore[assignment]
                 return spec
@@ -57,6 +60,8 @@ class _LoadingFinder:
 
 
 class _RegisteringLoader:
+    """Runs `evaluate.loading` with its own loader, and then registers our ids in it."""
+
     def __init__(self, loader: Any) -> None:
         self._loader = loader
 

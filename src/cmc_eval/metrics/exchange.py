@@ -19,31 +19,34 @@ class Exchange:
     def __init__(self, folder: str, experiment_id: str, num_process: int, process_id: int, timeout: float) -> None:
         self.stem = f"{Path(folder, experiment_id)}-{num_process}"
         self.request = Path(f"{self.stem}.request")
-        self.num_process, self.process_id, self.timeout = num_process, process_id, timeout
-        self.held = ExitStack()
-        self.seated = False
+        self.num_process = num_process
+        self.process_id = process_id
+        self.timeout = timeout
+        self._seat_lock = ExitStack()
+        self._is_seated = False
 
     def take_seat(self) -> None:
         """Claim this process's place until `leave`, so that two jobs with one `experiment_id` cannot mix."""
         from filelock import FileLock, Timeout  # installed with datasets
 
-        if self.seated:
+        if self._is_seated:
             return
+        lock = FileLock(f"{self.stem}-{self.process_id}.lock", timeout=1, thread_local=False)
         try:
-            self.held.enter_context(FileLock(f"{self.stem}-{self.process_id}.lock", timeout=1, thread_local=False))
+            self._seat_lock.enter_context(lock)
         except Timeout:
             raise ValueError(
                 f"Another evaluation is using {self.stem} as process {self.process_id}. "
                 "Give each its own `experiment_id`."
             ) from None
-        self.seated = True
+        self._is_seated = True
 
     def leave(self) -> None:
-        self.held.close()
-        self.seated = False
+        self._seat_lock.close()
+        self._is_seated = False
 
     def gather(self, parts: Sequence[Reduced]) -> list[Reduced] | None:
-        """All processes' parts, in process order, on process 0; None on the others. Each waits for the rest."""
+        """Return all processes' parts, in order, on process 0, and None on the others. Each waits for the rest."""
         self.take_seat()
         if self.process_id == 0:
             return [*parts, *self._collect()]
@@ -51,6 +54,7 @@ class Exchange:
         return None
 
     def _collect(self) -> list[Reduced]:
+        """Post a token, wait for every other process's answer, and return their parts."""
         token = uuid.uuid4().hex
         answers = {process: self._answer_path(token, process) for process in range(1, self.num_process)}
         draft = self.request.with_suffix(".draft")
@@ -60,22 +64,31 @@ class Exchange:
             for _ in self._until_timeout():
                 missing = [process for process, path in answers.items() if not path.exists()]
                 if not missing:
-                    return [part for path in answers.values() for part in _load(path)]
-            raise self._timed_out(missing)
+                    break
+            if missing:
+                raise self._timed_out(missing)
+            parts = []
+            for path in answers.values():
+                parts += _load(path)
+            return parts
         finally:
             for path in (self.request, *answers.values()):
                 path.unlink(missing_ok=True)
 
     def _answer(self, parts: Sequence[Reduced]) -> None:
+        """Save the parts under each token that is posted, until process 0 has taken them."""
         sent: list[Path] = []
         try:
             for _ in self._until_timeout():
                 token = self._token()  # first: by the next round's token, this round's answer is gone
                 if sent and not sent[-1].exists():
                     return
-                if token and self._answer_path(token, self.process_id) not in sent:
-                    sent.append(self._answer_path(token, self.process_id))
-                    _save(parts, sent[-1])
+                if not token:
+                    continue
+                answer = self._answer_path(token, self.process_id)
+                if answer not in sent:
+                    sent.append(answer)
+                    _save(parts, answer)
             raise self._timed_out([0])
         finally:
             for path in sent:
@@ -91,6 +104,7 @@ class Exchange:
         return Path(f"{self.stem}-{process}-{token}.npz")
 
     def _until_timeout(self) -> Iterator[None]:
+        """Yield at once, and then after each short wait until the time is up."""
         deadline = time.monotonic() + self.timeout
         yield
         while time.monotonic() < deadline:
@@ -106,7 +120,10 @@ class Exchange:
 
 def _save(parts: Sequence[Reduced], path: Path) -> None:
     draft = path.with_suffix(".draft")
-    arrays = {f"{index}.{name}": array for index, part in enumerate(parts) for name, array in part.items()}
+    arrays = {}
+    for index, part in enumerate(parts):
+        for name, array in part.items():
+            arrays[f"{index}.{name}"] = array
     with draft.open("wb") as file:
         np.savez(file, **arrays)  # type: ignore[arg-type]
     draft.replace(path)

@@ -10,12 +10,12 @@ _PIL_ID_MODES = ("1", "L", "P", "I", "F")
 
 
 def as_array(value: Any, name: str) -> np.ndarray:
-    """`value` as an array, without a copy where possible. Tensors are recognised without importing torch."""
+    """Return `value` as an array, without a copy where possible. Tensors are recognised without importing torch."""
     if value is None:
         raise ValueError(f"`{name}` is missing.")
     if hasattr(value, "detach"):
         return _from_tensor(value)
-    if hasattr(value, "getbands"):
+    if hasattr(value, "getbands"):  # a PIL image
         if value.mode.partition(";")[0] not in _PIL_ID_MODES:
             raise ValueError(
                 f"`{name}`: expected one class id per pixel, got a colour image (mode {value.mode}). "
@@ -31,7 +31,7 @@ def as_array(value: Any, name: str) -> np.ndarray:
         array = np.asarray(value)
         return np.array(array.tolist()) if array.dtype == object else array  # as in a pandas column of rows
     except ValueError:
-        raise ValueError(f"`{name}`: expected rows of one length, got {_first_odd_row(value)}.") from None
+        raise ValueError(f"`{name}`: expected rows of one length, got {_describe_odd_row(value)}.") from None
 
 
 def as_numbers(value: object, name: str) -> np.ndarray:
@@ -39,7 +39,7 @@ def as_numbers(value: object, name: str) -> np.ndarray:
     if array.dtype.kind == "b":
         return array.astype(np.uint8)  # not a view: Pillow stores true as 255
     if array.dtype.kind not in "iuf":
-        raise ValueError(f"`{name}`: expected numbers, got {_first_non_number(array)}.")
+        raise ValueError(f"`{name}`: expected numbers, got {_describe_non_number(array)}.")
     return array
 
 
@@ -51,13 +51,13 @@ def as_matrix(value: object, name: str, layout: str) -> np.ndarray:
 
 
 def as_class_ids(value: object, name: str) -> np.ndarray:
-    """An integer array. Floats pass only if whole: truncating probabilities would give a score and no error."""
+    """Return an integer array. Floats pass only if whole: truncating probabilities would give a score and no error."""
     array = as_numbers(value, name)
     if array.dtype.kind == "i" or array.dtype in (np.uint8, np.uint16, np.uint32):
         return array
-    whole = (array == np.trunc(array)) & (np.abs(array) <= np.float64(_LARGEST_ID))
-    if not whole.all():
-        position = tuple(int(axis) for axis in np.argwhere(~whole)[0])
+    is_whole = (array == np.trunc(array)) & (np.abs(array) <= np.float64(_LARGEST_ID))
+    if not is_whole.all():
+        position = tuple(int(axis) for axis in np.argwhere(~is_whole)[0])
         raise ValueError(
             f"`{name}`: expected integer labels, got the non-integer or oversized value {array[position]} "
             f"at {list(position)}. If these are scores, take their argmax."
@@ -75,10 +75,11 @@ def as_label_vector(value: object, name: str) -> np.ndarray:
 
 
 def as_sequence(value: object, name: str) -> Any:
-    """`value` if it holds items that can be counted and walked, which masks of several sizes need."""
+    """Return `value` if it holds items that can be counted and walked, which masks of several sizes need."""
     if value is None:
         raise ValueError(f"`{name}` is missing.")
-    if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__len__") or getattr(value, "ndim", 1) == 0:
+    has_length = hasattr(value, "__len__") and getattr(value, "ndim", 1) > 0
+    if not has_length or isinstance(value, str | bytes | Mapping):
         raise ValueError(f"`{name}`: expected a list or array of items, got {type(value).__name__}.")
     return value
 
@@ -107,7 +108,7 @@ def _holds_tensors(items: list[Any] | tuple[Any, ...]) -> bool:
     return hasattr(first, "detach")
 
 
-def _first_odd_row(rows: Any) -> str:
+def _describe_odd_row(rows: Any) -> str:
     lengths = [len(row) if hasattr(row, "__len__") else 1 for row in rows]
     for index, length in enumerate(lengths):
         if length != lengths[0]:
@@ -115,9 +116,9 @@ def _first_odd_row(rows: Any) -> str:
     return "rows of different shapes"
 
 
-def _first_non_number(array: np.ndarray) -> str:
+def _describe_non_number(array: np.ndarray) -> str:
     for position, item in np.ndenumerate(array):
         if not isinstance(item, int | float):
-            shown = item.item() if isinstance(item, np.generic) else item
-            return f"{shown!r:.60}" + (f" at {list(position)}" if position else "")
+            value = item.item() if isinstance(item, np.generic) else item
+            return f"{value!r:.60} at {list(position)}" if position else f"{value!r:.60}"
     return f"values of type {array.dtype}"

@@ -50,14 +50,14 @@ class IouScorer(Scorer):
         predictions = as_sequence(batch.get("predictions"), "predictions")
         references = as_sequence(batch.get("references"), "references")
         check_same_length(predictions=predictions, references=references)
-        if len(references) and _as_mask(next(iter(references)), "references[0]").ndim == 0:
-            return [count_pixel_pairs(predictions, references)._asdict()]  # a flat list of labels is one mask
-        arguments = (range(len(references)), predictions, references)
+        if _is_flat_list_of_labels(references):  # which is one mask
+            return [count_pixel_pairs(predictions, references)._asdict()]
+        indices = range(len(references))
         threads = _threads_for(predictions, references)
         if threads == 1:
-            return list(map(_reduce_pair, *arguments))
+            return list(map(_reduce_pair, indices, predictions, references))
         with ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(_reduce_pair, *arguments))
+            return list(pool.map(_reduce_pair, indices, predictions, references))
 
     def _summarise(self, parts: Sequence[Reduced]) -> dict[str, Any]:
         rules = self.label_rules()
@@ -78,9 +78,10 @@ class IouScorer(Scorer):
         if self.per_image:
             scores.update(zip(_AVERAGED_PER_IMAGE, np.mean(image_means, axis=0), strict=True))
         reported: dict[str, Any] = {key: self._reported(value) for key, value in scores.items()}
-        if self.per_image and (empty := len(parts) - len(image_means)):
-            reported["empty_masks"] = empty
-            logger.warning("Masks with no valid pixel, left out of the mean: %d.", empty)
+        empty_count = len(parts) - len(image_means)
+        if self.per_image and empty_count:
+            reported["empty_masks"] = empty_count
+            logger.warning("Masks with no valid pixel, left out of the mean: %d.", empty_count)
         return reported
 
     def _scores(self, counts: np.ndarray) -> dict[str, Any]:
@@ -93,26 +94,45 @@ class IouScorer(Scorer):
         return value if self.nan_to_num is None else np.nan_to_num(value, nan=self.nan_to_num)
 
 
+def _is_flat_list_of_labels(references: Any) -> bool:
+    if len(references) == 0:
+        return False
+    first = next(iter(references))
+    return _as_mask(first, "references[0]").ndim == 0
+
+
 def _reduce_pair(index: int, prediction: object, reference: object) -> Reduced:
     where = f"[{index}]"
-    prediction, reference = _as_mask(prediction, f"predictions{where}"), _as_mask(reference, f"references{where}")
+    prediction = _as_mask(prediction, f"predictions{where}")
+    reference = _as_mask(reference, f"references{where}")
     return count_pixel_pairs(prediction, reference, where=where)._asdict()
 
 
 def _threads_for(predictions: Any, references: Any) -> int:
-    """Several for large arrays. Not for a dataset's column or images, which a pool would decode all at once."""
-    for masks in (predictions, references):
-        in_memory = isinstance(masks, list | tuple) or hasattr(masks, "ndim")
-        if not in_memory or len(masks) < 2 or math.prod(getattr(next(iter(masks)), "shape", ())) < _PIXELS_FOR_THREADS:
-            return 1
-    allowed = os.environ.get("OMP_NUM_THREADS", "")
-    return max(1, min(_MOST_THREADS, int(allowed) if allowed.isdecimal() else os.cpu_count() or 1))
+    """Return how many threads to count with, which is several only for large masks."""
+    if not (_are_large_arrays(predictions) and _are_large_arrays(references)):
+        return 1
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    allowed = int(setting) if setting.isdecimal() else (os.cpu_count() or 1)
+    return max(1, min(_MOST_THREADS, allowed))
+
+
+def _are_large_arrays(masks: Any) -> bool:
+    """False for a dataset's column or for images, which a pool would decode all at once."""
+    in_memory = isinstance(masks, list | tuple) or hasattr(masks, "ndim")
+    if not in_memory or len(masks) < 2:
+        return False
+    first = next(iter(masks))
+    return math.prod(getattr(first, "shape", ())) >= _PIXELS_FOR_THREADS
 
 
 def _as_mask(value: object, name: str) -> np.ndarray:
+    """Return the mask as an array, without any axis of one channel."""
     mask = as_numbers(value, name)
-    if mask.ndim == 3 and 1 in (mask.shape[0], mask.shape[2]):
-        return mask[0] if mask.shape[0] == 1 else mask[..., 0]
+    if mask.ndim == 3 and mask.shape[0] == 1:
+        return mask[0]
+    if mask.ndim == 3 and mask.shape[2] == 1:
+        return mask[..., 0]
     if mask.ndim > 2:
         raise ValueError(
             f"`{name}`: expected a mask of class ids, shape (height, width), got {mask.shape}. "

@@ -30,14 +30,16 @@ def count_pixel_pairs(prediction: object, reference: object, *, where: str = "")
     prediction, reference = prediction.ravel(), reference.ravel()
     if not reference.size:
         return PixelPairs(*np.zeros((3, 0), np.uint8))
-    lengths = None
+    run_lengths = None
     if _has_long_runs(prediction, reference):
-        ends = np.append(np.flatnonzero(_changes(prediction, reference)), reference.size - 1)
-        prediction, reference, lengths = prediction[ends], reference[ends], np.diff(ends, prepend=-1)
-    return PixelPairs(*(_narrowed(column) for column in _tally(prediction, reference, lengths, where)))
+        run_ends = np.append(np.flatnonzero(_changes(prediction, reference)), reference.size - 1)
+        run_lengths = np.diff(run_ends, prepend=-1)
+        prediction, reference = prediction[run_ends], reference[run_ends]
+    return _count_pairs(prediction, reference, run_lengths, where)
 
 
 def _changes(prediction: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    """Return whether each pixel's pair differs from the next one's."""
     changes = prediction[1:] != prediction[:-1]
     changes |= reference[1:] != reference[:-1]
     return changes
@@ -50,27 +52,30 @@ def _has_long_runs(prediction: np.ndarray, reference: np.ndarray) -> bool:
     return bool(np.count_nonzero(changes) * 5 < changes.size)
 
 
-def _tally(
-    prediction: np.ndarray, reference: np.ndarray, weights: np.ndarray | None, where: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    first_row, rows = _label_range(reference, f"references{where}")
-    first_column, columns = _label_range(prediction, f"predictions{where}")
-    codes = np.multiply(reference, columns, dtype=np.int64)
-    codes += prediction
+def _count_pairs(prediction: np.ndarray, reference: np.ndarray, weights: np.ndarray | None, where: str) -> PixelPairs:
+    """Count by coding each pair as its cell in a matrix, whose rows are references and whose columns predictions."""
+    first_row, row_count = _label_range(reference, f"references{where}")
+    first_column, column_count = _label_range(prediction, f"predictions{where}")
+    cells = np.multiply(reference, column_count, dtype=np.int64)
+    cells += prediction
     if first_row or first_column:
-        codes -= first_row * columns + first_column
-    if rows * columns <= _MOST_BINS:
-        pixels = np.bincount(codes, weights)
-        found = np.flatnonzero(pixels)
-        pixels = pixels[found]
+        cells -= first_row * column_count + first_column
+    if row_count * column_count <= _MOST_BINS:
+        pixels = np.bincount(cells, weights)
+        filled_cells = np.flatnonzero(pixels)
+        pixels = pixels[filled_cells]
     else:
-        found, codes = np.unique(codes, return_inverse=True)
-        pixels = np.bincount(codes, weights)
-    return found // columns + first_row, found % columns + first_column, pixels.astype(np.int64)
+        filled_cells, indices = np.unique(cells, return_inverse=True)
+        pixels = np.bincount(indices, weights)
+    return PixelPairs(
+        references=_narrowed(filled_cells // column_count + first_row),
+        predictions=_narrowed(filled_cells % column_count + first_column),
+        pixels=_narrowed(pixels.astype(np.int64)),
+    )
 
 
 def _label_range(labels: np.ndarray, name: str) -> tuple[int, int]:
-    """The start and length of a range that holds every label."""
+    """Return the start and length of a range that holds every label."""
     bits = int(np.bitwise_or.reduce(labels))  # one pass for an upper bound; negative if any label is
     if 0 <= bits < _LABEL_SPAN:
         return 0, bits + 1
@@ -81,5 +86,5 @@ def _label_range(labels: np.ndarray, name: str) -> tuple[int, int]:
 
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
-    """In the smallest type that holds them, since every mask's pairs are kept."""
+    """Return the values in the smallest type that holds them, since every mask's pairs are kept."""
     return values.astype(np.int32 if values.min() < 0 else np.min_scalar_type(values.max()))

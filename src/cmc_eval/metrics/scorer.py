@@ -32,18 +32,22 @@ class Scorer(ABC):
     def _summarise(self, parts: Sequence[Reduced]) -> dict[str, Any]: ...
 
     def summarise(self, parts: Sequence[Reduced]) -> dict[str, Any]:
+        """Return the metric's result over all the reduced batches."""
         if not parts:
             raise ValueError("There is nothing to score: expected at least one item, got none.")
         check_one_form(parts)
         return self._summarise(parts)
 
     def score(self, **batch: Any) -> dict[str, Any]:
+        """Return the metric's result for one batch."""
         return self.summarise(self.reduce(batch))
 
     def batch_of_one(self, item: Mapping[str, Any]) -> dict[str, Any]:
+        """Return one item's inputs as a batch."""
         return {name: [value] for name, value in item.items()}
 
     def with_options(self, options: Mapping[str, Any]) -> Self:
+        """Return a copy of this scorer with these options changed."""
         known = [field.name for field in dataclasses.fields(self)]
         for name in options:
             if name not in known:
@@ -59,6 +63,7 @@ class Scorer(ABC):
 
 
 def check_one_form(parts: Sequence[Reduced]) -> None:
+    """Refuse parts that cannot be scored together, such as scores for different numbers of classes."""
     forms = list(dict.fromkeys(str(part["form"]) for part in parts if "form" in part))
     if len(forms) > 1:
         raise ValueError(f"Expected every batch to hold {forms[0]}, as the first did, got {forms[1]}.")

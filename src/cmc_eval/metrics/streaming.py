@@ -27,12 +27,13 @@ class StreamingMetric(evaluate.Metric, ABC):
     _columns: ClassVar[Mapping[str, object]]
 
     def __init__(self, config_name: str | None = None, **kwargs: Any) -> None:
-        options = {name: kwargs.pop(name) for name in list(kwargs) if name not in _EVALUATE_ARGUMENTS}
+        evaluate_arguments = {name: value for name, value in kwargs.items() if name in _EVALUATE_ARGUMENTS}
+        options = {name: value for name, value in kwargs.items() if name not in _EVALUATE_ARGUMENTS}
         self._scorer = self._default_scorer().with_options(options)
         self._optional_inputs = [name for name in self._scorer.inputs if name not in Scorer.inputs]
         self._parts: list[Reduced] = []
-        self._items = 0
-        super().__init__(config_name, **kwargs)
+        self._item_count = 0
+        super().__init__(config_name, **evaluate_arguments)
         self._exchange = Exchange(self.data_dir, self.experiment_id, self.num_process, self.process_id, self.timeout)
 
     @abstractmethod
@@ -61,15 +62,19 @@ class StreamingMetric(evaluate.Metric, ABC):
         if self.num_process > 1:
             self._exchange.take_seat()
         self._parts += parts
-        self._items += len(next(batch[name] for name in self._scorer.inputs if name in batch))
+        given_names = [name for name in self._scorer.inputs if name in batch]
+        self._item_count += len(batch[given_names[0]])
 
     def compute(self, *, predictions: object = None, references: object = None, **kwargs: Any) -> dict[str, Any] | None:
         """Score what was added and what is given here, then start afresh. Options here override those of `load`."""
-        inputs = {name: kwargs.pop(name) for name in self._scorer.inputs if name in kwargs}
+        inputs = {name: value for name, value in kwargs.items() if name in self._scorer.inputs}
+        options = {name: value for name, value in kwargs.items() if name not in self._scorer.inputs}
         batch = _given({"predictions": predictions, "references": references, **inputs})
         try:
-            scorer = self._scorer.with_options(kwargs)
-            parts = self._parts + (scorer.reduce(batch) if batch else [])
+            scorer = self._scorer.with_options(options)
+            parts = list(self._parts)
+            if batch:
+                parts += scorer.reduce(batch)
             result = scorer.summarise(parts) if self.num_process == 1 else self._summarise_all(scorer, parts)
         except ValueError as error:
             if not self._parts:
@@ -80,13 +85,15 @@ class StreamingMetric(evaluate.Metric, ABC):
 
     def reset(self) -> None:
         """Forget what was added."""
-        self._parts, self._items = [], 0
+        self._parts = []
+        self._item_count = 0
         self._exchange.leave()
 
     def __len__(self) -> int:
-        return self._items
+        return self._item_count
 
     def _summarise_all(self, scorer: Scorer, parts: list[Reduced]) -> dict[str, Any] | None:
+        """Return the result over all processes on process 0, and None on the others."""
         try:
             gathered = self._exchange.gather(parts)
         finally:
@@ -103,17 +110,22 @@ def _allow_absent_inputs(stock: Callable[..., None]) -> Callable[..., None]:
     No fixed list suits optional inputs such as ids, so the absent ones of our modules are passed as None.
     """
 
+    if hasattr(stock, "allows_absent_inputs"):  # another copy of this module has wrapped it
+        return stock
+
     @functools.wraps(stock)
     def add(combined: evaluate.CombinedEvaluations, *args: Any, **inputs: Any) -> None:
-        optional = [name for each in combined.evaluation_modules for name in getattr(each, "_optional_inputs", ())]
-        stock(combined, *args, **dict.fromkeys(optional) | inputs)
+        for module in combined.evaluation_modules:
+            for name in getattr(module, "_optional_inputs", ()):
+                inputs.setdefault(name, None)
+        stock(combined, *args, **inputs)
 
     add.allows_absent_inputs = True  # type: ignore[attr-defined]
-    return stock if hasattr(stock, "allows_absent_inputs") else add
+    return add
 
 
-for _name in ("add", "add_batch"):
-    setattr(evaluate.CombinedEvaluations, _name, _allow_absent_inputs(getattr(evaluate.CombinedEvaluations, _name)))
+evaluate.CombinedEvaluations.add = _allow_absent_inputs(evaluate.CombinedEvaluations.add)
+evaluate.CombinedEvaluations.add_batch = _allow_absent_inputs(evaluate.CombinedEvaluations.add_batch)
 
 
 def _given(inputs: Mapping[str, Any]) -> dict[str, Any]:

@@ -27,10 +27,12 @@ class TopkScorer(Scorer):
     def reduce(self, batch: Mapping[str, Any]) -> list[Reduced]:
         predictions = as_numbers(batch.get("predictions"), "predictions")
         references = as_label_vector(batch.get("references"), "references")
-        if predictions.shape[:1] == references.shape == (0,):
+        is_empty = predictions.shape[:1] == (0,) and len(references) == 0
+        if is_empty:
             return []
         if predictions.ndim == 1:
-            form, rivals = _CLASS_IDS, _rivals_of_class_ids(predictions, references)
+            rivals = _rivals_of_class_ids(predictions, references)
+            form = _CLASS_IDS
         elif predictions.shape[1:] == (1,):
             raise ValueError(
                 f"`predictions`: expected scores of at least two classes, or class ids of shape (N,), got shape "
@@ -43,7 +45,8 @@ class TopkScorer(Scorer):
 
     def _summarise(self, parts: Sequence[Reduced]) -> dict[str, Any]:
         only_top1 = parts[0]["form"] == _CLASS_IDS
-        cutoffs = as_cutoffs(self.k or (1 if only_top1 else (1, 5)))
+        default_cutoffs = (1,) if only_top1 else (1, 5)
+        cutoffs = as_cutoffs(self.k or default_cutoffs)
         if only_top1 and cutoffs != (1,):
             raise ValueError(f"`k`: class ids give top-1 alone, got k={self.k}. Give scores, shape (rows, classes).")
         rivals = Rivals.joined(part["rivals"] for part in parts)
@@ -58,6 +61,6 @@ def _rivals_of_class_ids(predictions: np.ndarray, references: np.ndarray) -> Riv
     for name, ids in (("predictions", predictions), ("references", references)):
         if ids.min() < 0:
             raise ValueError(f"`{name}`: expected class ids of 0 or more, got {ids.min()} in row {ids.argmin()}.")
-    rivals = Rivals.none(len(references))
+    rivals = Rivals.zeros(len(references))
     rivals.above[:] = predictions != references
     return rivals

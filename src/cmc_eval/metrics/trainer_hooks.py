@@ -18,15 +18,18 @@ _PADDING = -100
 
 
 def trainer_metrics(name: str, **options: Any) -> "MetricHook":
-    """A `compute_metrics` for `Trainer` that scores the metric `name` with these options.
+    """Return a `compute_metrics` for `Trainer` that scores the metric `name` with these options.
 
     It works with or without `batch_eval_metrics`. Pass its `preprocess` as `preprocess_logits_for_metrics` so that
     Trainer gathers only what the metric needs.
     """
-    return _HOOKS[metric_name(name)](make_scorer(name, **options))
+    hook_class = _HOOKS[metric_name(name)]
+    return hook_class(make_scorer(name, **options))
 
 
 class MetricHook(ABC):
+    """Reduces each batch that `Trainer` hands over, and scores them all when it asks for the result."""
+
     def __init__(self, scorer: Scorer) -> None:
         self._scorer = scorer
         self._parts: list[Reduced] = []
@@ -35,22 +38,28 @@ class MetricHook(ABC):
     def __call__(self, evaluation: Any, compute_result: bool = True) -> dict[str, float]:
         # Taken out first, so that a failure leaves nothing for the next evaluation. An evaluation that was
         # interrupted elsewhere is told by its data loader.
-        parts, self._parts = self._parts, []
+        parts = self._parts
+        self._parts = []
         loader = GradientState().active_dataloader
         if loader is not self._loader:
             parts = []
         for outputs, labels in _batches(evaluation[0], evaluation[1]):
             parts += self._reduce(outputs, labels)
         if not compute_result:
-            self._parts, self._loader = parts, loader
+            self._parts = parts
+            self._loader = loader
             return {}
         self._loader = None
+        result = self._scorer.summarise(parts)
         # Trainer writes its metrics into JSON with each checkpoint, which has no place for arrays.
-        return {key: value for key, value in self._scorer.summarise(parts).items() if isinstance(value, int | float)}
+        return {key: value for key, value in result.items() if isinstance(value, int | float)}
 
     @abstractmethod
     def preprocess(self, logits: object, labels: object) -> Any:
-        """For `preprocess_logits_for_metrics`. One row for each item, so Trainer can drop the last batch's repeats."""
+        """Return what the metric needs of the outputs, as `preprocess_logits_for_metrics`.
+
+        It has one row for each item, so that Trainer can drop the last batch's repeats.
+        """
 
     @abstractmethod
     def _reduce(self, outputs: object, labels: object) -> list[Reduced]: ...
@@ -61,13 +70,17 @@ class _TopkHook(MetricHook):
         return _main_output(logits)
 
     def _reduce(self, outputs: object, labels: object) -> list[Reduced]:
-        scores, labels = as_numbers(_main_output(outputs), "predictions"), as_class_ids(_only(labels), "references")
+        scores = as_numbers(_main_output(outputs), "predictions")
+        labels = as_class_ids(_only(labels), "references")
         check_same_length(predictions=scores, references=labels)
         if labels.shape[1:] == (1,) and scores.ndim <= 2:
             labels = labels[:, 0]
-        scores_lead = scores.shape[:-1] if scores.dtype.kind == "f" and scores.ndim > 1 else scores.shape[: labels.ndim]
-        if labels.shape == scores_lead and (labels.ndim > 1 or _PADDING in labels):
-            scores, labels = scores[labels != _PADDING], labels[labels != _PADDING]
+        has_class_axis = scores.dtype.kind == "f" and scores.ndim > 1
+        shape_of_items = scores.shape[:-1] if has_class_axis else scores.shape[: labels.ndim]
+        # Labels for each token become one list, and padding is left out.
+        if labels.shape == shape_of_items and (labels.ndim > 1 or _PADDING in labels):
+            is_labelled = labels != _PADDING
+            scores, labels = scores[is_labelled], labels[is_labelled]
         return self._scorer.reduce({"predictions": scores, "references": labels})
 
 
@@ -80,10 +93,8 @@ class _SegmentationHook(MetricHook):
     def __call__(self, evaluation: Any, compute_result: bool = True) -> dict[str, float]:
         self._width = None
         outputs, labels = evaluation[0], evaluation[1]
-        if isinstance(labels, list) and len(outputs) == len(labels) > 0 and _is_one_mask(outputs[0], labels[0]):
-            evaluation = tuple(
-                [np.asarray(torch.as_tensor(each).cpu())[None] for each in own] for own in (outputs, labels)
-            )
+        if _are_lists_of_single_masks(outputs, labels):
+            evaluation = (_as_batches_of_one(outputs), _as_batches_of_one(labels))
         return super().__call__(evaluation, compute_result)
 
     def preprocess(self, logits: object, labels: object) -> Any:
@@ -92,10 +103,11 @@ class _SegmentationHook(MetricHook):
             return logits
         labels = _only(labels)
         height, width = labels.shape[-2:]
-        own_height = _height_before_gathering(logits, labels)
-        masks = torch.stack(list(self._masks(logits, (own_height, width))))
-        masks = torch.nn.functional.pad(masks, (0, 0, 0, height - own_height), value=_PADDING)
-        self._width = self._width or width
+        unpadded_height = _height_before_gathering(logits, labels)
+        masks = torch.stack(list(self._masks(logits, (unpadded_height, width))))
+        masks = torch.nn.functional.pad(masks, (0, 0, 0, height - unpadded_height), value=_PADDING)
+        if self._width is None:
+            self._width = width
         if width == self._width:
             return masks
         # Trainer joins batches of different heights only, and takes the labels as this call leaves them.
@@ -103,29 +115,33 @@ class _SegmentationHook(MetricHook):
         return _rewrapped(masks, self._width)
 
     def _reduce(self, outputs: object, labels: object) -> list[Reduced]:
-        outputs, labels = _main_output(outputs), _only(labels)
-        if getattr(outputs, "ndim", None) == 4:
+        outputs = _main_output(outputs)
+        labels = _only(labels)
+        if getattr(outputs, "ndim", None) == 4:  # logits
             check_same_length(predictions=outputs, references=labels)
-            masks = zip(self._masks(outputs, labels.shape[-2:]), labels, strict=True)
-            batches: Any = ({"predictions": [mask], "references": [reference]} for mask, reference in masks)
+            parts = []
+            for mask, reference in zip(self._masks(outputs, labels.shape[-2:]), labels, strict=True):
+                parts += self._scorer.reduce({"predictions": [mask], "references": [reference]})
         elif getattr(labels, "ndim", None) == 2:  # one mask, or a batch of flattened ones: the counts are the same
-            batches = [{"predictions": [outputs], "references": [labels]}]
+            parts = self._scorer.reduce({"predictions": [outputs], "references": [labels]})
         else:
-            batches = [{"predictions": outputs, "references": labels}]
-        return [_without_padding(PixelPairs(**part)) for batch in batches for part in self._scorer.reduce(batch)]
+            parts = self._scorer.reduce({"predictions": outputs, "references": labels})
+        return [_without_padding(PixelPairs(**part)) for part in parts]
 
     def _masks(self, logits: Any, size: Any) -> Iterator[torch.Tensor]:
-        """One image at a time: a batch's logits at the masks' size can take gigabytes."""
-        channels = logits.shape[1]
-        if max(channels, 2) != self._num_labels:
-            raise ValueError(f"`num_labels`: expected {max(channels, 2)}, as in the logits, got {self._num_labels}.")
+        """Yield each image's predicted mask in turn: a whole batch's logits at that size can take gigabytes."""
+        is_binary = logits.shape[1] == 1
+        class_count = max(logits.shape[1], 2)
+        if class_count != self._num_labels:
+            raise ValueError(f"`num_labels`: expected {class_count}, as in the logits, got {self._num_labels}.")
         for index, image in enumerate(logits):
             image = torch.as_tensor(image).float()
             if image.isnan().any():
                 raise ValueError(f"`predictions`: expected logits, got NaN in image {index}.")
             image = image.clamp(-1e30, 1e30)  # interpolating a masked logit, -inf, would give NaN
             image = torch.nn.functional.interpolate(image[None], tuple(size), mode="bilinear", align_corners=False)[0]
-            yield (image[0] > 0 if channels == 1 else image.max(dim=0).indices).to(torch.int32)
+            mask = image[0] > 0 if is_binary else image.max(dim=0).indices
+            yield mask.to(torch.int32)
 
 
 class _ContrastiveHook(MetricHook):
@@ -154,7 +170,7 @@ _HOOKS: dict[str, Any] = {
 
 
 def _batches(outputs: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
-    """With `eval_do_concat_batches=False`, Trainer hands over lists of batches."""
+    """Yield each batch's outputs and labels. With `eval_do_concat_batches=False`, Trainer hands over lists of them."""
     if isinstance(labels, list) and labels and isinstance(labels[0], np.ndarray | tuple):
         yield from zip(outputs, labels, strict=True)
     else:
@@ -162,13 +178,14 @@ def _batches(outputs: Any, labels: Any) -> Iterator[tuple[Any, Any]]:
 
 
 def _main_output(outputs: object) -> Any:
-    """The logits, which come before any hidden states and attentions."""
+    """Return the logits, which come before any hidden states and attentions."""
     if isinstance(outputs, Mapping) and "logits" in outputs:
         return outputs["logits"]
     return outputs[0] if isinstance(outputs, tuple) else outputs
 
 
 def _only(labels: object) -> Any:
+    """Return the one column of labels, which Trainer may have put in a tuple."""
     if not isinstance(labels, tuple):
         return labels
     if len(labels) != 1:
@@ -176,27 +193,41 @@ def _only(labels: object) -> Any:
     return labels[0]
 
 
-def _is_one_mask(output: Any, label: Any) -> bool:
-    """Not a batch of flattened masks, whose predictions have their shape."""
-    return getattr(label, "ndim", 0) == 2 and getattr(output, "ndim", 0) == 3
+def _are_lists_of_single_masks(outputs: Any, labels: Any) -> bool:
+    """False for batches of flattened masks, whose labels are 2-D too, but whose predictions have the same shape."""
+    if not isinstance(labels, list) or not labels or len(outputs) != len(labels):
+        return False
+    return getattr(labels[0], "ndim", 0) == 2 and getattr(outputs[0], "ndim", 0) == 3
+
+
+def _as_batches_of_one(items: Any) -> list[np.ndarray]:
+    return [np.asarray(torch.as_tensor(item).cpu())[None] for item in items]
 
 
 def _rewrapped(masks: torch.Tensor, width: int) -> torch.Tensor:
-    """The same pixels in rows of another width."""
-    flat = masks.flatten(1) if masks.dtype != torch.uint8 else masks.flatten(1).int()
-    return torch.nn.functional.pad(flat, (0, -flat.shape[1] % width), value=_PADDING).view(len(flat), -1, width)
+    """Return the same pixels in rows of another width, the last of which is padded."""
+    flat = masks.flatten(1)
+    if flat.dtype == torch.uint8:  # it cannot hold the padding
+        flat = flat.int()
+    padded = torch.nn.functional.pad(flat, (0, -flat.shape[1] % width), value=_PADDING)
+    return padded.view(len(flat), -1, width)
 
 
 def _height_before_gathering(logits: torch.Tensor, labels: torch.Tensor) -> int:
-    """Trainer pads masks to the tallest of any process, and not their logits. The logits' proportions tell."""
+    """Return the masks' own height, which the logits' proportions tell.
+
+    Trainer pads masks to the tallest of any process, and not their logits.
+    """
     height, width = labels.shape[-2:]
     if not torch.distributed.is_available() or not torch.distributed.is_initialized():
         return height
-    filled = (labels != _PADDING).any(dim=-1).reshape(-1, height).any(dim=0).nonzero()
-    unpadded = int(filled[-1]) + 1 if len(filled) else height
-    expected = width * logits.shape[-2] / logits.shape[-1]
-    return min(height, unpadded, key=lambda rows: abs(rows - expected))
+    row_has_labels = (labels != _PADDING).any(dim=-1).reshape(-1, height).any(dim=0)
+    labelled_rows = row_has_labels.nonzero()
+    labelled_height = int(labelled_rows[-1]) + 1 if len(labelled_rows) else height
+    expected_height = width * logits.shape[-2] / logits.shape[-1]
+    return min(height, labelled_height, key=lambda candidate: abs(candidate - expected_height))
 
 
 def _without_padding(pairs: PixelPairs) -> Reduced:
-    return {name: column[pairs.references != _PADDING] for name, column in pairs._asdict().items()}
+    is_labelled = pairs.references != _PADDING
+    return {name: column[is_labelled] for name, column in pairs._asdict().items()}
