@@ -89,13 +89,13 @@ def test_a_folder_with_files_is_not_replaced(tmp_path):
 def test_the_cache_survives_an_interruption_and_follows_changes(tmp_path, monkeypatch):
     archive = write(tmp_path, {"x.zip": zipped(FILES)}) / "x.zip"
 
-    def interrupt(budget, **spent):
-        budget.files += spent.get("files", 0)
-        if budget.files == 2:
+    def interrupt(budget):
+        budget.file_count += 1
+        if budget.file_count == 2:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(archives._Budget, "spend", interrupt)
+        patch.setattr(archives._UnpackingBudget, "count_file", interrupt)
         unpacked(archive)
     assert files_in(unpacked(archive)) == FILES
     archive.write_bytes(zipped({"new": b"1"}))
@@ -176,7 +176,7 @@ def test_what_the_disk_cannot_hold_is_refused_before_any_file_is_written(tmp_pat
     usage, size = shutil.disk_usage(tmp_path), sum(map(len, FILES.values()))
     with monkeypatch.context() as patch, pytest.raises(InputError, match=r"the disk has .* free.*--cache-dir"):
         patch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size - 1))
-        patch.setattr(archives._Budget, "spend", lambda *_, **__: pytest.fail("unpacking began"))
+        patch.setattr(archives._UnpackingBudget, "count_file", lambda *_, **__: pytest.fail("unpacking began"))
         unpack_bytes(tmp_path, name, PACKERS[name](FILES))
     monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size))
     assert unpack_bytes(tmp_path, name, PACKERS[name](FILES)) == FILES

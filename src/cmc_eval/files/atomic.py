@@ -1,17 +1,21 @@
-"""Writes that are seen whole or not at all, by one writer at a time."""
+"""Writes that are seen whole or not at all, by one writer at a time.
+
+All is first written as a draft beside its target. `staged` then replaces one file or folder with the draft, and
+`replace_files` replaces some of the files in a folder with those of a draft folder.
+"""
 
 import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
 
 LOCK = ".cmc-eval.lock"
-_DRAFT_OR_ITS_LOCK = re.compile(r"(\..+\.[0-9a-f]{8}\.partial)(\.lock)?")
+_DRAFT_OR_ITS_LOCK = re.compile(r"(?P<draft>\..+\.[0-9a-f]{8}\.partial)(\.lock)?")
 _MANY_FILES = 256
 _large_folders: set[Path] = set()  # searched for leftovers once, as a search before each write would be quadratic
 
@@ -45,6 +49,18 @@ def staged(target: Path) -> Iterator[Path]:
         _move_into_place(draft, target)
 
 
+def replace_files(
+    folder: Path, *, old_files: Sequence[Path], aside: Path, new_files: Sequence[Path], draft: Path
+) -> None:
+    """Move `old_files` from `folder` to `aside`, and then `new_files` from `draft` to `folder`: all, or none.
+
+    The files are relative to those folders, and move in the order given.
+    """
+    moves = [(folder / path, aside / path) for path in old_files]
+    moves += [(draft / path, folder / path) for path in new_files]
+    _rename_all(moves)
+
+
 def remove_leftovers(folder: Path) -> None:
     """Remove the drafts that killed processes left in `folder`. Those of a live process stay."""
     try:
@@ -53,7 +69,11 @@ def remove_leftovers(folder: Path) -> None:
         return
     if len(names) > _MANY_FILES:
         _large_folders.add(folder)
-    for name in {found[1] for found in map(_DRAFT_OR_ITS_LOCK.fullmatch, names) if found}:
+    draft_names = set()
+    for name in names:
+        if match := _DRAFT_OR_ITS_LOCK.fullmatch(name):
+            draft_names.add(match["draft"])
+    for name in draft_names:
         # A lock that is held raises TimeoutError, and a folder that is read-only another OSError.
         with suppress(OSError), _holding(folder / f"{name}.lock", wait=False):
             _remove(folder / name)
@@ -67,6 +87,7 @@ def locked(folder: Path, *, wait: bool = True) -> Iterator[None]:
 
 
 def write_text(target: Path, text: str) -> None:
+    """Write the file in UTF-8, whole or not at all."""
     with staged(target) as draft:
         draft.write_text(text, encoding="utf-8")
 
@@ -94,10 +115,20 @@ def _move_into_place(draft: Path, target: Path) -> None:
         return
     # A folder cannot be renamed over another, so the old one steps aside until the new one stands.
     previous = draft.with_suffix(".previous")
-    try:
-        target.rename(previous)
-        draft.rename(target)
-    finally:
-        if previous.exists() and not target.exists():
-            previous.rename(target)
+    _rename_all([(target, previous), (draft, target)])
     shutil.rmtree(previous)
+
+
+def _rename_all(moves: Sequence[tuple[Path, Path]]) -> None:
+    """Make all of the (source, target) renames, or none."""
+    started = []
+    try:
+        for source, target in moves:
+            started.append((source, target))
+            target.parent.mkdir(parents=True, exist_ok=True)
+            source.rename(target)
+    except BaseException:  # Ctrl-C too
+        for source, target in reversed(started):
+            if not os.path.lexists(source):
+                target.rename(source)
+        raise

@@ -23,6 +23,8 @@ _NOTHING_LEFT = 416  # HTTP's answer to a range that starts at the file's end
 
 @dataclass(frozen=True)
 class Remote:
+    """A file to download, with what is known of its content."""
+
     url: str
     sha256: str | None = None
     size: int | None = None
@@ -35,7 +37,7 @@ class Remote:
 
 
 def download(remote: Remote, folder: Path) -> Path:
-    """The file in `folder`, fetched unless it is there. It takes its name only once it is whole and verified."""
+    """Return the file in `folder`, fetched unless it is there. It takes its name only once it is whole and verified."""
     target = folder / remote.name
     if target.is_file():
         return target
@@ -44,7 +46,7 @@ def download(remote: Remote, folder: Path) -> Path:
     folder.mkdir(parents=True, exist_ok=True)
     with FileLock(folder / f".{remote.name}.lock"):
         if not target.is_file():
-            draft = folder / f".{remote.name}.partial"
+            draft = folder / f".{remote.name}.partial"  # not `staged`: a later run resumes it, by this name
             logger.info("Downloading %s to %s", remote.url, folder)
             _fetch_rest(remote, draft)
             _verify(remote, draft)
@@ -53,37 +55,43 @@ def download(remote: Remote, folder: Path) -> Path:
 
 
 def _fetch_rest(remote: Remote, draft: Path) -> None:
+    """Add to the draft whatever it still lacks."""
     try:
         if remote.has_broken_chain and remote.sha256:
-            return _fetch_unverified(remote.url, draft)
+            _fetch_unverified(remote.url, draft)
+            return
         with draft.open("ab") as stream:
-            plain = {"Accept-Encoding": "identity"}
-            http_get(remote.url, stream, resume_size=stream.tell(), headers=plain, displayed_filename=remote.name)
+            headers = {"Accept-Encoding": "identity"}
+            http_get(remote.url, stream, resume_size=stream.tell(), headers=headers, displayed_filename=remote.name)
     except Exception as error:  # the HTTP client differs between releases of huggingface_hub, and its errors with it
-        if getattr(getattr(error, "response", None), "status_code", None) != _NOTHING_LEFT:
-            cause = first_line(error)
-            raise InputError(f"Cannot download {remote.url}: {cause}. Run again to resume. {_BY_HAND}") from error
+        response = getattr(error, "response", None)
+        if getattr(response, "status_code", None) == _NOTHING_LEFT:
+            return
+        cause = first_line(error)
+        raise InputError(f"Cannot download {remote.url}: {cause}. Run again to resume. {_BY_HAND}") from error
 
 
 def _fetch_unverified(url: str, draft: Path) -> None:
-    """A small file, with no token sent."""
+    """Fetch a small file without checking its host's certificate, and so with no token sent."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    with urllib.request.urlopen(url, timeout=60, context=context) as answer:
-        draft.write_bytes(answer.read(_MOST_UNVERIFIED_BYTES))
+    context.check_hostname = False
+    context.verify_mode = ssl.CERT_NONE
+    with urllib.request.urlopen(url, timeout=60, context=context) as response:
+        draft.write_bytes(response.read(_MOST_UNVERIFIED_BYTES))
 
 
 def _verify(remote: Remote, draft: Path) -> None:
+    """Remove and refuse a draft that is not the file which was asked for."""
     with draft.open("rb") as stream:
-        is_page = re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)", stream.read(512), re.IGNORECASE)
+        is_web_page = re.match(rb"(\xef\xbb\xbf)?\s*<(!doctype html|html|head)", stream.read(512), re.IGNORECASE)
         stream.seek(0)
         digest = hashlib.file_digest(stream, "sha256").hexdigest() if remote.sha256 else None
     size = draft.stat().st_size
-    if not is_page and digest == remote.sha256 and remote.size in (None, size):
+    has_right_size = remote.size is None or size == remote.size
+    if not is_web_page and has_right_size and digest == remote.sha256:
         return
     draft.unlink()
-    if is_page:
+    if is_web_page:
         raise InputError(f"{remote.url} gave an HTML page, not the file: it has moved, or needs a login. {_BY_HAND}")
-    is_whole = remote.size in (None, size)
-    fault = f"the wrong SHA-256, {digest}" if is_whole else f"{size:,} bytes, not {remote.size:,}"
+    fault = f"the wrong SHA-256, {digest}" if has_right_size else f"{size:,} bytes, not {remote.size:,}"
     raise InputError(f"The download of {remote.url} has {fault}, so it was removed. Try again. {_BY_HAND}")

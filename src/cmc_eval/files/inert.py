@@ -6,8 +6,10 @@ _FORMULA = r"""(?='*[\s"]*[=+\-@])"""
 
 
 def inert_cell(value: object) -> object:
+    """Return text with an apostrophe wherever a formula could start, and any other value as it is."""
     return re.sub(f"(^|;){_FORMULA}", r"\1'", value) if isinstance(value, str) else value
 
 
 def from_inert_cell(cell: object) -> object:
+    """Return the value that `inert_cell` was given."""
     return re.sub(f"(^|;)'{_FORMULA}", r"\1", cell) if isinstance(cell, str) else cell

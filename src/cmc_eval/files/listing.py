@@ -17,20 +17,22 @@ _JUNK = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\
 
 
 def is_junk(name: str) -> bool:
+    """Return whether a file or folder of this name is hidden, or an operating system's own."""
     return name.startswith(".") or name.lower() in _JUNK
 
 
 def composed(name: str) -> str:
-    """`name` with each accented letter as one character. macOS stores them as two."""
+    """Return `name` with each accented letter as one character. macOS stores them as two."""
     return unicodedata.normalize("NFC", name)
 
 
 def suffix(path: str | os.PathLike[str]) -> str:
+    """Return the path's suffix in lower case, with its dot."""
     return os.path.splitext(path)[1].lower()  # noqa: PTH122 - a Path for each of a million files is slow
 
 
 def without_caption_number(name: str) -> str:
-    """Flickr's lists write photo.jpg#0."""
+    """Return photo.jpg for photo.jpg#0, which is how Flickr's lists write it."""
     return re.sub(r"(\.\w+)#\d+$", r"\1", name) if "#" in name else name
 
 
@@ -39,9 +41,10 @@ def is_media_name(value: object) -> bool:
 
 
 def entries(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:
+    """Return the files and folders directly in `folder`, without junk, sorted by name."""
     try:
-        with os.scandir(folder) as found:
-            kept = [entry for entry in found if not is_junk(entry.name)]
+        with os.scandir(folder) as all_entries:
+            kept = [entry for entry in all_entries if not is_junk(entry.name)]
     except OSError as error:
         raise InputError(f"Cannot list the folder {os.fspath(folder)}: {error.strerror}.") from error
     return sorted(kept, key=lambda entry: composed(entry.name))
@@ -52,23 +55,23 @@ def list_folders(folder: Path) -> list[Path]:
 
 
 def list_files(folder: Path, suffixes: frozenset[str] | None = None) -> list[Path]:
-    """The files directly in `folder`. A broken link counts, so that it is reported and not dropped."""
+    """Return the files directly in `folder`. A broken link counts, so that it is reported and not dropped."""
     files = (entry for entry in entries(folder) if not entry.is_dir())
     return [Path(entry.path) for entry in files if suffixes is None or suffix(entry.name) in suffixes]
 
 
 def walk_files(folder: str | os.PathLike[str], suffixes: frozenset[str] | None = None) -> Iterator[str]:
-    """The paths of the files at any depth. Links are followed."""
+    """Yield the paths of the files at any depth. Links are followed."""
     yield from _walk(os.fspath(folder), suffixes, ())
 
 
-def _walk(folder: str, suffixes: frozenset[str] | None, above: tuple[str, ...]) -> Iterator[str]:
-    real = os.path.realpath(folder)
-    if real in above:
+def _walk(folder: str, suffixes: frozenset[str] | None, real_ancestors: tuple[str, ...]) -> Iterator[str]:
+    real_path = os.path.realpath(folder)
+    if real_path in real_ancestors:
         raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
     for entry in entries(folder):
         if entry.is_dir():
-            yield from _walk(entry.path, suffixes, (*above, real))
+            yield from _walk(entry.path, suffixes, (*real_ancestors, real_path))
         elif suffixes is None or suffix(entry.name) in suffixes:
             if not entry.is_file() and os.path.exists(entry.path):  # noqa: PTH110 - a broken link is reported later
                 raise InputError(f"{entry.path} is a pipe, a socket or a device, not a file. Remove it.")
@@ -76,7 +79,7 @@ def _walk(folder: str, suffixes: frozenset[str] | None, above: tuple[str, ...]) 
 
 
 def file_stamp(path: str | os.PathLike[str]) -> bytes:
-    """Changes whenever the file does. Unlike the modification time, the change time cannot be set back."""
+    """Return bytes that change whenever the file does. Unlike its modification time, its ctime cannot be set back."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError as error:
@@ -85,7 +88,8 @@ def file_stamp(path: str | os.PathLike[str]) -> bytes:
 
 
 def naturally(name: str) -> list[tuple[str, int]]:
-    """Sorts epoch2 before epoch10."""
-    return [
-        (text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", composed(name).casefold(), re.ASCII)
-    ]
+    """Return a key that sorts epoch2 before epoch10."""
+    key = []
+    for text, digits in re.findall(r"(\D*)(\d*)", composed(name).casefold(), re.ASCII):
+        key.append((text, int(digits) if digits else -1))
+    return key

@@ -4,7 +4,6 @@ A CSV table or a picture has no place for a mark, so the hash of each file that 
 path. Where there is no note, as for a file from another machine, one that looks like ours is replaced and a copy kept.
 """
 
-import itertools
 import logging
 import os
 import shutil
@@ -42,7 +41,8 @@ def require_unedited(path: Path) -> None:
 
 def replace_own_file(path: Path, content: bytes, looks_like_ours: LooksLikeOurs) -> None:
     """Write `path` whole or not at all, unless it is the user's."""
-    if not (path.is_file() and path.read_bytes() == content):
+    is_up_to_date = path.is_file() and path.read_bytes() == content
+    if not is_up_to_date:
         require_replaceable(path, looks_like_ours)
         with staged(path) as draft:
             draft.write_bytes(content)
@@ -53,17 +53,22 @@ def replace_own_file(path: Path, content: bytes, looks_like_ours: LooksLikeOurs)
 
 def keep_copy(path: Path, beside: Path) -> None:
     """Copy `path` to `beside` with .bak added to its name, and a number if that is taken."""
-    endings = itertools.chain([".bak"], (f".{number}.bak" for number in itertools.count(2)))
-    copy = next(place for ending in endings if not os.path.lexists(place := Path(f"{beside}{ending}")))
+    copy = Path(f"{beside}.bak")
+    number = 1
+    while os.path.lexists(copy):
+        number += 1
+        copy = Path(f"{beside}.{number}.bak")
     shutil.copy2(path, copy)
     logger.warning("Cannot tell whether %s was edited, so it is kept as %s.", path, copy)
 
 
 def is_as_written(path: Path) -> bool:
+    """Return whether we wrote the file, and it has not changed since."""
     return path.is_file() and _noted_hash(path) == _hash_of(path)
 
 
 def note_written(path: Path) -> None:
+    """Note the hash of a file that we have just written."""
     with suppress(OSError):  # with a read-only cache, the next write keeps a copy
         write_text(_note_of(path), _hash_of(path))
 

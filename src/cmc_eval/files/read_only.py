@@ -11,12 +11,12 @@ from cmc_eval.files.disk import is_writable
 
 
 def temporary_stand_in(folder: Path) -> Path:
-    """A path with the same name as `folder`, and the same at each call in this process."""
+    """Return a temporary path with the same name as `folder`, and the same at each call in this process."""
     return Path(_temporary_root().name, xxhash.xxh3_64_hexdigest(os.fsencode(folder.absolute())), folder.name)
 
 
 def writable_view(folder: Path) -> Path:
-    """`folder`, or if it is read-only, a tree of links to its files. `datasets` takes locks even to read."""
+    """Return `folder`, or if it is read-only, a tree of links to its files. `datasets` takes locks even to read."""
     if is_writable(folder):
         return folder
     view = temporary_stand_in(folder)

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 
 def is_scratch_of_datasets(name: str) -> bool:
-    """`datasets` adds locks, and a cache-* file for each `map` or `select` of the rows."""
+    """Return whether `datasets` adds such files: locks, and a cache-* for each `map` or `select` of the rows."""
     return name.endswith(".lock") or name.startswith(("cache-", "tmp"))
 
 
@@ -36,7 +36,7 @@ def sealed(folder: Path, *, source: Path | None = None, ignore: Callable[[str], 
     """
     seal = _Seal(folder, source, ignore)
     lock = Path(f"{seal.path}.lock")
-    if all(map(is_writable, (folder.parent, folder, lock))):
+    if is_writable(folder.parent) and is_writable(folder) and is_writable(lock):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(lock):
             if not seal.holds():
@@ -48,8 +48,8 @@ def sealed(folder: Path, *, source: Path | None = None, ignore: Callable[[str], 
     else:
         stand_in = temporary_stand_in(folder)
         logger.info("%s is missing or changed, and cannot be written. Making it in %s.", folder, stand_in)
-        with sealed(stand_in, source=source, ignore=ignore) as made:
-            yield made
+        with sealed(stand_in, source=source, ignore=ignore) as temporary_folder:
+            yield temporary_folder
 
 
 @dataclass(frozen=True)
@@ -68,36 +68,45 @@ class _Seal:
         return self.folder.with_name(f"{self.folder.name}.seal")
 
     def holds(self) -> bool:
-        stamps, content = self._stored()
+        """Return whether the files are as they were when the seal was last renewed."""
+        stamps_hash, content_hash = self._stored_hashes()
+        if not content_hash:
+            return False
         try:
-            return bool(content) and (stamps == self._stamps() or content == self._content())
+            return stamps_hash == self._hash_stamps() or content_hash == self._hash_content()
         except (InputError, OSError):  # a file that cannot be read
             return False
 
     def renew(self) -> None:
-        stamps = self._stamps()
-        if stamps != self._stored()[0]:
-            self.path.write_bytes(stamps + b" " + self._content())
+        """Seal the files as they are now."""
+        stored_stamps_hash, _ = self._stored_hashes()
+        stamps_hash = self._hash_stamps()
+        if stamps_hash != stored_stamps_hash:
+            self.path.write_bytes(stamps_hash + b" " + self._hash_content())
 
-    def _stored(self) -> tuple[bytes, bytes]:
+    def _stored_hashes(self) -> tuple[bytes, bytes]:
+        """Return the hash of the stamps and that of the content. Both are empty where there is no seal."""
         stored = self.path.read_bytes() if self.path.is_file() else b""
-        stamps, _, content = stored.partition(b" ")
-        return stamps, content
+        stamps_hash, _, content_hash = stored.partition(b" ")
+        return stamps_hash, content_hash
 
     def _files(self) -> Iterator[str]:
         if self.source is not None:
             yield os.fspath(self.source)
-        for file in walk_files(self.folder) if self.folder.is_dir() else ():
-            if self.ignore is None or not self.ignore(file.rpartition(os.sep)[2]):
+        if not self.folder.is_dir():
+            return
+        for file in walk_files(self.folder):
+            name = file.rpartition(os.sep)[2]
+            if self.ignore is None or not self.ignore(name):
                 yield file
 
-    def _stamps(self) -> bytes:
+    def _hash_stamps(self) -> bytes:
         digest = xxhash.xxh3_128()
         for file in self._files():
             digest.update(file_stamp(file))
         return digest.hexdigest().encode()
 
-    def _content(self) -> bytes:
+    def _hash_content(self) -> bytes:
         digest = xxhash.xxh3_128()
         for file in self._files():
             with Path(file).open("rb") as stream:

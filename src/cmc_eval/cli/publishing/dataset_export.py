@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,8 @@ from cmc_eval.files.ownership import is_as_written, keep_copy, note_written, req
 from cmc_eval.files.text import read_text
 
 SHARD_BYTES = 500 << 20
+# No statistics or dictionaries: both would hold whole images.
+_PARQUET_OPTIONS = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
 
 
 def export_source(source: Source, out: Path, *, card: Path | None = None) -> None:
@@ -36,9 +39,10 @@ def export_source(source: Source, out: Path, *, card: Path | None = None) -> Non
             _write_split(_embedded(rows, source.features), source.features, draft / "data", name)
         (draft / "README.md").write_text(readme, encoding="utf-8")
         _require_ours_or_new(out)  # again, as writing may take hours
-        earlier = out / "README.md"
-        if earlier.is_file() and not is_as_written(earlier) and read_text(earlier) != readme:
-            keep_copy(earlier, Path(f"{out.resolve()}.README.md"))
+        earlier_readme = out / "README.md"
+        may_be_edited = earlier_readme.is_file() and not is_as_written(earlier_readme)
+        if may_be_edited and read_text(earlier_readme) != readme:
+            keep_copy(earlier_readme, Path(f"{out.resolve()}.README.md"))
     note_written(out / "README.md")
 
 
@@ -62,25 +66,32 @@ def push_folder(folder: Path, repo_id: str, *, private: bool = True) -> str:
 def _require_ours_or_new(out: Path) -> None:
     if not out.exists() or (out.is_dir() and not any(out.iterdir())):
         return
-    readme = out / "README.md"
-    ours = (
-        readme.is_file()
-        and FACTS_MARK.encode() in readme.read_bytes()
-        and {each.name for each in out.iterdir()} - {".DS_Store"} == {"README.md", "data"}
-        and all(_is_shard(path, readme) for path in (out / "data").iterdir() if path.name != ".DS_Store")
-    )
-    if not ours:
+    if not _holds_only_an_export(out):
         raise InputError(f"{out} holds other files than an earlier export. Give a new or empty folder.")
-    require_unedited(readme)
+    require_unedited(out / "README.md")
+
+
+def _holds_only_an_export(folder: Path) -> bool:
+    readme = folder / "README.md"
+    if not readme.is_file() or FACTS_MARK.encode() not in readme.read_bytes():
+        return False
+    if _names_in(folder) != {"README.md", "data"}:
+        return False
+    return all(_is_shard(folder / "data" / name, readme) for name in _names_in(folder / "data"))
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {path.name for path in folder.iterdir()} - {".DS_Store"}
 
 
 def _is_shard(path: Path, readme: Path) -> bool:
-    """Whether it is named as one of a split that the card lists."""
-    named = re.fullmatch(r"(.+)-\d{5}-of-\d{5}\.parquet", path.name)
-    return named is not None and path.is_file() and f"data/{named[1]}-*" in read_text(readme)
+    """Return whether the file is named as one of a split that the card lists."""
+    match = re.fullmatch(r"(?P<split>.+)-\d{5}-of-\d{5}\.parquet", path.name)
+    return match is not None and path.is_file() and f"data/{match['split']}-*" in read_text(readme)
 
 
 def _embedded(rows: Iterable[Row], features: datasets.Features) -> Iterator[Row]:
+    """Yield the rows with the bytes of their images and videos, in place of paths."""
     columns = media_columns(features)
     for row in rows:
         yield row | {column: _embedded_cell(row[column]) for column in columns}
@@ -88,38 +99,46 @@ def _embedded(rows: Iterable[Row], features: datasets.Features) -> Iterator[Row]
 
 def _embedded_cell(cell: dict[str, Any]) -> dict[str, Any]:
     # The name alone: the folders above it belong to this machine.
-    return {"bytes": read_bytes(cell), "path": Path(cell["path"]).name if cell["path"] else None}
+    name = Path(cell["path"]).name if cell["path"] else None
+    return {"bytes": read_bytes(cell), "path": name}
 
 
 def _write_split(rows: Iterable[Row], features: datasets.Features, folder: Path, name: str) -> None:
-    tables = buffered_tables(rows, features)
+    """Write the rows in shards of about `SHARD_BYTES`. They get their names at the end, when their number is known."""
     shards: list[Path] = []
-    while (table := next(tables, None)) is not None:
-        shards.append(folder / f"{name}-{len(shards)}")
-        # No statistics or dictionaries: both would hold whole images.
-        options = {"compression": "zstd", "use_dictionary": False, "write_statistics": False}
-        with pq.ParquetWriter(shards[-1], features.arrow_schema, **options) as writer:
-            written = 0
-            while table is not None:
-                writer.write_table(table)
-                written += table.nbytes
-                table = None  # freed before the next is read
-                if written < SHARD_BYTES:
-                    table = next(tables, None)
+    writer = None
+    shard_bytes = 0
+    with ExitStack() as open_shard:
+        for table in buffered_tables(rows, features):
+            if writer is None or shard_bytes >= SHARD_BYTES:
+                open_shard.close()
+                shards.append(folder / f"{name}-{len(shards)}")
+                writer = pq.ParquetWriter(shards[-1], features.arrow_schema, **_PARQUET_OPTIONS)
+                open_shard.enter_context(writer)
+                shard_bytes = 0
+            writer.write_table(table)
+            shard_bytes += table.nbytes
+            del table  # freed before the next is read
     for number, shard in enumerate(shards):
         shard.rename(folder / f"{name}-{number:05d}-of-{len(shards):05d}.parquet")
 
 
-def _readme(source: Source, card: Path | None) -> str:
-    written = RepoCard(read_text(card)) if card else None
-    files = [{"split": name, "path": f"data/{name}-*"} for name in source.splits]
-    header = (written.data.to_dict() if written else {}) | {
-        "configs": [{"config_name": "default", "data_files": files}],
-        # `datasets` hands this description on to the loaded splits, and so the facts travel with them.
-        "dataset_info": {"description": facts_as_text(source.facts)},
-    }
-    text = written.text.strip() if written else "# Exported by cmc-eval"
+def _readme(source: Source, card_file: Path | None) -> str:
+    """Return the export's card: the given one, if any, with its files' metadata and a section on this copy."""
+    metadata = {}
+    text = "# Exported by cmc-eval"
+    if card_file:
+        card = RepoCard(read_text(card_file))
+        metadata = card.data.to_dict()
+        text = card.text.strip()
+    data_files = [{"split": name, "path": f"data/{name}-*"} for name in source.splits]
+    metadata["configs"] = [{"config_name": "default", "data_files": data_files}]
+    # `datasets` hands this description on to the loaded splits, and so the facts travel with them.
+    metadata["dataset_info"] = {"description": facts_as_text(source.facts)}
+
+    subject = "A partial copy" if source.facts.partial else "This copy"
     counts = ", ".join(f"{name} {split.size:,}" for name, split in source.splits.items())
-    copy = f"{'A partial copy' if source.facts.partial else 'This copy'} has these rows: {counts}."
-    config = f" Its config is `{source.facts.config}`." if source.facts.config else ""
-    return f"---\n{yaml.safe_dump(header, sort_keys=False)}---\n\n{text}\n\n## This export\n\n{copy}{config}\n"
+    about_copy = f"{subject} has these rows: {counts}."
+    if source.facts.config:
+        about_copy += f" Its config is `{source.facts.config}`."
+    return f"---\n{yaml.safe_dump(metadata, sort_keys=False)}---\n\n{text}\n\n## This export\n\n{about_copy}\n"

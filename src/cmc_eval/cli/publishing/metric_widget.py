@@ -41,13 +41,16 @@ _PAGES: dict[str, tuple[dict[str, str], list[list[str]]]] = {
 
 
 def build_page(folder: Path) -> gr.Blocks:
-    name = next(name for name in _PAGES if (folder / f"{name}.py").is_file())
+    """Return the page of the metric whose script is in `folder`."""
+    [name] = [name for name in _PAGES if (folder / f"{name}.py").is_file()]
     metric = evaluate.load(str(folder / f"{name}.py"))
-    arguments, examples = _PAGES[name]
+    input_hints, examples = _PAGES[name]
+    hints = {**input_hints, "options": "Any other arguments, as a JSON object"}
 
     def compute(*texts: str) -> dict[str, Any]:
+        texts_by_box = dict(zip(hints, texts, strict=True))
         try:
-            result = metric.compute(**_parse(dict(zip([*arguments, "options"], texts, strict=True))))
+            result = metric.compute(**_parse(texts_by_box))
         except ValueError as error:
             # Gradio shows the message as HTML, and messages quote the input.
             raise gr.Error(html.escape(str(error), quote=False), print_exception=False) from None
@@ -57,11 +60,10 @@ def build_page(folder: Path) -> gr.Blocks:
         gr.Markdown(f"# {name}\n{metric.description}")
         with gr.Row():
             with gr.Column():
-                hints = {**arguments, "options": "Any other arguments, as a JSON object"}
-                boxes = [
-                    gr.Textbox(value, label=label, info=hint, lines=1 if label == "options" else 3)
-                    for (label, hint), value in zip(hints.items(), examples[0], strict=True)
-                ]
+                boxes = []
+                for label, example in zip(hints, examples[0], strict=True):
+                    lines = 1 if label == "options" else 3
+                    boxes.append(gr.Textbox(example, label=label, info=hints[label], lines=lines))
                 button = gr.Button("Compute", variant="primary")
             result = gr.JSON(label="result")
         button.click(compute, boxes, result, api_name="compute")
@@ -72,6 +74,7 @@ def build_page(folder: Path) -> gr.Blocks:
 
 
 def _parse(texts: dict[str, str]) -> dict[str, Any]:
+    """Return the arguments of `compute`, from the JSON in each box."""
     values = {}
     for label, text in texts.items():
         if len(text or "") > _MOST_CHARACTERS:
@@ -91,7 +94,10 @@ def _parse(texts: dict[str, str]) -> dict[str, Any]:
 
 
 def _without_nan(value: Any) -> Any:
-    return [None if math.isnan(item) else item for item in value.tolist()] if hasattr(value, "tolist") else value
+    """Return an array as a list with None for NaN, which JSON lacks, and any other value as it is."""
+    if not hasattr(value, "tolist"):
+        return value
+    return [None if math.isnan(item) else item for item in value.tolist()]
 
 
 if __name__ == "__main__":
