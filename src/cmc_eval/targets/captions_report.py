@@ -14,12 +14,16 @@ from cmc_eval.report.charts import as_svg
 
 _MOST_IMAGES_DRAWN = 100
 _MISSES = 6
-_TILE = (280, 210)
+_TILE_WIDTH = 280
+_TILE_HEIGHT = 210
+_GAP = 4
 _LONGEST_CAPTION = 300
 
 
 @dataclass(frozen=True)
 class Gallery:
+    """The images and captions that were searched, with their embeddings."""
+
     pictures: datasets.Dataset  # undecoded, a row per distinct image
     rows: np.ndarray  # of each image in its split
     captions: Sequence[str]
@@ -28,14 +32,19 @@ class Gallery:
     texts: np.ndarray
 
     def quoted(self, caption: int) -> str:
+        """Return a caption in quotation marks, cut short if it is long."""
         text = self.captions[caption]
-        return f"“{text if len(text) <= _LONGEST_CAPTION else text[:_LONGEST_CAPTION] + '…'}”"
+        if len(text) > _LONGEST_CAPTION:
+            text = text[:_LONGEST_CAPTION] + "…"
+        return f"“{text}”"
 
     def side_by_side(self, *images: int) -> str:
-        sheet = Image.new("RGB", (len(images) * (_TILE[0] + 4) - 4, _TILE[1]), "white")
-        for place, image in enumerate(images):
-            tile = ImageOps.pad(read_image(self.pictures[image]["image"]), _TILE, color="#f1f5fa")
-            sheet.paste(tile, (place * (_TILE[0] + 4), 0))
+        """Return those images in one picture, as a data URI."""
+        sheet = Image.new("RGB", (len(images) * (_TILE_WIDTH + _GAP) - _GAP, _TILE_HEIGHT), "white")
+        for position, image in enumerate(images):
+            picture = read_image(self.pictures[image]["image"])
+            tile = ImageOps.pad(picture, (_TILE_WIDTH, _TILE_HEIGHT), color="#f1f5fa")
+            sheet.paste(tile, (position * (_TILE_WIDTH + _GAP), 0))
         return thumbnail(sheet, sheet.width)
 
 
@@ -45,10 +54,11 @@ def retrieval_sections(gallery: Gallery, image_ranks: np.ndarray, caption_ranks:
 
 def _heat_map(gallery: Gallery) -> Section:
     count = min(len(gallery.images), _MOST_IMAGES_DRAWN)
-    first_captions = np.unique(gallery.owners, return_index=True)[1][:count]
+    _, first_captions = np.unique(gallery.owners, return_index=True)
+    similarities = gallery.images[:count] @ gallery.texts[first_captions[:count]].T
     figure = Figure(figsize=(6.6, 5.4))
     axes = figure.subplots()
-    image = axes.imshow(gallery.images[:count] @ gallery.texts[first_captions].T, cmap="magma", interpolation="none")
+    image = axes.imshow(similarities, cmap="magma", interpolation="none")
     figure.colorbar(image, label="cosine similarity", shrink=0.8)
     axes.locator_params(integer=True)
     axes.set(xlabel="first caption of image", ylabel="image")
@@ -57,38 +67,45 @@ def _heat_map(gallery: Gallery) -> Section:
     return Section("Similarity", text, chart=as_svg(figure))
 
 
-def _worst(ranks: np.ndarray) -> list[int]:
-    return [int(query) for query in np.argsort(-ranks, kind="stable")[:_MISSES] if ranks[query]]
+def _worst_misses(ranks: np.ndarray) -> list[int]:
+    """Return the few queries whose match ranks lowest, without any that found it first."""
+    worst_first = np.argsort(-ranks, kind="stable")
+    return [int(query) for query in worst_first[:_MISSES] if ranks[query] > 0]
 
 
 def _image_misses(gallery: Gallery, ranks: np.ndarray) -> Section:
     pictures = []
-    for image in _worst(ranks):
-        similarities, is_own = gallery.texts @ gallery.images[image], gallery.owners == image
-        own, rival = (int(np.where(among, similarities, -np.inf).argmax()) for among in (is_own, ~is_own))
+    for image in _worst_misses(ranks):
+        similarities = gallery.texts @ gallery.images[image]
+        is_match = gallery.owners == image
+        best_match = int(np.where(is_match, similarities, -np.inf).argmax())
+        rival = int(np.where(is_match, -np.inf, similarities).argmax())
         lines = [
             f"Row {gallery.rows[image]}: its best caption ranks {ranks[image] + 1:,} of {len(gallery.texts):,}",
-            f"its own: {gallery.quoted(own)}",
+            f"its own: {gallery.quoted(best_match)}",
             f"retrieved: {gallery.quoted(rival)}",
         ]
         pictures.append(Picture(gallery.side_by_side(image, int(gallery.owners[rival])), lines))
     text = f"{np.count_nonzero(ranks):,} of {len(ranks):,} images rank a wrong caption first."
-    text += " Left: the query. Right: the image that the retrieved caption describes." * bool(pictures)
+    if pictures:
+        text += " Left: the query. Right: the image that the retrieved caption describes."
     return Section("Worst misses, image to text", text, pictures=pictures, wide_pictures=True)
 
 
 def _caption_misses(gallery: Gallery, ranks: np.ndarray) -> Section:
     pictures = []
-    for caption in _worst(ranks):
-        similarities, own = gallery.images @ gallery.texts[caption], int(gallery.owners[caption])
-        similarities[own] = -np.inf
+    for caption in _worst_misses(ranks):
+        match = int(gallery.owners[caption])
+        similarities = gallery.images @ gallery.texts[caption]
+        similarities[match] = -np.inf
         rival = int(similarities.argmax())
         lines = [
             gallery.quoted(caption),
-            f"its image, row {gallery.rows[own]}, ranks {ranks[caption] + 1:,} of {len(gallery.images):,}",
+            f"its image, row {gallery.rows[match]}, ranks {ranks[caption] + 1:,} of {len(gallery.images):,}",
             f"retrieved: row {gallery.rows[rival]}",
         ]
-        pictures.append(Picture(gallery.side_by_side(own, rival), lines))
+        pictures.append(Picture(gallery.side_by_side(match, rival), lines))
     text = f"{np.count_nonzero(ranks):,} of {len(ranks):,} captions rank a wrong image first."
-    text += " Left: the caption's image. Right: the one retrieved." * bool(pictures)
+    if pictures:
+        text += " Left: the caption's image. Right: the one retrieved."
     return Section("Worst misses, text to image", text, pictures=pictures, wide_pictures=True)

@@ -24,68 +24,82 @@ _MOST_CLASSES_DRAWN = 1000
 def classification_sections(
     test: Examples, items: Mapping[str, np.ndarray], class_names: Sequence[str]
 ) -> list[Section]:
-    labels, predicted = test.truth, items["prediction"]
-    shown, pairs = np.unique(np.stack([labels, predicted]), return_inverse=True)
-    sections = [
-        _worst_classes(labels, predicted, test.units, class_names, is_cross_validated="fold" in items),
-        _mistakes(test, labels, predicted, items["confidence"], class_names),
-    ]
-    if len(shown) > _MOST_CLASSES_DRAWN:
-        return sections
-    matrix = np.zeros((len(shown), len(shown)), np.int64)
-    np.add.at(matrix, tuple(pairs.reshape(2, -1)), 1)
-    chart = as_svg(confusion_figure(matrix, [class_names[label] for label in shown]))
-    return [Section("Confusion matrix", "Test items by true and predicted class.", chart=chart), *sections]
+    """Return the confusion matrix, the worst classes and the most confident mistakes. `items` are the outcomes."""
+    labels = test.truth
+    predicted = items["prediction"]
+    sections = []
+    occurring_classes = np.union1d(labels, predicted)
+    if len(occurring_classes) <= _MOST_CLASSES_DRAWN:
+        sections.append(_confusion_matrix(labels, predicted, occurring_classes, class_names))
+    sections.append(_worst_classes(labels, predicted, test.units, class_names, is_cross_validated="fold" in items))
+    sections.append(_mistakes(test, predicted, items["confidence"], class_names))
+    return sections
+
+
+def item_picture(row: Mapping[str, object]) -> str:
+    """Return a dataset row's image, or three frames of its video, as a data URI."""
+    if DIGEST in row:
+        return ""  # precomputed features come with no pictures
+    if "video" in row:
+        frames = evenly_spaced_frames(row["video"], 3)
+        return thumbnail(Image.fromarray(np.hstack(list(frames))), 600)
+    return thumbnail(read_image(row["image"]))
+
+
+def _confusion_matrix(
+    labels: np.ndarray, predicted: np.ndarray, classes: np.ndarray, class_names: Sequence[str]
+) -> Section:
+    """Return the matrix of those `classes`, which are sorted and include every label and prediction."""
+    matrix = np.zeros((len(classes), len(classes)), np.int64)
+    np.add.at(matrix, (np.searchsorted(classes, labels), np.searchsorted(classes, predicted)), 1)
+    chart = as_svg(confusion_figure(matrix, [class_names[label] for label in classes]))
+    return Section("Confusion matrix", "Test items by true and predicted class.", chart=chart)
 
 
 def _worst_classes(
     labels: np.ndarray,
     predicted: np.ndarray,
-    units: np.ndarray,
+    groups: np.ndarray,
     class_names: Sequence[str],
     *,
     is_cross_validated: bool,
 ) -> Section:
-    right, totals, rows = predicted == labels, np.bincount(labels), []
-    hits = np.bincount(labels[right], minlength=len(totals))
-    for label in sorted(np.flatnonzero(totals).tolist(), key=lambda at: hits[at] / totals[at])[:_WORST_CLASSES]:
-        own = labels == label
-        taken_for = np.bincount(predicted[own & ~right])
-        rival = f"{class_names[int(taken_for.argmax())]} ({taken_for.max()})" if taken_for.size else "-"
-        tally = replace(ScoreStatistics.of_items(right[own]).by_unit(units[own]), cross_validated=is_cross_validated)
-        rows.append(
-            [class_names[label], percent(tally.score, tally.interval()), f"{hits[label]} of {totals[label]}", rival]
-        )
+    is_right = predicted == labels
+    totals = np.bincount(labels)
+    hits = np.bincount(labels[is_right], minlength=len(totals))
+    worst_first = sorted(np.flatnonzero(totals).tolist(), key=lambda label: hits[label] / totals[label])
+    rows = []
+    for label in worst_first[:_WORST_CLASSES]:
+        in_class = labels == label
+        statistics = ScoreStatistics.of_items(is_right[in_class]).by_unit(groups[in_class])
+        statistics = replace(statistics, cross_validated=is_cross_validated)
+        accuracy = percent(statistics.score, statistics.interval())
+        commonest_mistake = _commonest_class(predicted[in_class & ~is_right], class_names)
+        rows.append([class_names[label], accuracy, f"{hits[label]} of {totals[label]}", commonest_mistake])
     return Section("Worst classes", BY_CLASS, table=Table(["class", "top-1, %", "right", "most often taken for"], rows))
 
 
-def _mistakes(
-    test: Examples,
-    labels: np.ndarray,
-    predicted: np.ndarray,
-    confidence: np.ndarray,
-    class_names: Sequence[str],
-) -> Section:
-    wrong, dataset = np.flatnonzero(predicted != labels), test.as_dataset()
-    pictures = [
-        Picture(
-            item_picture(dataset[int(row)]),
-            [
-                f"label: {class_names[labels[row]]}",
-                f"predicted: {class_names[predicted[row]]}",
-                f"{100 * confidence[row]:.1f}% sure",
-                test.name_of(row),
-            ],
-        )
-        for row in wrong[np.argsort(-confidence[wrong], kind="stable")][:_MISTAKES]
-    ]
+def _commonest_class(predicted: np.ndarray, class_names: Sequence[str]) -> str:
+    """Return the name of the class that was predicted most often, with how often."""
+    if not len(predicted):
+        return "-"
+    counts = np.bincount(predicted)
+    return f"{class_names[int(counts.argmax())]} ({counts.max()})"
+
+
+def _mistakes(test: Examples, predicted: np.ndarray, confidence: np.ndarray, class_names: Sequence[str]) -> Section:
+    labels = test.truth
+    dataset = test.as_dataset()
+    wrong = np.flatnonzero(predicted != labels)
+    most_confident_first = wrong[np.argsort(-confidence[wrong], kind="stable")]
+    pictures = []
+    for index in most_confident_first[:_MISTAKES].tolist():
+        caption = [
+            f"label: {class_names[labels[index]]}",
+            f"predicted: {class_names[predicted[index]]}",
+            f"{100 * confidence[index]:.1f}% sure",
+            test.name_of(index),
+        ]
+        pictures.append(Picture(item_picture(dataset[index]), caption))
     text = f"{len(wrong):,} of {len(labels):,} test items are wrong."
     return Section("Most confident mistakes", text, pictures=pictures, wide_pictures="video" in dataset.features)
-
-
-def item_picture(row: Mapping[str, object]) -> str:
-    if DIGEST in row:
-        return ""  # precomputed features come with no pictures
-    if "video" in row:
-        return thumbnail(Image.fromarray(np.hstack(list(evenly_spaced_frames(row["video"], 3)))), 600)
-    return thumbnail(read_image(row["image"]))

@@ -14,13 +14,13 @@ from cmc_eval.data.examples import Examples
 from cmc_eval.files.images import read_image
 
 _EXAMPLES = 8
-_PANEL = 240
+_PANEL_SIDE = 240
 _GAP = 4
-_UNSCORED = 200
+_UNSCORED_GREY = np.uint8(200)
 
 
 class Panels(NamedTuple):
-    """(H, W, 3) pictures."""
+    """What is shown beside one test image: three (H, W, 3) pictures, and which of their pixels are scored."""
 
     truth: np.ndarray
     prediction: np.ndarray
@@ -30,7 +30,9 @@ class Panels(NamedTuple):
 
 
 def shaded(values: np.ndarray, low: float, high: float, colours: str) -> np.ndarray:
-    return matplotlib.colormaps[colours]((values - low) / max(high - low, 1e-9), bytes=True)[..., :3]
+    """Return the values as RGB, by the matplotlib colour map `colours`, which runs from `low` to `high`."""
+    shares = (values - low) / max(high - low, 1e-9)
+    return matplotlib.colormaps[colours](shares, bytes=True)[..., :3]
 
 
 def geometry_section(
@@ -41,28 +43,43 @@ def geometry_section(
     draw: Callable[[Mapping[str, Any], torch.Tensor], Panels],
     legend: str,
 ) -> Section:
+    """Return a few test images, from the best to the worst by the `main` score.
+
+    Args:
+        items: The outcomes, with each image's main score and its number of scored `pixels`.
+        predict: Gives each example's prediction, at the size of the features.
+        draw: Makes the panels from a dataset row and its prediction.
+        legend: A sentence on what their colours mean.
+    """
     scores = items[main.key]
-    ranked = np.array(sorted(np.flatnonzero(items["pixels"]).tolist(), key=lambda row: -main.sign * scores[row]))
-    places = np.unique(np.linspace(0, len(ranked) - 1, _EXAMPLES).round().astype(int))
-    some, pictures = test.take(ranked[places]), []
-    for place, row, coarse in zip(places, some.as_dataset(), predict(some), strict=True):
-        image, panels = read_image(row["image"]), draw(row, coarse)
-        truth, error = (
-            np.where(panels.known[..., None], each, np.uint8(_UNSCORED)) for each in (panels.truth, panels.error)
-        )
-        width, height = (max(round(side * _PANEL / max(image.size)), 1) for side in image.size)
-        sheet = Image.new("RGB", (4 * (width + _GAP) - _GAP, height), "white")
-        for at, each in enumerate([image, *map(Image.fromarray, (truth, panels.prediction, error))]):
-            sheet.paste(each.resize((width, height)), (at * (width + _GAP), 0))
-        where = ", ".join(filter(None, [test.name_of(ranked[place]), f"{place + 1} of {len(ranked)}", panels.remark]))
-        pictures.append(
-            Picture(
-                thumbnail(sheet, max(sheet.size)),
-                [f"{main.label} {main.show(scores[ranked[place]])} {main.unit}", where],
-            )
-        )
+    scored_images = np.flatnonzero(items["pixels"]).tolist()
+    best_first = np.array(sorted(scored_images, key=lambda index: -main.sign * scores[index]))
+    ranks = np.unique(np.linspace(0, len(best_first) - 1, _EXAMPLES).round().astype(int))
+    examples = test.take(best_first[ranks])
+
+    pictures = []
+    for rank, row, prediction in zip(ranks, examples.as_dataset(), predict(examples), strict=True):
+        index = best_first[rank]
+        panels = draw(row, prediction)
+        sheet = _side_by_side(read_image(row["image"]), panels)
+        details = [test.name_of(index), f"{rank + 1} of {len(best_first)}", panels.remark]
+        caption = [f"{main.label} {main.show(scores[index])} {main.unit}", ", ".join(filter(None, details))]
+        pictures.append(Picture(thumbnail(sheet, max(sheet.size)), caption))
     text = (
         "Image, truth, prediction and error, for test images evenly spaced from the best to the worst. "
         f"{legend} Grey pixels are not scored."
     )
     return Section("Examples", text, pictures=pictures, wide_pictures=True)
+
+
+def _side_by_side(image: Image.Image, panels: Panels) -> Image.Image:
+    """Return the image, the truth, the prediction and the error in one row."""
+    is_scored = panels.known[..., None]
+    truth = np.where(is_scored, panels.truth, _UNSCORED_GREY)
+    error = np.where(is_scored, panels.error, _UNSCORED_GREY)
+    tiles = [image, Image.fromarray(truth), Image.fromarray(panels.prediction), Image.fromarray(error)]
+    width, height = (max(round(side * _PANEL_SIDE / max(image.size)), 1) for side in image.size)
+    sheet = Image.new("RGB", (len(tiles) * (width + _GAP) - _GAP, height), "white")
+    for position, tile in enumerate(tiles):
+        sheet.paste(tile.resize((width, height)), (position * (width + _GAP), 0))
+    return sheet

@@ -1,7 +1,7 @@
 """The report's sections for segmentation: image, truth and prediction side by side, and each class's IoU."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
@@ -19,74 +19,130 @@ from cmc_eval.report.charts import as_svg, confusion_figure, plain_label
 from cmc_eval.report.coverage import BY_CLASS
 
 _EXAMPLES = 8
-_PANEL = 300
+_PANEL_SIDE = 300
 _GAP = 4
 _MOST_CLASSES_DRAWN = 200
-Classes = Sequence[Mapping[str, Any]]
-Predict = Callable[[Examples], Iterable[torch.Tensor]]
+_UNLABELLED = -1
+_WHITE = 255
+
+ClassResults = Sequence[Mapping[str, Any]]  # as in the record's `details["classes"]`
+PredictLogits = Callable[[Examples], Iterable[torch.Tensor]]
+
+
+class _MaskPanels(NamedTuple):
+    """One test image with its true and its predicted class ids, at the size that they are shown at."""
+
+    image: np.ndarray
+    true_ids: np.ndarray
+    predicted_ids: np.ndarray
 
 
 def segmentation_sections(
-    test: Examples, counts: Mapping[str, np.ndarray], confusion: np.ndarray, classes: Classes, predict: Predict
+    test: Examples,
+    counts: Mapping[str, np.ndarray],
+    confusion: np.ndarray,
+    classes: ClassResults,
+    predict: PredictLogits,
 ) -> list[Section]:
-    """`classes` describes those that are scored, as the record does."""
+    """Return examples, a table of the classes and their confusion matrix. `classes` are those that are scored."""
     sections = [_examples(test, counts, classes, predict), _class_table(classes)]
-    if len(scored := [each["id"] for each in classes]) <= _MOST_CLASSES_DRAWN:
-        chart = as_svg(confusion_figure(confusion[np.ix_(scored, scored)], [each["name"] for each in classes]))
+    if len(classes) <= _MOST_CLASSES_DRAWN:
+        ids = [class_result["id"] for class_result in classes]
+        names = [class_result["name"] for class_result in classes]
+        chart = as_svg(confusion_figure(confusion[np.ix_(ids, ids)], names))
         sections.append(Section("Confusion matrix", "Test pixels by true and predicted class.", chart=chart))
     return sections
 
 
-def _palette() -> np.ndarray:
-    """60 colours, the most distinct first."""
-    paired, *others = (np.array(matplotlib.colormaps[name](range(20)))[:, :3] for name in ("tab20", "tab20b", "tab20c"))
-    return np.vstack([paired[::2], paired[1::2], *others])
+def _examples(
+    test: Examples, counts: Mapping[str, np.ndarray], classes: ClassResults, predict: PredictLogits
+) -> Section:
+    """Return a few test images, from the best to the worst by their share of right pixels."""
+    class_names = {class_result["id"]: class_result["name"] for class_result in classes}
+    right_pixels = counts["intersection"].sum(axis=1)
+    labelled_pixels = counts["reference"].sum(axis=1)
+    accuracies = {
+        index: right_pixels[index] / labelled_pixels[index] for index in np.flatnonzero(labelled_pixels).tolist()
+    }
+    best_first = sorted(accuracies, key=lambda index: -accuracies[index])
+    ranks = np.unique(np.linspace(0, len(best_first) - 1, _EXAMPLES).round().astype(int))
+    examples = test.take(np.array(best_first)[ranks])
+    all_panels = []
+    for row, logits in zip(examples.as_dataset(), predict(examples), strict=True):
+        all_panels.append(_panels(row, logits, list(class_names)))
 
-
-def _examples(test: Examples, counts: Mapping[str, np.ndarray], classes: Classes, predict: Predict) -> Section:
-    right, labelled, count = counts["intersection"].sum(1), counts["reference"].sum(1), counts["reference"].shape[1]
-    names = {each["id"]: each["name"] for each in classes}
-    ranked = sorted(np.flatnonzero(labelled).tolist(), key=lambda row: -right[row] / labelled[row])
-    places = np.unique(np.linspace(0, len(ranked) - 1, _EXAMPLES).round().astype(int))
-    some = test.take(np.array(ranked)[places])
-    panels = [_panels(row, logits, list(names)) for row, logits in zip(some.as_dataset(), predict(some), strict=True)]
-    areas = sum(np.bincount(ids[ids >= 0], minlength=count) for _, *masks in panels for ids in masks)
-    palette = _palette()
-    shown = [label for label in np.argsort(-areas, kind="stable") if np.asarray(areas)[label]]
-    colours = np.zeros((count + 1, 3), np.uint8)  # the last, black, is for -1
-    colours[shown[: len(palette)]] = np.rint(255 * palette[: len(shown)])
-    colours[shown[len(palette) :]] = 255
+    id_count = counts["reference"].shape[1]
+    shown_ids = _ids_by_area(all_panels, id_count)
+    colours = _colours(shown_ids, id_count)
     pictures = []
-    for place, (image, *masks) in zip(places, panels, strict=True):
-        row, gap = ranked[place], np.full((len(image), _GAP, 3), 255, np.uint8)
-        sheet = Image.fromarray(np.hstack([image, gap, colours[masks[0]], gap, colours[masks[1]]]))
+    for rank, panels in zip(ranks, all_panels, strict=True):
+        index = best_first[rank]
+        sheet = _side_by_side(panels, colours)
         caption = [
-            f"{percent(right[row] / labelled[row])}% of pixels right",
-            f"{test.name_of(row)}, {place + 1} of {len(ranked)}",
+            f"{percent(accuracies[index])}% of pixels right",
+            f"{test.name_of(index)}, {rank + 1} of {len(best_first)}",
         ]
         pictures.append(Picture(thumbnail(sheet, max(sheet.size)), caption))
-    legend = [(names[label], colours[label]) for label in sorted(shown[: len(palette)])]
-    legend += [("other classes", np.full(3, 255))] * (len(shown) > len(palette))
-    legend += [("unlabelled", colours[-1])] * any((truth < 0).any() for _, truth, _ in panels)
+
+    has_unlabelled = any((panels.true_ids == _UNLABELLED).any() for panels in all_panels)
+    legend = _legend(shown_ids, class_names, colours, has_unlabelled)
     text = "Image, truth and prediction, for test images evenly spaced from the best to the worst."
-    return Section("Examples", text, chart=as_svg(_legend(legend)), pictures=pictures, wide_pictures=True)
+    return Section("Examples", text, chart=as_svg(legend), pictures=pictures, wide_pictures=True)
 
 
-def _panels(
-    frame: Mapping[str, object], logits: torch.Tensor, scored: list[int]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The image, the true ids (-1 where unlabelled) and the predicted ids, at the size they are shown at."""
-    picture, truth = read_image(frame["image"]), read_mask(frame["mask"]).astype(np.int32)
-    truth[~np.isin(truth, scored)] = -1
-    width, height = (max(round(side * _PANEL / max(picture.size)), 1) for side in picture.size)
-    true_ids, predicted_ids = (
-        np.asarray(Image.fromarray(ids).resize((width, height), Image.Resampling.NEAREST))
-        for ids in (truth, predicted_mask(logits, truth.shape).int().cpu().numpy())
-    )
-    return np.asarray(picture.resize((width, height))), true_ids, predicted_ids
+def _panels(row: Mapping[str, object], logits: torch.Tensor, scored_ids: list[int]) -> _MaskPanels:
+    image = read_image(row["image"])
+    true_ids = read_mask(row["mask"]).astype(np.int32)
+    true_ids[~np.isin(true_ids, scored_ids)] = _UNLABELLED
+    predicted_ids = predicted_mask(logits, true_ids.shape).int().cpu().numpy()
+    width, height = (max(round(side * _PANEL_SIDE / max(image.size)), 1) for side in image.size)
+
+    def resized(ids: np.ndarray) -> np.ndarray:
+        return np.asarray(Image.fromarray(ids).resize((width, height), Image.Resampling.NEAREST))
+
+    return _MaskPanels(np.asarray(image.resize((width, height))), resized(true_ids), resized(predicted_ids))
 
 
-def _legend(entries: Sequence[tuple[str, np.ndarray]]) -> Figure:
+def _ids_by_area(all_panels: Sequence[_MaskPanels], id_count: int) -> list[int]:
+    """Return the class ids that occur in the panels, the one with the most pixels first."""
+    areas = np.zeros(id_count, np.int64)
+    for panels in all_panels:
+        for ids in (panels.true_ids, panels.predicted_ids):
+            areas += np.bincount(ids[ids != _UNLABELLED], minlength=id_count)
+    return [class_id for class_id in np.argsort(-areas, kind="stable").tolist() if areas[class_id] > 0]
+
+
+def _palette() -> np.ndarray:
+    """Return 60 colours, the most distinct first."""
+
+    def colours_of(name: str) -> np.ndarray:
+        return np.array(matplotlib.colormaps[name](range(20)))[:, :3]
+
+    strong_and_pale = colours_of("tab20")
+    return np.vstack([strong_and_pale[::2], strong_and_pale[1::2], colours_of("tab20b"), colours_of("tab20c")])
+
+
+def _colours(shown_ids: list[int], id_count: int) -> np.ndarray:
+    """Return each class id's colour: the palette's for the first of `shown_ids`, and white for the rest of them."""
+    palette = _palette()
+    colours = np.zeros((id_count + 1, 3), np.uint8)  # the last, black, is for unlabelled pixels
+    colours[shown_ids[: len(palette)]] = np.rint(255 * palette[: len(shown_ids)])
+    colours[shown_ids[len(palette) :]] = _WHITE
+    return colours
+
+
+def _side_by_side(panels: _MaskPanels, colours: np.ndarray) -> Image.Image:
+    gap = np.full((len(panels.image), _GAP, 3), _WHITE, np.uint8)
+    return Image.fromarray(np.hstack([panels.image, gap, colours[panels.true_ids], gap, colours[panels.predicted_ids]]))
+
+
+def _legend(shown_ids: list[int], class_names: Mapping[int, str], colours: np.ndarray, has_unlabelled: bool) -> Figure:
+    palette_size = len(_palette())
+    entries = [(class_names[class_id], colours[class_id]) for class_id in sorted(shown_ids[:palette_size])]
+    if len(shown_ids) > palette_size:
+        entries.append(("other classes", np.full(3, _WHITE)))
+    if has_unlabelled:
+        entries.append(("unlabelled", colours[_UNLABELLED]))
     figure = Figure(figsize=(9, 0.2))
     patches = [Patch(facecolor=tuple(colour / 255), edgecolor="0.6", linewidth=0.4) for _, colour in entries]
     labels = [plain_label(name, 18) for name, _ in entries]
@@ -94,18 +150,13 @@ def _legend(entries: Sequence[tuple[str, np.ndarray]]) -> Figure:
     return figure
 
 
-def _class_table(classes: Classes) -> Section:
-    total = sum(each["pixels"] for each in classes)
-    rows = [
-        [
-            each["name"],
-            percent(each["iou"], each["interval"]),
-            percent(each["accuracy"]),
-            percent(each["pixels"] / total),
-            f"{each['images']:,}",
-        ]
-        for each in classes
-    ]
-    return Section(
-        "Classes", BY_CLASS, table=Table(["class", "IoU, %", "accuracy, %", "share of pixels, %", "images"], rows)
-    )
+def _class_table(classes: ClassResults) -> Section:
+    total_pixels = sum(class_result["pixels"] for class_result in classes)
+    rows = []
+    for class_result in classes:
+        iou = percent(class_result["iou"], class_result["interval"])
+        accuracy = percent(class_result["accuracy"])
+        share = percent(class_result["pixels"] / total_pixels)
+        rows.append([class_result["name"], iou, accuracy, share, f"{class_result['images']:,}"])
+    table = Table(["class", "IoU, %", "accuracy, %", "share of pixels, %", "images"], rows)
+    return Section("Classes", BY_CLASS, table=table)
