@@ -58,6 +58,15 @@ def files_of(folder):
     return {path.relative_to(folder) for path in folder.rglob("*")}
 
 
+def is_kept(stored, opened):
+    """Opening a record may add keys to it, and changes nothing else."""
+    if isinstance(stored, dict):
+        return all(key in opened and is_kept(value, opened[key]) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(stored) == len(opened) and all(map(is_kept, stored, opened))
+    return stored == opened
+
+
 def scored_rows(name):
     return cmc_eval.load_dataset(STORED / "data" / name)["test"]
 
@@ -67,7 +76,7 @@ def test_a_run_folder_opens_prints_and_copies_whole(name, tmp_path):
     result, record = cmc_eval.Result.load(STORED / name), json.loads((STORED / name / "result.json").read_text())
     opened = result.to_dict()
     assert opened["format_version"] == 2 and result.notes[: len(record["notes"])] == record["notes"]
-    assert all(opened[key] == record[key] for key in record.keys() - {"format_version", "notes"})
+    assert all(is_kept(record[key], opened[key]) for key in record.keys() - {"format_version", "notes"})
     assert {key: result.statistics[key].score for key in result.scores} == pytest.approx(result.scores)
     assert all(f"{100 * score:.2f}" in str(result) or f"{score:.4g}" in str(result) for score in result.scores.values())
     assert len(cmc_eval.model_card_data(result).eval_results) == len(result.scores)

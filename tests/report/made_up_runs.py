@@ -2,37 +2,61 @@
 
 import numpy as np
 
+from cmc_eval.core.score import Score
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.report.result import Result
 
 
-def made_up_run(name, hits, *, units=None, test="a", key="top1_accuracy", protocol=None, size=96, **fields):
-    tally = hits if isinstance(hits, ScoreStatistics) else ScoreStatistics.of_items(np.asarray(hits, bool))
-    tally = tally if units is None else tally.by_unit(units)
-    scores, intervals = {key: tally.score}, {key: tally.interval()}
+def made_up_run(name, hits, *, groups=None, test="a", key="top1_accuracy", protocol=None, size=96, **fields):
+    statistics = hits if isinstance(hits, ScoreStatistics) else ScoreStatistics.of_items(np.asarray(hits, bool))
+    if groups is not None:
+        statistics = statistics.by_unit(groups)
+    intervals = {key: statistics.interval()}
     layers = [
         {
             "name": layer,
             "validation": {},
-            "test": {key: share * tally.score},
+            "test": {key: share * statistics.score},
             "intervals": intervals,
             "chosen": {"l2": 1},
         }
         for layer, share in (("early", 0.5), ("late", 1.0))
     ]
     dataset = {"name": "pets", "config": None, "fingerprint": test, "test_fingerprint": test, "partial": False}
+    details = {
+        "baseline": {},
+        "score_kinds": {key: Score.fraction(key).to_dict()},
+        "default_pooling": False,
+        "default_preprocessing": True,
+        "interval_covers": "test_items",
+    }
     record = {
         "task": "classification",
         "encoder": {"id": name, "weights_fingerprint": name, "views": ["RGB"], "preprocessing": {"crop": [size, size]}},
-        "dataset": dataset | {"train_size": 100, "test_size": len(tally.hits)},
-        "protocol": {"name": "logreg", "seed": 0, "l2": 1, **(protocol or {})},
+        "dataset": dataset | {"train_size": 100, "test_size": len(statistics.hits)},
+        "protocol": {"name": "logreg", "seed": 0, "layer_choice": "on validation", "l2": 1, **(protocol or {})},
         "layers": layers,
         "selected_layer": "late",
-        "scores": scores,
+        "scores": {key: statistics.score},
         "intervals": intervals,
-        "tallies": {key: tally},
+        "timings": {},
+        "versions": {"cmc-eval": "0.2.0"},
+        "device": {"precision": "fp32", "storage": "fp32"},
+        "details": details | fields.pop("details", {}),
+        "statistics": {key: statistics},
     }
-    return Result(**record | fields, timings={}, versions={}, device={"precision": "fp32"})
+    return Result(**record | fields)
+
+
+def add_score(run, kind, statistics):
+    """Give a run one more score, at every layer."""
+    run.details["score_kinds"][kind.key] = kind.to_dict()
+    run.statistics[kind.key] = statistics
+    run.scores[kind.key] = statistics.score
+    run.intervals[kind.key] = statistics.interval(kind.bounds)
+    for layer in run.layers:
+        layer["test"][kind.key] = statistics.score
+        layer["intervals"][kind.key] = run.intervals[kind.key]
 
 
 def outcomes(both, first_only, second_only, neither):

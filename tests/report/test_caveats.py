@@ -10,10 +10,11 @@ import numpy as np
 import pytest
 
 from cmc_eval import Finding, Result, compare, model_card_data
+from cmc_eval.core.score import Score
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.report.compare.formats import FORMATS
 from cmc_eval.report.page import render_report
-from tests.report.made_up_runs import made_up_run
+from tests.report.made_up_runs import add_score, made_up_run
 
 CAVEAT, INFO = Finding("overlap_kept", "caveat", "Twelve items are copies"), Finding("split", "info", "A seeded split")
 
@@ -55,7 +56,8 @@ def test_the_mark_is_on_its_cell_and_on_the_average_and_nowhere_else(runs):
     marked = {(title, row) for title, cells in columns_of(runs).items() for row in cells if cells[row]["marks"]}
     assert marked == {("birds", "A"), ("Average", "A")}
     table = compare(runs).paper_table()
-    assert "| **75.0**<sup>a</sup> | **80.0** |" in table.render("markdown") and "75.0 * [a]" in str(table)
+    assert "| **75.0**<sup>a</sup> | **80.0** |" in " ".join(table.render("markdown").split())
+    assert "75.0 * [a]" in str(table)
     assert r"\textbf{75.0}\textsuperscript{a} &" in table.render("latex") and "75.0 [a]" in table.render("html")
     first, second = csv.DictReader(io.StringIO(table.render("csv")))
     assert CAVEAT.message in first["Average caveats"] and not first["cars caveats"] + second["birds caveats"]
@@ -112,13 +114,12 @@ def test_unlike_scores_have_a_mean_rank(runs):
 
 def test_one_score_of_each_dataset_enters_the_average(runs):
     for run in runs:
-        top5 = ScoreStatistics.of_items(share(390))
-        run.scores["top5_accuracy"], run.intervals["top5_accuracy"] = top5.score, top5.interval()
-        run.statistics["top5_accuracy"] = top5
+        add_score(run, Score.fraction("top5_accuracy"), ScoreStatistics.of_items(share(390)))
         run.details["test_sets"] = {
             "again": {
                 "scores": dict.fromkeys(run.scores, 0.1),
                 "intervals": dict.fromkeys(run.scores),
+                "spread": None,
                 "fingerprint": 1,
             }
         }

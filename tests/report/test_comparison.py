@@ -44,14 +44,36 @@ def test_a_run_with_itself_shows_nothing_but_two_perfect_runs_leave_doubt():
 def test_clips_of_one_video_count_once():
     first, second = (np.repeat(each, 10) for each in outcomes(30, 8, 4, 8))
     assert compare([made_up_run("A", first), made_up_run("B", second)]).pairs[0].better == "A"
-    units = np.repeat(np.arange(50), 10)
-    [pair] = compare([made_up_run("A", first, units=units), made_up_run("B", second, units=units)]).pairs
+    groups = np.repeat(np.arange(50), 10)
+    [pair] = compare([made_up_run("A", first, groups=groups), made_up_run("B", second, groups=groups)]).pairs
     expected = stats.bootstrap([(first - second)[::10]], np.mean, method="percentile", rng=0).confidence_interval
     assert (pair.verdict, pair.interval) == (NOISE, pytest.approx(tuple(expected), abs=0.025))
 
 
+def test_runs_that_joined_other_items_are_paired_on_groups_that_suit_both():
+    first, second = outcomes(30, 20, 4, 6)
+    items = np.arange(60)
+    groupings = [items // 2, items // 3]  # a chain of their groups links every six items
+    runs = [
+        made_up_run(name, hits, groups=groups, outcomes={"unit": groups})
+        for name, hits, groups in zip("AB", (first, second), groupings, strict=True)
+    ]
+    [expected] = compare(two_runs(30, 20, 4, 6, groups=items // 6)).pairs
+    assert compare(runs).pairs[0].interval == expected.interval
+
+
+def test_a_suffix_names_its_format_and_rendering_writes_nothing(tmp_path, monkeypatch):
+    monkeypatch.setenv("CMC_EVAL_CACHE", str(tmp_path))
+    comparison = compare(two_runs(5, 2, 1, 2))
+    for shown in (comparison, comparison.paper_table()):
+        assert shown.render(".tex") == shown.render("latex") and shown.render(".md") == shown.render("markdown")
+        with pytest.raises(InputError, match="Unknown format"):
+            shown.render(".doc")
+    assert not any(tmp_path.iterdir())
+
+
 def test_a_few_groups_prove_nothing():
-    comparison = compare(two_runs(0, 30, 0, 0, units=np.arange(30) // 10))
+    comparison = compare(two_runs(0, 30, 0, 0, groups=np.arange(30) // 10))
     assert comparison.pairs[0].verdict == NOISE
     assert comparison.pairs[0].interval[0] < 0 < comparison.pairs[0].difference == 1
 
@@ -74,9 +96,9 @@ def test_masks_are_resampled_by_image():
 
 
 def test_a_doubled_miou_on_30_masks_is_a_real_difference():
-    tallies = masks(13, 0.3, 0.2, 0.07, size=30)(np.random.default_rng(0))
+    statistics = masks(13, 0.3, 0.2, 0.07, size=30)(np.random.default_rng(0))
     [pair] = compare(
-        [made_up_run(name, tally, key="mean_iou") for name, tally in zip("AB", tallies, strict=True)]
+        [made_up_run(name, hits, key="mean_iou") for name, hits in zip("AB", statistics, strict=True)]
     ).pairs
     assert pair.better == "A" and pair.interval[0] > pair.difference / 2
 
@@ -146,9 +168,16 @@ def test_names_are_text_in_the_other_formats():
     )
     latex = r"{[}x{]} \textless{}b\textgreater{}\textbackslash{}input\{a\}\textbar{}\$\textasciicircum{}\$\_\%\&"
     assert latex in comparison.render("latex") and "\\input" not in comparison.render("latex")
-    assert r"| \[x\] \<b\>\\input{a}\|\$^\$\_%\&\\x1b\\n | pets |" in comparison.render("markdown")
+    assert r"| \[x\] \<b\>\\input{a}\|\$^\$\_%\&\\x1b\\n | pets " in comparison.render("markdown")
     assert "<b>" not in comparison.render("html") and 'class="chart"' in comparison.render("html")
     assert "\x1b" not in str(comparison)
+
+
+def test_the_name_of_a_split_is_text_too():
+    runs = two_runs(5, 2, 1, 2, protocol={"split": "a\n\\input{b} <i>\x1b"})
+    comparison = compare(runs)
+    assert "\n\\input" not in comparison.render("latex") and "<i>" not in comparison.render("markdown")
+    assert "\x1b" not in str(comparison) + str(runs[0])
 
 
 def test_the_command(tmp_path, capsys):

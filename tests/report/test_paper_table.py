@@ -48,7 +48,8 @@ def test_rows_columns_the_average_and_bold(runs):
 
 
 def test_a_row_that_lacks_a_dataset_has_no_average_and_unlike_scores_have_none(runs):
-    assert compare(runs[:5]).paper_table().render("markdown").splitlines()[6].endswith("| - | - |")
+    last_row = compare(runs[:5]).paper_table().render("markdown").splitlines()[6]
+    assert last_row.replace(" ", "").endswith("|-|-|")
     mixed = compare([runs[0], probe(tiny_encoder(), other_targets.number_data())]).paper_table()
     assert "Average" not in str(mixed) and "dataset, R²" in str(mixed) and "no average" in mixed.notes[-1]
 

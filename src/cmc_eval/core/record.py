@@ -26,11 +26,26 @@ from cmc_eval.errors import InputError, explained
 from cmc_eval.findings import Finding
 
 FORMAT_VERSION = 2
-_BESIDE = {"beside": True}
+_NOT_IN_JSON = {"in_json": False}
+_JSON_TYPES = {
+    "encoder": dict,
+    "dataset": dict,
+    "protocol": dict,
+    "scores": dict,
+    "intervals": dict,
+    "timings": dict,
+    "versions": dict,
+    "device": dict,
+    "task": str,
+    "selected_layer": str,
+    "layers": list,
+}
 
 
 @dataclass
 class Record:
+    """What a run did and found. The fields up to `details` are the keys of `result.json`."""
+
     task: str
     encoder: EncoderRecord
     dataset: DatasetRecord
@@ -47,12 +62,14 @@ class Record:
     details: Details = field(default_factory=lambda: Details())
 
     # What pairs this run with another, by score key, and what happened to each test item.
-    statistics: dict[str, ScoreStatistics] = field(default_factory=dict, repr=False, compare=False, metadata=_BESIDE)
-    outcomes: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False, metadata=_BESIDE)
+    statistics: dict[str, ScoreStatistics] = field(
+        default_factory=dict, repr=False, compare=False, metadata=_NOT_IN_JSON
+    )
+    outcomes: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False, metadata=_NOT_IN_JSON)
     # The trained probe and the report's pictures; a loaded Result leaves them in its folder.
-    probe: Any = field(default=None, repr=False, compare=False, metadata=_BESIDE)
-    sections: list[Section] = field(default_factory=list, repr=False, compare=False, metadata=_BESIDE)
-    folder: Path | None = field(default=None, compare=False, metadata=_BESIDE)
+    probe: Any = field(default=None, repr=False, compare=False, metadata=_NOT_IN_JSON)
+    sections: list[Section] = field(default_factory=list, repr=False, compare=False, metadata=_NOT_IN_JSON)
+    folder: Path | None = field(default=None, compare=False, metadata=_NOT_IN_JSON)
 
     @property
     def notes(self) -> list[str]:
@@ -64,40 +81,53 @@ class Record:
         """The findings that must stand beside the scores wherever those are shown."""
         return [finding for finding in self.findings if finding.is_caveat]
 
+    @property
+    def infos(self) -> list[Finding]:
+        """The findings that stay in the run's own output."""
+        return [finding for finding in self.findings if not finding.is_caveat]
+
     def to_dict(self) -> dict[str, Any]:
-        """The content of `result.json`."""
-        stored = {name: getattr(self, name) for name in _record_keys()}
+        """Return the content of `result.json`."""
+        stored = {name: getattr(self, name) for name in _fields_in_json()}
         stored["findings"] = [finding.to_dict() for finding in self.findings]
         return {"format_version": FORMAT_VERSION, **stored, "notes": self.notes}
 
 
 def score_kinds(record: Record) -> dict[str, Score]:
-    """What each of the record's scores is, the main one first."""
-    stated = record.details.get("score_kinds", {})
-    return {key: Score.from_dict(key, stated[key]) if key in stated else Score.fraction(key) for key in record.scores}
+    """Return the record's own description of each of its scores, by key, the main one first."""
+    descriptions = record.details["score_kinds"]
+    return {key: Score.from_dict(key, descriptions[key]) for key in record.scores}
 
 
-def telling_kinds(record: Record) -> dict[str, Score]:
-    """Those worth showing: among five classes, top-5 is always right."""
-    is_trivial = record.dataset.get("classes") in range(1, 6) and record.protocol.get("select") != "top5_accuracy"
-    return {key: kind for key, kind in score_kinds(record).items() if not (is_trivial and key == "top5_accuracy")}
+def main_kind(record: Record) -> Score:
+    """Return the description of the record's main score."""
+    return next(iter(score_kinds(record).values()))
 
 
 def deciding_kind(record: Record) -> Score:
-    """The score that validation chose by."""
+    """Return the description of the score that validation chose by."""
+    selected_by = record.protocol.get("select")
+    if selected_by is not None and selected_by in record.scores:
+        return score_kinds(record)[selected_by]
+    return main_kind(record)
+
+
+def informative_kinds(record: Record) -> dict[str, Score]:
+    """Return the descriptions of the scores that are worth showing: among five classes, top-5 is always right."""
     kinds = score_kinds(record)
-    return kinds.get(record.protocol.get("select", ""), next(iter(kinds.values())))
+    has_few_classes = record.dataset.get("classes") in range(1, 6)
+    if has_few_classes and record.protocol.get("select") != "top5_accuracy":
+        kinds.pop("top5_accuracy", None)
+    return kinds
 
 
-def _record_keys() -> list[str]:
-    return [each.name for each in fields(Record) if not each.metadata]
-
-
-_KINDS = dict.fromkeys(("encoder", "dataset", "protocol", "scores", "intervals", "timings", "versions", "device"), dict)
+def scored_split(record: Record) -> str:
+    """Return the name of the split that was scored. Where nothing is trained, it may be another than test."""
+    return str(record.protocol.get("split", "test"))
 
 
 def read_record(file: Path) -> dict[str, Any]:
-    """The fields of a `Record`, from a `result.json` of any release up to this one."""
+    """Return the fields of a `Record`, read from a `result.json`."""
     try:
         stored = json.loads(file.read_bytes())
         version = int(stored["format_version"])
@@ -107,10 +137,14 @@ def read_record(file: Path) -> dict[str, Any]:
         raise InputError(
             f"{file} has format version {version}, and this cmc-eval reads up to {FORMAT_VERSION}. Upgrade cmc-eval."
         )
-    for key, kind in (_KINDS | {"task": str, "selected_layer": str, "layers": list}).items():
-        if not isinstance(stored.get(key), kind):
+    for key, expected_type in _JSON_TYPES.items():
+        if not isinstance(stored.get(key), expected_type):
             raise InputError(f"{file} is damaged: its {key!r} is missing or of the wrong type. Copy the run again.")
     with explained(f"{file} is damaged", "Copy the run again."):
         stored = migrate_record(stored)
         stored["findings"] = [Finding.from_dict(finding) for finding in stored["findings"]]
-    return {key: stored[key] for key in _record_keys() if key in stored}
+    return {name: stored[name] for name in _fields_in_json() if name in stored}
+
+
+def _fields_in_json() -> list[str]:
+    return [record_field.name for record_field in fields(Record) if record_field.metadata != _NOT_IN_JSON]

@@ -78,6 +78,16 @@ class ProtocolRecord(TypedDict, total=False):
     last_blocks: int | None
     test_crops: int
     interval: str | dict[str, str]
+    # Built-in methods add these, and comparisons read them.
+    reads: list[str]  # the layers that a head on maps reads together
+    fitted_on: int
+    optimizer: str
+    epochs: int
+    epoch: int  # that validation chose
+    sampler_seed: int  # where the draws do not follow `seed`
+    l2_strengths: list[float]
+    learning_rates: list[float]
+    neighbour_counts: list[int]
 
 
 class LayerResult(TypedDict):
@@ -126,8 +136,8 @@ class FractionResult(TypedDict):
     fraction: float
     train_size: int
     validation_size: int
-    fitted_on: int
-    draws: int
+    fitted_on: NotRequired[int]
+    draws: int  # of the labels, which its intervals cover
     scores: Scores
     intervals: Intervals
     selected_layer: str
@@ -149,11 +159,13 @@ class TestSetResult(TypedDict):
 class Details(TypedDict, total=False):
     """A method or a target may add details of its own beside these."""
 
-    baseline: Scores
+    # Every record has these five.
+    baseline: Scores  # empty where none was measured
     score_kinds: dict[str, Params]
     default_pooling: bool
     default_preprocessing: bool
     interval_covers: Literal["test_items", "test_items_and_draws", "items_and_folds"]
+    # An option or a task adds these.
     splits: list[SplitResult]
     folds: list[FoldResult]
     fractions: list[FractionResult]

@@ -10,6 +10,8 @@ from PIL import Image
 
 @dataclass(frozen=True)
 class Table:
+    """Rows of text under a header."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     marked_row: int | None = None
@@ -18,12 +20,16 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
+    """A picture with its caption."""
+
     source: str  # a data URI
     caption: Sequence[str] = ()  # lines; the first is emphasised
 
 
 @dataclass(frozen=True)
 class Section:
+    """A heading, and the text, chart, table and pictures that stand under it."""
+
     title: str
     text: str = ""
     chart: str | None = None  # a data URI
@@ -38,10 +44,11 @@ def data_uri(content: bytes, media_type: str) -> str:
 
 
 def thumbnail(image: Image.Image, side: int = 192) -> str:
-    """A JPEG data URI whose long side is `side`. Tiny images are enlarged with sharp pixels."""
+    """Return a JPEG data URI whose long side is `side`. Tiny images are enlarged with sharp pixels."""
     factor = side / max(image.size)
-    size = (max(round(image.width * factor), 1), max(round(image.height * factor), 1))
-    buffer = io.BytesIO()
+    width = max(round(image.width * factor), 1)
+    height = max(round(image.height * factor), 1)
     resample = Image.Resampling.NEAREST if factor > 4 else Image.Resampling.BICUBIC
-    image.convert("RGB").resize(size, resample).save(buffer, "JPEG", quality=85)
+    buffer = io.BytesIO()
+    image.convert("RGB").resize((width, height), resample).save(buffer, "JPEG", quality=85)
     return data_uri(buffer.getvalue(), "image/jpeg")

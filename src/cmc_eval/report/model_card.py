@@ -10,8 +10,7 @@ from cmc_eval.errors import InputError, explained
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.text import read_text
 from cmc_eval.findings import Finding
-from cmc_eval.report.compare.runs import RunSource, as_results, read_run
-from cmc_eval.report.result import Result
+from cmc_eval.report.compare.runs import Run, RunSource, as_results, read_run
 
 _HUB_TASKS = {
     "classification": "image-classification",
@@ -28,7 +27,7 @@ _HUB_METRICS = {"top1_accuracy": "accuracy"}
 def model_card_data(
     runs: RunSource | Iterable[RunSource], *, model_name: str | None = None, dataset_id: str | None = None
 ) -> ModelCardData:
-    """One encoder's scores, as in their records, for `huggingface_hub.ModelCard` or `metadata_update`.
+    """Return one encoder's scores, as in their records, for `huggingface_hub.ModelCard` or `metadata_update`.
 
     Args:
         runs: A run folder or `Result`, or several of the same encoder.
@@ -36,8 +35,10 @@ def model_card_data(
         dataset_id: The dataset's id on the Hub. The default is its name in the record.
     """
     results = as_results(runs)
-    entries = [entry for result in results for entry in _eval_results(result, dataset_id)]
-    if len({str(result.encoder.get("weights_fingerprint")) for result in results}) > 1:
+    entries = []
+    for result in results:
+        entries += _eval_results(read_run(result), dataset_id)
+    if len({str(result.encoder["weights_fingerprint"]) for result in results}) > 1:
         raise InputError("A card describes one model, and these runs have different weights. Give one encoder's runs.")
     if dataset_id is not None and len({entry.dataset_name for entry in entries}) > 1:
         raise InputError("--dataset-id names one dataset, and these runs have several. Give them one at a time.")
@@ -48,55 +49,70 @@ def model_card_data(
 
 
 def add_to_card(card: Path, data: ModelCardData) -> None:
-    """Scores of the same kind are replaced; the card's text, its model's name and its other metadata stay."""
-    [ours] = data.to_dict()["model-index"]
+    """Add scores to a card, in place of any of the same kind. Its text, its model's name and other metadata stay."""
+    [new_model] = data.to_dict()["model-index"]
     with staged(card) as draft:
         draft.write_text(read_text(card) if card.exists() else "", encoding="utf-8", newline="")
         with explained(f"Cannot read the metadata at the top of {card}", "Mend it."):
             metadata = metadata_load(draft) or {}
-            model = metadata.setdefault("model-index", [{"name": ours["name"]}])[0]
-            for result in ours["results"]:
-                _merge(model.setdefault("results", []), result)
+            model = metadata.setdefault("model-index", [{"name": new_model["name"]}])[0]
+            for new_result in new_model["results"]:
+                _merge(model.setdefault("results", []), new_result)
         metadata_save(draft, metadata)
 
 
-def _merge(results: list[dict[str, Any]], new: dict[str, Any]) -> None:
-    for old in results:
-        if all(old.get(part) == new[part] for part in ("task", "dataset")):
-            replaced = [(metric["type"], metric["config"]) for metric in new["metrics"]]
-            kept = [metric for metric in old["metrics"] if (metric["type"], metric.get("config")) not in replaced]
-            old["metrics"] = [*kept, *new["metrics"]]
+def _merge(card_results: list[dict[str, Any]], new_result: dict[str, Any]) -> None:
+    """Add the metrics to the card's entry for the same task and dataset, or else add a new entry."""
+    for result in card_results:
+        if result.get("task") == new_result["task"] and result.get("dataset") == new_result["dataset"]:
+            replaced = [(metric["type"], metric["config"]) for metric in new_result["metrics"]]
+            kept = [metric for metric in result["metrics"] if (metric["type"], metric.get("config")) not in replaced]
+            result["metrics"] = [*kept, *new_result["metrics"]]
             return
-    results.append(new)
+    card_results.append(new_result)
 
 
-def _eval_results(result: Result, dataset_id: str | None) -> list[EvalResult]:
-    run = read_run(result)
-    views = "+".join(result.encoder.get("views", ["RGB"]))
-    recipe = ", ".join(filter(None, [run.protocol, run.layer, run.settings["image size"], views * (views != "RGB")]))
-    # A partial copy must not pass for the official set on a leaderboard.
-    config = " ".join(filter(None, [result.dataset.get("config"), "partial" * result.dataset["partial"]]))
+def _eval_results(run: Run, dataset_id: str | None) -> list[EvalResult]:
+    """Return the Hub's entry for each of the run's scores."""
+    caveats = run.record.caveats
+    recipe = _recipe(run)
+    remark = f"frozen encoder; {recipe}"
     # The Hub shows a metric's name and value alone, so the name lists the caveats, and the arguments have their text.
-    codes = ", ".join(dict.fromkeys(finding.code.replace("_", " ") for finding in result.caveats))
-    warning = f"; caveats: {codes}" if codes else ""
+    if caveats:
+        codes = dict.fromkeys(finding.code.replace("_", " ") for finding in caveats)
+        remark += f"; caveats: {', '.join(codes)}"
     return [
         EvalResult(
             task_type=_HUB_TASKS.get(run.task, run.task),
-            dataset_type=dataset_id or str(result.dataset["name"]),
+            dataset_type=dataset_id or str(run.record.dataset["name"]),
             dataset_name=run.dataset,
-            dataset_config=config or None,
+            dataset_config=_dataset_config(run),
             metric_type=_HUB_METRICS.get(key, key),
-            metric_name=f"{score.kind.label} (frozen encoder; {recipe}{warning})",
+            metric_name=f"{score.kind.label} ({remark})",
             metric_config=recipe,
             metric_value=round(score.value, 6),
-            metric_args=_metric_args(score.interval, result.caveats),
+            metric_args=_metric_args(score.interval, caveats),
         )
         for key, score in run.scores.items()
     ]
 
 
-def _metric_args(interval: Sequence[float] | None, caveats: Sequence[Finding]) -> dict[str, Any] | None:
-    args: dict[str, Any] = {}
+def _recipe(run: Run) -> str:
+    """Return the protocol, the layer, the image size and any views other than RGB."""
+    parts = [run.protocol, run.layer, run.settings["image size"], run.views]
+    return ", ".join(part for part in parts if part)
+
+
+def _dataset_config(run: Run) -> str | None:
+    config = run.record.dataset["config"]
+    if not run.record.dataset["partial"]:
+        return config or None
+    # A partial copy must not pass for the official set on a leaderboard.
+    return f"{config} partial" if config else "partial"
+
+
+def _metric_args(interval: Sequence[float] | None, caveats: Sequence[Finding]) -> dict[str, object] | None:
+    args: dict[str, object] = {}
     if interval:
         args["interval_95"] = [round(bound, 6) for bound in interval]
     if caveats:

@@ -1,19 +1,19 @@
 """report.html: one file, with no script and nothing fetched."""
 
 import json
-import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import jinja2
 
-from cmc_eval.core.record import Record, score_kinds, telling_kinds
+from cmc_eval.core.record import Record, informative_kinds
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Section
 from cmc_eval.report import summary
-from cmc_eval.report.charts import as_svg, curve_figure, layer_figure
-from cmc_eval.report.extra_scores import FRACTIONS, extra_tables, fractions_remark
+from cmc_eval.report.charts import as_svg, fractions_figure, layer_figure
+from cmc_eval.report.coverage import fractions_coverage
+from cmc_eval.report.extra_scores import FRACTIONS_TITLE, extra_tables
 
+_MOST_CARDS = 4
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("cmc_eval.report"),
     autoescape=True,
@@ -33,65 +33,83 @@ def render_page(
     notes: Sequence[str] = (),
     facts: Sequence[tuple[str, str]] = (),
 ) -> str:
-    """`cards` are (title, value, detail); `facts` close the page."""
+    """Return an HTML page. `cards` are (title, value, detail) and open it; `facts` are (name, value) and close it."""
     page = _TEMPLATES.get_template("page.html.jinja")
     return page.render(
         title=title, subtitle=subtitle, sections=sections, cards=cards, caveats=caveats, notes=notes, facts=facts
     )
 
 
-def render_report(result: Record) -> str:
-    record = result.to_dict()
-    described = {key: record[key] for key in ("encoder", "dataset", "protocol", "device", "timings", "versions")}
+def render_report(record: Record) -> str:
+    """Return the HTML page of one run."""
+    card_kinds = list(informative_kinds(record).values())[:_MOST_CARDS]
     return render_page(
-        summary.headline(result),
-        summary.subtitle(result),
-        [scores_section(result), *extra_sections(result), *result.sections],
-        cards=[score_card(result, kind) for kind in telling_kinds(result).values()][:4],
-        caveats=[finding.message for finding in result.caveats],
-        notes=[finding.message for finding in result.findings if not finding.is_caveat],
-        facts=list(_flattened(described)),
+        summary.headline(record),
+        summary.subtitle(record),
+        [scores_section(record), *_extra_sections(record), *record.sections],
+        cards=[score_card(record, kind) for kind in card_kinds],
+        caveats=[finding.message for finding in record.caveats],
+        notes=[finding.message for finding in record.infos],
+        facts=_facts(record),
     )
 
 
-def scores_section(result: Record) -> Section:
-    table = summary.scores_table(result, telling_kinds(result))
-    text = " ".join(summary.remarks(result, telling_kinds(result)))
-    if len(result.layers) <= 1:
-        return Section("Scores", text, table=table)
-    chosen = f"The marked layer was selected {result.protocol.get('layer_choice', 'on validation')}."
-    chart = as_svg(layer_figure(result))
-    return Section("Scores by layer", f"{chosen} {text}", chart=chart, table=table)
+def scores_section(record: Record) -> Section:
+    """Return the table of the run's scores, with their curve if it has several layers."""
+    kinds = informative_kinds(record)
+    table = summary.scores_table(record, kinds)
+    remarks = " ".join(summary.remarks(record, kinds))
+    if len(record.layers) <= 1:
+        return Section("Scores", remarks, table=table)
+    text = f"The marked layer was selected {record.protocol['layer_choice']}. {remarks}"
+    return Section("Scores by layer", text, chart=as_svg(layer_figure(record)), table=table)
 
 
-def extra_sections(result: Record) -> list[Section]:
-    charts = {}
-    if fractions := result.details.get("fractions"):
-        main = next(iter(score_kinds(result).values()))
-        whole: dict[str, Any] = {"fraction": 1, "scores": result.scores, "intervals": result.intervals}
-        points = [*fractions, whole][: len(fractions) + (fractions[-1]["fraction"] < 1)]
-        scores = [(each["scores"][main.key], each["intervals"][main.key]) for each in points]
-        shares = [each["fraction"] for each in points]
-        figure = curve_figure(main, [f"{100 * share:g}%" for share in shares], scores, places=[*map(math.log, shares)])
-        charts[FRACTIONS] = as_svg(figure)
-    texts = {FRACTIONS: fractions_remark(result)}
-    return [
-        Section(title, texts.get(title, ""), charts.get(title), table) for title, table in extra_tables(result).items()
-    ]
+def score_card(record: Record, kind: Score) -> tuple[str, str, str]:
+    """Return a score's label, its value with its unit, and a line that gives its interval."""
+    value = kind.show(record.scores[kind.key])
+    if kind.is_percent:
+        value += "%"
+    elif kind.unit:
+        value += f" {kind.unit}"
+
+    interval = record.intervals[kind.key]
+    if interval:
+        low, high = interval
+        detail = f"95%: {kind.show_bound(low)} to {kind.show_bound(high)}"
+    else:
+        detail = "no interval"
+    gallery = summary.gallery_size(record, kind.key)
+    detail += f", among {gallery}" if gallery else f", at {record.selected_layer}"
+    return kind.label, value, detail
 
 
-def score_card(result: Record, kind: Score) -> tuple[str, str, str]:
-    interval = result.intervals[kind.key]
-    bounds = "95%: {} to {}".format(*map(kind.show_bound, interval)) if interval else "no interval"
-    among = summary.gallery(result, kind.key)
-    value = kind.show(result.scores[kind.key]) + ("%" if kind.is_percent else f" {kind.unit}")
-    return kind.label, value, f"{bounds}, " + (f"among {among}" if among else f"at {result.selected_layer}")
+def _extra_sections(record: Record) -> list[Section]:
+    sections = []
+    for title, table in extra_tables(record).items():
+        if title == FRACTIONS_TITLE:
+            chart = as_svg(fractions_figure(record))
+            sections.append(Section(title, fractions_coverage(record), chart=chart, table=table))
+        else:
+            sections.append(Section(title, table=table))
+    return sections
 
 
-def _flattened(values: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping) and not prefix:
-            yield from _flattened(value, f"{key}: ")
-        elif value is not None:
-            shown = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-            yield prefix + key.replace("_", " "), shown
+def _facts(record: Record) -> list[tuple[str, str]]:
+    """Return the name and the value of all that the record says of how the run was made."""
+    parts: dict[str, Mapping[str, object]] = {
+        "encoder": record.encoder,
+        "dataset": record.dataset,
+        "protocol": record.protocol,
+        "device": record.device,
+        "timings": record.timings,
+        "versions": record.versions,
+    }
+    facts = []
+    for part_name, part in parts.items():
+        for key, value in part.items():
+            if value is None:
+                continue
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            facts.append((f"{part_name}: {key.replace('_', ' ')}", text))
+    return facts

@@ -1,7 +1,6 @@
 """A run's folder. Its record is there only while everything beside it belongs to that record."""
 
 import filecmp
-import itertools
 import json
 import os
 import shutil
@@ -10,10 +9,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.atomic import drafting, locked
+from cmc_eval.files.atomic import drafting, locked, replace_files
 from cmc_eval.files.disk import is_writable, nearest_existing
 
-RECORD, OUTCOMES, REPORT, PROBE = "result.json", "outcomes.npz", "report.html", "probe"
+RECORD = "result.json"
+OUTCOMES = "outcomes.npz"
+REPORT = "report.html"
+PROBE = "probe"
 STAMP = "suite_stamp.json"  # the identity that a suite or a sweep made the run with
 SWEEP_RECORD = "sweep.json"
 PREVIOUS = "previous"
@@ -23,7 +25,7 @@ _RUN_REPORT_HEADING = "<h2>How this was measured</h2>"
 
 
 def require_output_folder(folder: Path) -> None:
-    """Fail before the work, not after it."""
+    """Refuse a folder that cannot be made or written, so that a command fails before its work and not after it."""
     existing = nearest_existing(folder)
     if not existing.is_dir():
         raise InputError(f"--out {folder} cannot be a folder, because {existing} is a file. Choose another.")
@@ -34,27 +36,24 @@ def require_output_folder(folder: Path) -> None:
 def require_writable(folder: Path) -> None:
     """Refuse a folder in which a run cannot be saved, or would displace files that are not an earlier run's."""
     require_output_folder(folder)
-    if is_json_with(folder / SWEEP_RECORD, "format_version", "selected_by"):
+    if holds_sweep_record(folder):
         raise InputError(f"--out {folder} holds a sweep, whose report a run would replace. Choose another folder.")
     if holds_run(folder):
         return
-    for path in _parts_in(folder):
-        raise InputError(f"{folder / path} is not part of a cmc-eval run. Move it, or choose another --out.")
+    displaced = _parts_in(folder)
+    if displaced:
+        raise InputError(f"{folder / displaced[0]} is not part of a cmc-eval run. Move it, or choose another --out.")
 
 
 def holds_run(folder: Path) -> bool:
-    """Its report tells a run whose record was removed or cut short."""
-    if is_json_with(folder / RECORD):
-        return is_json_with(folder / RECORD, "format_version", "selected_layer")
+    """Return whether a run was saved in `folder`. Its report tells a run whose record was removed or cut short."""
+    if _is_json_with(folder / RECORD):
+        return _is_json_with(folder / RECORD, "format_version", "selected_layer")
     return is_page_with(folder / REPORT, _RUN_REPORT_HEADING)
 
 
-def is_json_with(path: Path, *keys: str) -> bool:
-    try:
-        stored = json.loads(path.read_bytes())
-    except (OSError, ValueError, RecursionError):
-        return False
-    return all(isinstance(stored, dict) and key in stored for key in keys)
+def holds_sweep_record(folder: Path) -> bool:
+    return _is_json_with(folder / SWEEP_RECORD, "format_version", "selected_by")
 
 
 def is_page_with(path: Path, markup: str) -> bool:
@@ -65,9 +64,9 @@ def is_page_with(path: Path, markup: str) -> bool:
 def claimed(folder: Path) -> Iterator[None]:
     """Keep other sweeps and suites out of `folder` while the block runs."""
     folder.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as held:
+    with ExitStack() as stack:
         try:
-            held.enter_context(locked(folder, wait=False))
+            stack.enter_context(locked(folder, wait=False))
         except TimeoutError:
             raise InputError(
                 f"Another cmc-eval command is writing to {folder}. Wait for it, or choose another --out."
@@ -76,13 +75,21 @@ def claimed(folder: Path) -> Iterator[None]:
 
 
 def next_previous_folder(folder: Path) -> Path:
-    """Where what `folder` holds goes when it is superseded."""
-    return next(path for number in itertools.count(1) if not (path := folder / PREVIOUS / str(number)).exists())
+    """Return the first unused `previous/N`, which is where the contents of `folder` go when they are superseded."""
+    number = 1
+    while (folder / PREVIOUS / str(number)).exists():
+        number += 1
+    return folder / PREVIOUS / str(number)
 
 
 @contextmanager
 def replacing_run(folder: Path, is_repeat_of: Callable[[Path], bool], copy_from: Path | None = None) -> Iterator[Path]:
-    """Yield a draft folder whose parts then replace those in `folder`. Other files there are left alone."""
+    """Yield a draft folder whose parts then replace those in `folder`. Other files there are left alone.
+
+    Args:
+        is_repeat_of: Says whether a folder holds the very run that is being saved.
+        copy_from: The folder that the run was loaded from, which has its report and its probe.
+    """
     require_output_folder(folder)
     with drafting(folder / "run") as draft:
         draft.mkdir()
@@ -97,38 +104,54 @@ def replacing_run(folder: Path, is_repeat_of: Callable[[Path], bool], copy_from:
             _swap_in(draft, folder, is_repeat_of(folder))
 
 
+def _is_json_with(path: Path, *keys: str) -> bool:
+    """Return whether the file is JSON, and has each of `keys` at its top level."""
+    try:
+        stored = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError):
+        return False
+    return all(isinstance(stored, dict) and key in stored for key in keys)
+
+
 def _parts_in(folder: Path) -> list[Path]:
-    """What a save moves out of `folder`."""
+    """Return the files that a save moves out of `folder`, relative to it."""
+    parts = [Path(part) for part in _PARTS]
     # All of a saved encoder moves: a file left of an earlier one could be loaded in place of the new one's.
-    parts = [*map(Path, _PARTS), *(_ENCODER / path for path in _files_in(folder / _ENCODER))]
+    parts += [_ENCODER / path for path in _files_in(folder / _ENCODER)]
     if (folder / PROBE).is_file():
         parts.append(Path(PROBE))
     return [path for path in parts if os.path.lexists(folder / path)]
 
 
 def _swap_in(draft: Path, folder: Path, is_repeat: bool) -> None:
-    new = _files_in(draft)
-    old = {*_parts_in(folder), *(path for path in new if os.path.lexists(folder / path))}
-    is_spare = is_repeat and all(path in new and _is_same(path, folder, draft) for path in old)
+    """Move the earlier run to `previous/`, and the draft into its place. A mere repeat is not kept there."""
+    new_files = _files_in(draft)
+    old_files = set(_parts_in(folder))
+    old_files.update(path for path in new_files if os.path.lexists(folder / path))
+    nothing_is_lost = is_repeat and all(path in new_files and _is_same(path, folder, draft) for path in old_files)
     if (folder / STAMP).is_file():
-        old.add(Path(STAMP))
-    aside = next_previous_folder(folder)
-    moves = [(folder / path, aside / path) for path in sorted(old, key=_order_of_arrival, reverse=True)]
-    moves += [(draft / path, folder / path) for path in sorted(new, key=_order_of_arrival)]
+        old_files.add(Path(STAMP))
+
+    previous = next_previous_folder(folder)
     try:
-        move_all(moves)
-        if is_spare:
-            shutil.rmtree(aside)
+        replace_files(
+            folder,
+            old_files=sorted(old_files, key=_order_of_arrival, reverse=True),
+            aside=previous,
+            new_files=sorted(new_files, key=_order_of_arrival),
+            draft=draft,
+        )
+        if nothing_is_lost:
+            shutil.rmtree(previous)
     finally:
-        for emptied in (
-            *sorted(aside.rglob("*"), reverse=True),
-            aside,
-            aside.parent,
-            folder / _ENCODER,
-            folder / PROBE,
-        ):
-            with suppress(OSError):  # only empty folders go
-                emptied.rmdir()
+        deepest_first = sorted(previous.rglob("*"), reverse=True)
+        _remove_empty_folders([*deepest_first, previous, previous.parent, folder / _ENCODER, folder / PROBE])
+
+
+def _remove_empty_folders(paths: list[Path]) -> None:
+    for path in paths:
+        with suppress(OSError):
+            path.rmdir()
 
 
 def _order_of_arrival(path: Path) -> int:
@@ -141,26 +164,13 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _is_same(path: Path, folder: Path, draft: Path) -> bool:
-    """The record and the report hold timings, and the outcomes their time of writing."""
+    """Return whether a file of a repeated run is in `folder` as it is in the draft."""
     if path == Path(REPORT):  # the user may have written in it
         return _without_timings(folder / path) == _without_timings(draft / path)
-    return path.parts[0] != PROBE or filecmp.cmp(folder / path, draft / path, shallow=False)
+    if path.parts[0] == PROBE:
+        return filecmp.cmp(folder / path, draft / path, shallow=False)
+    return True  # the record holds timings, and the outcomes their time of writing, so their bytes say nothing
 
 
 def _without_timings(report: Path) -> list[bytes]:
     return [line for line in report.read_bytes().splitlines() if b"<th>timings" not in line]
-
-
-def move_all(moves: list[tuple[Path, Path]]) -> None:
-    """Make all of the (source, target) renames, or none."""
-    started = 0
-    try:
-        for source, target in moves:
-            started += 1
-            target.parent.mkdir(parents=True, exist_ok=True)
-            source.rename(target)
-    except BaseException:  # Ctrl-C too
-        for source, target in reversed(moves[:started]):
-            if not os.path.lexists(source):
-                target.rename(source)
-        raise

@@ -1,116 +1,172 @@
 """A record in words and tables, for the terminal and the report alike."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
-from cmc_eval.core.record import Record, deciding_kind, score_kinds
+from cmc_eval.core.record import Record, deciding_kind, score_kinds, scored_split
+from cmc_eval.core.record_parts import Scores, SeedSpread
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Table
-from cmc_eval.report.coverage import interval_coverage
-from cmc_eval.report.extra_scores import extra_tables, fractions_remark
+from cmc_eval.report.coverage import fractions_coverage, interval_coverage
+from cmc_eval.report.extra_scores import extra_tables
+
+_MOST_SCORES_IN_ONE_ROW = 3
+_MOST_BASELINES = 4
+
+
+def summary_text(record: Record) -> str:
+    """Return the whole record as a terminal shows it."""
+    kinds = score_kinds(record)
+    table = scores_table(record, kinds)
+    lines = [printable(headline(record)), printable(subtitle(record)), "", table_text(table), ""]
+    for title, extra_table in extra_tables(record).items():
+        lines += [f"{title}:", table_text(extra_table), ""]
+
+    closing_lines = []
+    if table.marked_row is not None:
+        closing_lines.append(f"* selected: {record.protocol['layer_choice']}.")
+    closing_lines += remarks(record, kinds)
+    if coverage := fractions_coverage(record):
+        closing_lines.append(coverage)
+    closing_lines += [f"Note: {finding.message}" for finding in record.infos]
+    closing_lines += [f"CAVEAT: {finding.message}" for finding in record.caveats]
+    return "\n".join([*lines, *map(printable, closing_lines)])
 
 
 def printable(text: object) -> str:
-    """Users' names may hold control characters, which a terminal would obey."""
+    """Return the text with its control characters spelt out. Users' names may hold some, and a terminal would obey."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in str(text))
 
 
-def headline(result: Record) -> str:
-    checkpoint = result.encoder.get("checkpoint")
-    encoder = result.encoder["id"] + (f" with {checkpoint['file']}" if checkpoint else "")
-    return f"{encoder} on {result.dataset['name']}" + (" (partial copy)" if result.dataset["partial"] else "")
-
-
-def scored_split(result: Record) -> str:
-    """Where nothing is trained, any split may be scored."""
-    return str(result.protocol.get("split", "test"))
-
-
-def subtitle(result: Record) -> str:
-    train, test = result.dataset["train_size"], result.dataset["test_size"]
-    sizes = f"{train:,} train and " * bool(train) + f"{test:,} {scored_split(result)} items"
-    sizes = f"{test:,} items in {result.protocol['folds']} folds" if "folds" in result.protocol else sizes
-    return f"{result.task}, {result.protocol['name']} protocol, {sizes}"
-
-
-def gallery(result: Record, key: str) -> str:
-    """What a retrieval score searched through, such as "500 captions"; empty for other scores."""
-    found = result.details.get("galleries", {}).get(key)
-    return f"{found['size']:,} {found['of']}" if found else ""
-
-
-def scores_table(result: Record, shown: Mapping[str, Score]) -> Table:
-    """A row per layer; or, where there are no layers to choose among and many scores, a row per score."""
-    kinds = list(shown.values())
-    is_mixed = not all(kind.is_percent for kind in kinds)
-    titles = {kind: kind.title + ", %" * (is_mixed and kind.is_percent) for kind in kinds}
-    if len(result.layers) <= 1 and len(kinds) > 3:
-        among = "galleries" in result.details
-        rows = [
-            [titles[kind], kind.show(result.scores[kind.key], result.intervals.get(kind.key))]
-            + [gallery(result, kind.key)] * among
-            for kind in kinds
-        ]
-        return Table(["score", "test" + ", %" * all(kind.is_percent for kind in kinds), *["among"] * among], rows)
-    validated, main = any(layer["validation"] for layer in result.layers), deciding_kind(result)
-    header = ["layer", *[f"validation {main.label}"] * validated, *titles.values(), "chosen"]
-    rows = [
-        [
-            layer["name"],
-            *[main.show(layer["validation"].get(main.key))] * validated,
-            *(kind.show(layer["test"].get(kind.key), layer.get("intervals", {}).get(kind.key)) for kind in kinds),
-            _settings(layer.get("chosen", {})),
-        ]
-        for layer in result.layers
-    ]
-    names = [layer["name"] for layer in result.layers]
-    return Table(header, rows, names.index(result.selected_layer) if result.selected_layer in names else None)
-
-
-def remarks(result: Record, kinds: Mapping[str, Score]) -> list[str]:
-    """What a reader of the scores must know."""
-    spread = result.spread
-    units = "Scores are in percent. " * all(kind.is_percent for kind in kinds.values())
-    coverage = interval_coverage(result)
-    said = [units + (f"The 95% intervals cover {coverage}." if coverage else "No intervals are given.")]
-    if baseline := result.details.get("baseline"):
-        parts = [
-            f"{kinds[key].label} {kinds[key].show(value)}" + "%" * (kinds[key].is_percent and not units)
-            for key, value in [each for each in baseline.items() if each[0] in kinds][:4]
-        ]
-        said.append(f"The best constant answer gives {', '.join(parts)}.")
-    if spread and any(spread["std"].values()):
-        parts = [
-            f"{kind.label} {kind.show(spread['mean'][key])} ± {kind.show(spread['std'][key])}"
-            for key, kind in kinds.items()
-        ]
-        said.append(f"Mean ± standard deviation over {len(spread['runs'])} {spread['over']}: {', '.join(parts)}.")
-    return said
-
-
 def table_text(table: Table) -> str:
-    rows = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
-    lines = tabulate(rows, tablefmt="plain", disable_numparse=True).splitlines()
-    return "\n".join(("* " if index == table.marked_row else "  ") + line for index, line in enumerate(lines, -1))
+    """Return the table in aligned columns, with a star before its marked row."""
+    cells = [[printable(cell) for cell in row] for row in (table.header, *table.rows)]
+    header, *rows = tabulate(cells, tablefmt="plain", disable_numparse=True).splitlines()
+    lines = [f"  {header}"]
+    for index, row in enumerate(rows):
+        lines.append(f"* {row}" if index == table.marked_row else f"  {row}")
+    return "\n".join(lines)
 
 
-def summary_text(result: Record) -> str:
-    table = scores_table(result, score_kinds(result))
-    choice = result.protocol.get("layer_choice", "on validation")
-    selected = [f"* selected: {choice}."] * (table.marked_row is not None)
-    extras = []
-    for title, extra in extra_tables(result).items():
-        extras += [f"{title}:", table_text(extra), ""]
-    closing = [*selected, *remarks(result, score_kinds(result))]
-    if remark := fractions_remark(result):
-        closing.append(remark)
-    closing += [f"Note: {finding.message}" for finding in result.findings if not finding.is_caveat]
-    closing += [f"CAVEAT: {finding.message}" for finding in result.caveats]
-    return "\n".join(
-        [printable(headline(result)), subtitle(result), "", table_text(table), "", *extras, *map(printable, closing)]
-    )
+def encoder_name(record: Record) -> str:
+    """Return the encoder's id, with the checkpoint that was loaded into it."""
+    name = str(record.encoder["id"])
+    if checkpoint := record.encoder.get("checkpoint"):
+        name += f" with {checkpoint['file']}"
+    return name
 
 
-def _settings(chosen: Mapping[str, object]) -> str:
-    return ", ".join(f"{key.replace('_', ' ').replace('l2', 'L2')} {value}" for key, value in chosen.items())
+def headline(record: Record) -> str:
+    text = f"{encoder_name(record)} on {record.dataset['name']}"
+    if record.dataset["partial"]:
+        text += " (partial copy)"
+    return text
+
+
+def subtitle(record: Record) -> str:
+    train_size = record.dataset["train_size"]
+    test_size = record.dataset["test_size"]
+    if "folds" in record.protocol:
+        sizes = f"{test_size:,} items in {record.protocol['folds']} folds"
+    elif train_size:
+        sizes = f"{train_size:,} train and {test_size:,} {scored_split(record)} items"
+    else:
+        sizes = f"{test_size:,} {scored_split(record)} items"
+    return f"{record.task}, {record.protocol['name']} protocol, {sizes}"
+
+
+def gallery_size(record: Record, key: str) -> str:
+    """Return what a retrieval score searched through, such as "500 captions". It is empty for other scores."""
+    gallery = record.details.get("galleries", {}).get(key)
+    return f"{gallery['size']:,} {gallery['of']}" if gallery else ""
+
+
+def selected_layer_index(record: Record) -> int | None:
+    """Return the place of the selected layer among the record's layers, or None if it is not one of them."""
+    names = [layer["name"] for layer in record.layers]
+    return names.index(record.selected_layer) if record.selected_layer in names else None
+
+
+def scores_table(record: Record, kinds: Mapping[str, Score]) -> Table:
+    """Return a row for each layer; or, with no layers to choose among and many scores, a row for each score."""
+    if len(record.layers) <= 1 and len(kinds) > _MOST_SCORES_IN_ONE_ROW:
+        return _table_by_score(record, list(kinds.values()))
+    return _table_by_layer(record, list(kinds.values()))
+
+
+def remarks(record: Record, kinds: Mapping[str, Score]) -> list[str]:
+    """Return the sentences that a reader of these scores needs: on the intervals, the baseline and the spread."""
+    all_in_percent = all(kind.is_percent for kind in kinds.values())
+    coverage = interval_coverage(record)
+    on_intervals = f"The 95% intervals cover {coverage}." if coverage else "No intervals are given."
+    sentences = [f"Scores are in percent. {on_intervals}" if all_in_percent else on_intervals]
+    if record.details["baseline"]:
+        sentences.append(_baseline_sentence(record.details["baseline"], kinds, all_in_percent))
+    if record.spread and any(record.spread["std"].values()):
+        sentences.append(_spread_sentence(record.spread, kinds))
+    return sentences
+
+
+def _table_by_score(record: Record, kinds: Sequence[Score]) -> Table:
+    has_galleries = "galleries" in record.details
+    header = ["score", "test, %" if all(kind.is_percent for kind in kinds) else "test"]
+    if has_galleries:
+        header.append("among")
+    rows = []
+    for kind, title in zip(kinds, _score_titles(kinds), strict=True):
+        row = [title, kind.show(record.scores[kind.key], record.intervals[kind.key])]
+        if has_galleries:
+            row.append(gallery_size(record, kind.key))
+        rows.append(row)
+    return Table(header, rows)
+
+
+def _table_by_layer(record: Record, kinds: Sequence[Score]) -> Table:
+    has_validation = any(layer["validation"] for layer in record.layers)
+    deciding = deciding_kind(record)
+    header = ["layer"]
+    if has_validation:
+        header.append(f"validation {deciding.label}")
+    header += [*_score_titles(kinds), "chosen"]
+
+    rows = []
+    for layer in record.layers:
+        row = [layer["name"]]
+        if has_validation:
+            row.append(deciding.show(layer["validation"].get(deciding.key)))
+        for kind in kinds:
+            row.append(kind.show(layer["test"].get(kind.key), layer["intervals"].get(kind.key)))
+        row.append(_params_in_words(layer["chosen"]))
+        rows.append(row)
+    return Table(header, rows, marked_row=selected_layer_index(record))
+
+
+def _score_titles(kinds: Sequence[Score]) -> list[str]:
+    """Return each score's title. Percent is named in it unless all are in percent, which a remark then says."""
+    if all(kind.is_percent for kind in kinds):
+        return [kind.title for kind in kinds]
+    return [f"{kind.title}, %" if kind.is_percent else kind.title for kind in kinds]
+
+
+def _params_in_words(params: Mapping[str, object]) -> str:
+    return ", ".join(f"{name.replace('_', ' ').replace('l2', 'L2')} {value}" for name, value in params.items())
+
+
+def _baseline_sentence(baseline: Scores, kinds: Mapping[str, Score], all_in_percent: bool) -> str:
+    shown_keys = [key for key in baseline if key in kinds][:_MOST_BASELINES]
+    parts = []
+    for key in shown_keys:
+        kind = kinds[key]
+        part = f"{kind.label} {kind.show(baseline[key])}"
+        if kind.is_percent and not all_in_percent:
+            part += "%"
+        parts.append(part)
+    return f"The best constant answer gives {', '.join(parts)}."
+
+
+def _spread_sentence(spread: SeedSpread, kinds: Mapping[str, Score]) -> str:
+    parts = []
+    for key, kind in kinds.items():
+        parts.append(f"{kind.label} {kind.show(spread['mean'][key])} ± {kind.show(spread['std'][key])}")
+    return f"Mean ± standard deviation over {len(spread['runs'])} {spread['over']}: {', '.join(parts)}."

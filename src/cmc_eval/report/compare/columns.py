@@ -6,35 +6,37 @@ over all pairs, and between equal encoders any loses its bold at most 1 time in 
 
 import itertools
 import math
-import statistics
 from collections.abc import Callable, Sequence
+from statistics import fmean
 from typing import NamedTuple
 
-from cmc_eval.core.differences import Difference, End, holm, p_value_of_mean
+from cmc_eval.core.differences import Difference, IntervalEnd, holm, p_value_of_mean
 from cmc_eval.core.score import Score
 from cmc_eval.report.compare.footnotes import Footnote, marks_of
-from cmc_eval.report.compare.pairs import difference_of, has_one_draw, p_value
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.pairs import difference_of, has_one_draw, paired_p_value
+from cmc_eval.report.compare.runs import MeasuredScore, Run
 
+MEAN_RANK = Score("mean_rank", "mean rank", unit="", higher_is_better=False, bounds=(1, math.inf))
 _STANDARD_ERRORS_AT_95 = 1.96
 
 
-class Cell(NamedTuple):
+class PaperCell(NamedTuple):
     value: float
     interval: tuple[float, float] | None
     is_best: bool
     marks: tuple[str, ...]  # of its footnotes
 
 
-class Column(NamedTuple):
+class PaperColumn(NamedTuple):
     title: str
     kind: Score
-    cells: dict[str, Cell]  # by row
+    cells: dict[str, PaperCell]  # by row
 
 
-class Scored(NamedTuple):
-    """One score of the runs on one test set."""
+class ColumnRuns(NamedTuple):
+    """The runs that have one score on one test set. Each is known by its name, which is its row."""
 
+    title: str
     runs: list[Run]
     key: str
 
@@ -42,97 +44,154 @@ class Scored(NamedTuple):
     def kind(self) -> Score:
         return self.runs[0].scores[self.key].kind
 
-    def run(self, name: str) -> Run:
-        return next(run for run in self.runs if run.name == name)
+    @property
+    def rows(self) -> list[str]:
+        return [run.name for run in self.runs]
 
-    def value(self, name: str) -> float:
-        return self.run(name).scores[self.key].value
+    def run(self, row: str) -> Run:
+        return self.runs[self.rows.index(row)]
 
-    def difference(self, first_name: str, second_name: str) -> Difference | None:
-        """None where nothing shows how far chance moves it."""
-        first, second = self.run(first_name), self.run(second_name)
-        if self.key in first.statistics and self.key in second.statistics:
-            return None if has_one_draw(first, second, self.key) else difference_of(first, second, self.key)
-        intervals = [interval for run in (first, second) if (interval := run.scores[self.key].interval)]
-        if len(intervals) < 2:
+    def score(self, row: str) -> MeasuredScore:
+        return self.run(row).scores[self.key]
+
+    def lead(self, first_row: str, second_row: str) -> float:
+        """Return by how much the first is better than the second."""
+        return self.kind.sign * (self.score(first_row).value - self.score(second_row).value)
+
+    def difference(self, first_row: str, second_row: str) -> Difference | None:
+        """Return the first score less the second, or None where nothing shows how far chance moves that."""
+        first, second = self.run(first_row), self.run(second_row)
+        if not self._can_pair(first, second):
+            return _unpaired_difference(first.scores[self.key], second.scores[self.key])
+        if has_one_draw(first, second, self.key):
             return None
-        # With no outcomes to pair, the two margins are added, which holds however the runs are correlated.
-        end = End(0, sum(high - low for low, high in intervals) / 2 / _STANDARD_ERRORS_AT_95)
-        return Difference(self.value(first_name) - self.value(second_name), end, end, math.inf, math.inf)
+        return difference_of(first, second, self.key)
 
-    def p_value(self, first_name: str, second_name: str) -> float:
-        first, second = self.run(first_name), self.run(second_name)
-        if self.key in first.statistics and self.key in second.statistics:
-            return p_value(first, second, self.key)
-        difference = self.difference(first_name, second_name)
+    def p_value(self, first_row: str, second_row: str) -> float:
+        first, second = self.run(first_row), self.run(second_row)
+        if self._can_pair(first, second):
+            return paired_p_value(first, second, self.key)
+        difference = self.difference(first_row, second_row)
         return difference.p_value() if difference else 1.0
 
-
-def score_column(title: str, scored: Scored, footnotes: Sequence[Footnote]) -> Column:
-    merits = {run.name: scored.kind.sign * scored.value(run.name) for run in scored.runs}
-    bold, cells = _bold(merits, scored.p_value), {}
-    for run in scored.runs:
-        score = run.scores[scored.key]
-        cells[run.name] = Cell(score.value, score.interval, run.name in bold, marks_of([run], footnotes))
-    return Column(title, scored.kind, cells)
+    def _can_pair(self, first: Run, second: Run) -> bool:
+        return self.key in first.statistics and self.key in second.statistics
 
 
-def summary_column(datasets: Sequence[Scored], footnotes: Sequence[Footnote]) -> Column | None:
-    """Over independent datasets, for the rows that have them all: the mean of like scores, or else the mean rank."""
-    names = [{run.name for run in scored.runs} for scored in datasets]
-    rows = [run.name for run in datasets[0].runs if all(run.name in own for own in names)]
-    kind = datasets[0].kind
+def score_column(column: ColumnRuns, footnotes: Sequence[Footnote]) -> PaperColumn:
+    values = {row: column.score(row).value for row in column.rows}
+    bold_rows = _bold_rows(values, column.kind, column.p_value)
+    cells = {}
+    for run in column.runs:
+        score = run.scores[column.key]
+        cells[run.name] = PaperCell(score.value, score.interval, run.name in bold_rows, marks_of([run], footnotes))
+    return PaperColumn(column.title, column.kind, cells)
+
+
+def summary_column(columns: Sequence[ColumnRuns], footnotes: Sequence[Footnote]) -> PaperColumn | None:
+    """Return the mean of like scores, or else the mean rank, over the columns of independent datasets.
+
+    Only the rows that have every dataset take part. With too few of those, there is no such column.
+    """
+    rows = [row for row in columns[0].rows if all(row in column.rows for column in columns)]
+    if _are_alike([column.kind for column in columns]):
+        return _average_column(columns, rows, footnotes) if rows else None
+    return _mean_rank_column(columns, rows, footnotes) if len(rows) > 1 else None
+
+
+def _unpaired_difference(first: MeasuredScore, second: MeasuredScore) -> Difference | None:
+    """With no outcomes to pair, the two margins are added, which holds however the runs are correlated."""
+    if first.interval is None or second.interval is None:
+        return None
+    margin = sum(high - low for low, high in (first.interval, second.interval)) / 2
+    end = IntervalEnd(offset=0, standard_error=margin / _STANDARD_ERRORS_AT_95)
+    return Difference(first.value - second.value, end, end, degrees_of_freedom=math.inf, largest=math.inf)
+
+
+def _are_alike(kinds: Sequence[Score]) -> bool:
+    first = kinds[0]
     # An error with no unit is in its own dataset's units, so two of them are not alike.
-    has_common_scale = bool(kind.unit) or math.isfinite(kind.bounds[1])
-    if has_common_scale and all((scored.key, scored.kind.unit) == (kind.key, kind.unit) for scored in datasets):
-        return _average(datasets, rows, footnotes) if rows else None
-    return _mean_rank(datasets, rows, footnotes) if len(rows) > 1 else None
+    has_common_scale = bool(first.unit) or math.isfinite(first.bounds[1])
+    return has_common_scale and all(kind.key == first.key and kind.unit == first.unit for kind in kinds)
 
 
-def _bold(merits: dict[str, float], p_value_of: Callable[[str, str], float]) -> set[str]:
-    best, pairs = max(merits, key=merits.__getitem__), list(itertools.combinations(merits, 2))
-    real = set(itertools.compress(pairs, holm([p_value_of(*pair) for pair in pairs])))
-    return {name for name in merits if (best, name) not in real and (name, best) not in real}
+def _bold_rows(values: dict[str, float], kind: Score, p_value_of: Callable[[str, str], float]) -> set[str]:
+    """Return the best row, and those whose difference from it is not significant."""
+    best = max(values, key=lambda row: kind.sign * values[row])
+    pairs = list(itertools.combinations(values, 2))
+    significances = holm([p_value_of(first, second) for first, second in pairs])
+    bold_rows = set(values)
+    for (first, second), is_significant in zip(pairs, significances, strict=True):
+        if is_significant and best in (first, second):
+            bold_rows.discard(second if first == best else first)
+    return bold_rows
 
 
-def _average(datasets: Sequence[Scored], rows: list[str], footnotes: Sequence[Footnote]) -> Column:
-    def p_value_of(first: str, second: str) -> float:
-        differences = [difference for scored in datasets if (difference := scored.difference(first, second))]
-        return p_value_of_mean(differences) if len(differences) == len(datasets) else 1.0
+def _average_column(columns: Sequence[ColumnRuns], rows: list[str], footnotes: Sequence[Footnote]) -> PaperColumn:
+    def p_value_of(first_row: str, second_row: str) -> float:
+        differences = []
+        for column in columns:
+            difference = column.difference(first_row, second_row)
+            if difference is None:
+                return 1.0
+            differences.append(difference)
+        return p_value_of_mean(differences)
 
-    kind = datasets[0].kind
-    means = {name: statistics.fmean(scored.value(name) for scored in datasets) for name in rows}
-    bold, cells = _bold({name: kind.sign * mean for name, mean in means.items()}, p_value_of), {}
-    for name, mean in means.items():
-        runs = [scored.run(name) for scored in datasets]
-        scores = [run.scores[kind.key] for run in runs]
-        margins = [[end - score.value for end in score.interval] for score in scores if score.interval]
-        interval = None
-        if len(margins) == len(scores):  # the datasets are independent, so their margins add as squares
-            below, above = (math.hypot(*side) / len(scores) for side in zip(*margins, strict=True))
-            interval = (mean - below, mean + above)
-        cells[name] = Cell(mean, interval, name in bold, marks_of(runs, footnotes))
-    return Column("Average", Score("average", "average", kind.unit, kind.higher_is_better, kind.bounds), cells)
+    kind = columns[0].kind
+    means = {row: fmean(column.score(row).value for column in columns) for row in rows}
+    bold_rows = _bold_rows(means, kind, p_value_of)
+    cells = {}
+    for row, mean in means.items():
+        interval = _interval_of_mean(mean, [column.score(row) for column in columns])
+        marks = marks_of([column.run(row) for column in columns], footnotes)
+        cells[row] = PaperCell(mean, interval, row in bold_rows, marks)
+    return PaperColumn("Average", Score("average", "average", kind.unit, kind.higher_is_better, kind.bounds), cells)
 
 
-def _mean_rank(datasets: Sequence[Scored], rows: list[str], footnotes: Sequence[Footnote]) -> Column:
+def _interval_of_mean(mean: float, scores: Sequence[MeasuredScore]) -> tuple[float, float] | None:
+    """The datasets are independent, so their margins add as squares. None if any score has no interval."""
+    margins_below = []
+    margins_above = []
+    for score in scores:
+        if score.interval is None:
+            return None
+        low, high = score.interval
+        margins_below.append(score.value - low)
+        margins_above.append(high - score.value)
+    return mean - math.hypot(*margins_below) / len(scores), mean + math.hypot(*margins_above) / len(scores)
+
+
+def _mean_rank_column(columns: Sequence[ColumnRuns], rows: list[str], footnotes: Sequence[Footnote]) -> PaperColumn:
     """A row loses its bold if the best really beats it on more datasets than it really beats the best on."""
-
-    def lead(scored: Scored, first: str, second: str) -> float:
-        return scored.kind.sign * (scored.value(first) - scored.value(second))
-
-    def rank(scored: Scored, name: str) -> float:
-        leads = [lead(scored, other, name) for other in rows if other != name]
-        return 1 + sum(gap > 0 for gap in leads) + sum(gap == 0 for gap in leads) / 2
-
-    ranks = {name: statistics.fmean(rank(scored, name) for scored in datasets) for name in rows}
-    best, net_losses = min(ranks, key=ranks.__getitem__), dict.fromkeys(rows, 0)
-    tests = [(scored, *pair) for scored in datasets for pair in itertools.combinations(rows, 2)]
-    for scored, first, second in itertools.compress(tests, holm([test[0].p_value(*test[1:]) for test in tests])):
-        if best in (first, second):
-            other = second if first == best else first
-            net_losses[other] += 1 if lead(scored, best, other) > 0 else -1
+    ranks = {row: fmean(_rank(column, row, rows) for column in columns) for row in rows}
+    best = min(rows, key=lambda row: ranks[row])
+    net_losses = _net_losses_against(best, columns, rows)
     # A rank rests on every row's score.
-    marks = marks_of([scored.run(name) for scored in datasets for name in rows], footnotes)
-    cells = {name: Cell(ranks[name], None, ranks[name] == ranks[best] or net_losses[name] <= 0, marks) for name in rows}
-    return Column("Mean rank", Score("mean_rank", "mean rank", "", False, (1, math.inf)), cells)
+    marks = marks_of([column.run(row) for column in columns for row in rows], footnotes)
+    cells = {}
+    for row in rows:
+        is_best = ranks[row] == ranks[best] or net_losses[row] <= 0
+        cells[row] = PaperCell(ranks[row], None, is_best, marks)
+    return PaperColumn("Mean rank", MEAN_RANK, cells)
+
+
+def _rank(column: ColumnRuns, row: str, rows: Sequence[str]) -> float:
+    """Return the row's rank among `rows`, from 1. Equal scores share the mean of their ranks."""
+    leads_of_others = [column.lead(other, row) for other in rows if other != row]
+    better_count = sum(lead > 0 for lead in leads_of_others)
+    equal_count = sum(lead == 0 for lead in leads_of_others)
+    return 1 + better_count + equal_count / 2
+
+
+def _net_losses_against(best: str, columns: Sequence[ColumnRuns], rows: Sequence[str]) -> dict[str, int]:
+    """Return, for each row, on how many datasets `best` significantly beats it, less those where it beats `best`."""
+    tests = []
+    for column in columns:
+        tests += [(column, first, second) for first, second in itertools.combinations(rows, 2)]
+    significances = holm([column.p_value(first, second) for column, first, second in tests])
+    net_losses = dict.fromkeys(rows, 0)
+    for (column, first, second), is_significant in zip(tests, significances, strict=True):
+        if is_significant and best in (first, second):
+            other = second if first == best else first
+            net_losses[other] += 1 if column.lead(best, other) > 0 else -1
+    return net_losses

@@ -3,22 +3,25 @@
 import itertools
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from cmc_eval.core.score import Score
-from cmc_eval.errors import explained, unknown_name
+from cmc_eval.errors import InputError, explained, unknown_name
+from cmc_eval.report.compare.differing_settings import differing_settings
 from cmc_eval.report.compare.footnotes import footnotes_of
-from cmc_eval.report.compare.formats import FORMATS, save_rendered
-from cmc_eval.report.compare.pairs import Pair, differing_settings, pair
+from cmc_eval.report.compare.formats import FORMATS
+from cmc_eval.report.compare.pairs import Pair, compare_pair
 from cmc_eval.report.compare.paper import paper_grid
 from cmc_eval.report.compare.paper_formats import PaperTable
-from cmc_eval.report.compare.runs import Run, RunSource, read_runs
-from cmc_eval.report.compare.tables import Compared
-from cmc_eval.report.compare.units import on_shared_units
+from cmc_eval.report.compare.run_names import named_apart
+from cmc_eval.report.compare.runs import Run, RunSource, as_results, read_run
+from cmc_eval.report.compare.shared_groups import on_shared_groups
+from cmc_eval.report.compare.tables import ComparedRuns
+from cmc_eval.report.table_files import format_name, save_rendered
 
 
-class Comparison(Compared):
+class Comparison(ComparedRuns):
     """`pairs` holds a difference for every two runs on the same test data. `print` it for the tables."""
 
     def __str__(self) -> str:
@@ -27,19 +30,20 @@ class Comparison(Compared):
     __repr__ = __str__
 
     def render(self, format: str = "table") -> str:
-        """As `table`, `markdown`, `csv`, `latex`, `html` or `json`."""
-        if format not in FORMATS:
-            raise unknown_name("format", format, FORMATS)
-        return FORMATS[format](self)
+        """Return the text as `table`, `markdown`, `csv`, `latex`, `html` or `json`, and write nothing.
+
+        A suffix that `save` knows, such as `.tex`, may stand for its format.
+        """
+        return FORMATS[format_name(format)](self)
 
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
         """Write one file. Its suffix tells the format: .txt, .md, .csv, .tex, .html or .json."""
         save_rendered(self.render, Path(path), format)
 
     def paper_table(self, *, intervals: bool = False) -> PaperTable:
-        """Encoders as rows and datasets as columns, with an average, and a paragraph that states the protocol."""
+        """Return encoders as rows and datasets as columns, with an average and a paragraph that states the protocol."""
         with explained("A run's record is damaged", "Copy it again."):
-            return PaperTable(paper_grid(self._runs, self._kinds, intervals))
+            return PaperTable(paper_grid(self.runs, self.kinds, intervals))
 
 
 def compare(
@@ -51,63 +55,118 @@ def compare(
         runs: Run folders, zips of them or `Result`s; or a dict of them, whose keys name them in the tables.
         scores: Keys of the runs' `scores`, or "all". The default is each task's main score.
     """
-    return compare_runs(read_runs(runs), scores)
+    return compare_runs(_read_and_name(runs), scores)
 
 
 def compare_runs(runs: list[Run], scores: str | Sequence[str] | None = None) -> Comparison:
-    kinds = _chosen_kinds(runs, scores)
-    groups = defaultdict(list)
+    """Return the comparison of runs that have been read and named."""
+    kinds = _kinds_to_show(runs, scores)
+    runs_by_test_data = defaultdict(list)
     for run in runs:
-        groups[run.test_data].append(run)
+        runs_by_test_data[run.test_data].append(run)
+
     pairs: list[Pair] = []
-    notes = list(_notes_on_test_data(list(groups.values())))
-    for group in (on_shared_units(group) for group in groups.values() if len(group) > 1):
-        for key in kinds:
-            pairable = [run for run in group if key in run.statistics]
-            pairs += [pair(first, second, key) for first, second in itertools.combinations(pairable, 2)]
-        notes += _notes_on_group(group, kinds)
+    notes = _notes_on_test_data(list(runs_by_test_data.values()))
+    for comparable_runs in runs_by_test_data.values():
+        if len(comparable_runs) < 2:
+            continue
+        comparable_runs = on_shared_groups(comparable_runs)
+        pairs += _all_pairs(comparable_runs, kinds)
+        notes += _notes_on_settings(comparable_runs)
+        notes += _notes_on_unpaired_runs(comparable_runs, kinds)
+        notes += _notes_on_withheld_intervals(comparable_runs, kinds)
     if len(pairs) > 1:
         notes.append("Each interval holds for its own pair: between equals, about 1 pair in 20 looks real by chance.")
     footnotes = footnotes_of(runs)
-    return Comparison(runs, kinds, pairs, [*notes, *(footnote.text for footnote in footnotes)], footnotes)
+    notes += [footnote.text for footnote in footnotes]
+    return Comparison(runs=runs, kinds=kinds, pairs=pairs, notes=notes, footnotes=footnotes)
 
 
-def _chosen_kinds(runs: Sequence[Run], scores: str | Sequence[str] | None) -> dict[str, Score]:
-    known = {key: score.kind for run in runs for key, score in run.scores.items()}
+def _read_and_name(sources: Iterable[RunSource] | Mapping[str, RunSource]) -> list[Run]:
+    if not isinstance(sources, Mapping):
+        return named_apart([read_run(result) for result in as_results(sources)])
+    runs = [read_run(result) for result in as_results(sources.values())]
+    if len(runs) > len(sources):
+        raise InputError("runs: an archive that is given a name must hold one run. Give it in a list.")
+    return [run.named(str(name)) for run, name in zip(runs, sources, strict=True)]
+
+
+def _kinds_to_show(runs: Sequence[Run], scores: str | Sequence[str] | None) -> dict[str, Score]:
+    """Return the scores that were asked for, or else each run's main score and its headline ones."""
+    kinds = {}
+    for run in runs:
+        for key, score in run.scores.items():
+            kinds[key] = score.kind
     if not scores:
-        main = {next(iter(run.scores)) for run in runs}
-        return {key: kind for key, kind in known.items() if key in main or kind.headline}
-    asked = [key.strip() for key in scores.split(",")] if isinstance(scores, str) else list(scores)
-    for key in asked:
-        if key not in (*known, "all"):
-            raise unknown_name("score", str(key), [*known, "all"])
-    return known if "all" in asked else {key: known[key] for key in asked}
+        main_keys = {run.main_key for run in runs}
+        return {key: kind for key, kind in kinds.items() if key in main_keys or kind.headline}
+
+    asked_keys = [key.strip() for key in scores.split(",")] if isinstance(scores, str) else list(scores)
+    choices = [*kinds, "all"]
+    for key in asked_keys:
+        if key not in choices:
+            raise unknown_name("score", str(key), choices)
+    if "all" in asked_keys:
+        return kinds
+    return {key: kinds[key] for key in asked_keys}
 
 
-def _notes_on_test_data(groups: list[list[Run]]) -> Iterator[str]:
-    if len(groups) > 1:
-        yield "Runs on different test data are not paired, and their scores cannot be compared."
-    datasets = [group[0].dataset for group in groups]
-    for dataset in dict.fromkeys(name for name in datasets if datasets.count(name) > 1):
-        sides = [", ".join(run.name for run in group) for group in groups if group[0].dataset == dataset]
-        yield f"Though all are called {dataset}, the test items or their labels differ: {' against '.join(sides)}."
+def _all_pairs(runs: Sequence[Run], kinds: Mapping[str, Score]) -> list[Pair]:
+    pairs = []
+    for key in kinds:
+        pairable_runs = [run for run in runs if key in run.statistics]
+        for first, second in itertools.combinations(pairable_runs, 2):
+            pairs.append(compare_pair(first, second, key))
+    return pairs
 
 
-def _notes_on_group(group: list[Run], kinds: Mapping[str, Score]) -> Iterator[str]:
-    dataset = group[0].dataset
-    for setting in differing_settings(group):
-        names = defaultdict(list)
-        for run in group:
-            if setting in run.settings:
-                names[run.settings[setting]].append(run.name)
-        sides = "; ".join(f"{value} for {', '.join(each)}" for value, each in names.items())
-        yield f"On {dataset}, the runs differ in {setting}: {sides}."
-    for run in group:
-        if lacking := [key for key in kinds if key in run.scores and key not in run.statistics]:
-            yield (
-                f"{run.name} has no per-item outcomes (outcomes.npz) for {', '.join(lacking)} that match the others', "
-                "so it is not paired."
+def _notes_on_test_data(runs_by_test_data: Sequence[Sequence[Run]]) -> list[str]:
+    notes = []
+    if len(runs_by_test_data) > 1:
+        notes.append("Runs on different test data are not paired, and their scores cannot be compared.")
+    sides_by_dataset = defaultdict(list)
+    for runs in runs_by_test_data:
+        sides_by_dataset[runs[0].dataset].append(", ".join(run.name for run in runs))
+    for dataset, sides in sides_by_dataset.items():
+        if len(sides) > 1:
+            notes.append(
+                f"Though all are called {dataset}, the test items or their labels differ: {' against '.join(sides)}."
             )
-    tallies = ((run.statistics[key], kind) for run in group for key, kind in kinds.items() if key in run.statistics)
-    for doubt in dict.fromkeys(filter(None, (tally.doubt(kind.bounds) for tally, kind in tallies))):
-        yield f"On {dataset}, no reliable interval can be given for a difference, as {doubt}."
+    return notes
+
+
+def _notes_on_settings(runs: Sequence[Run]) -> list[str]:
+    notes = []
+    for setting in differing_settings(runs):
+        names_by_value = defaultdict(list)
+        for run in runs:
+            if setting in run.settings:
+                names_by_value[run.settings[setting]].append(run.name)
+        sides = "; ".join(f"{value} for {', '.join(names)}" for value, names in names_by_value.items())
+        notes.append(f"On {runs[0].dataset}, the runs differ in {setting}: {sides}.")
+    return notes
+
+
+def _notes_on_unpaired_runs(runs: Sequence[Run], kinds: Mapping[str, Score]) -> list[str]:
+    notes = []
+    for run in runs:
+        unpaired_keys = [key for key in kinds if key in run.scores and key not in run.statistics]
+        if unpaired_keys:
+            notes.append(
+                f"{run.name} has no per-item outcomes (outcomes.npz) for {', '.join(unpaired_keys)} that match the "
+                "others', so it is not paired."
+            )
+    return notes
+
+
+def _notes_on_withheld_intervals(runs: Sequence[Run], kinds: Mapping[str, Score]) -> list[str]:
+    reasons = []
+    for run in runs:
+        for key, kind in kinds.items():
+            if key not in run.statistics:
+                continue
+            reason = run.statistics[key].doubt(kind.bounds)
+            if reason and reason not in reasons:
+                reasons.append(reason)
+    dataset = runs[0].dataset
+    return [f"On {dataset}, no reliable interval can be given for a difference, as {reason}." for reason in reasons]

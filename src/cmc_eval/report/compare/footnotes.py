@@ -2,7 +2,7 @@
 
 import itertools
 import string
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -20,32 +20,42 @@ class Footnote:
 
 
 def footnotes_of(runs: Sequence[Run]) -> list[Footnote]:
-    """One for each caveat, however many runs have it."""
-    holders: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))  # names, by message and dataset
+    """Return one footnote for each caveat, however many runs have it."""
+    runs_by_message = defaultdict(list)
     for run in runs:
         for message in dict.fromkeys(run.caveats):
-            holders[message][run.dataset].append(run.name)
-
-    def subject(dataset: str, names: list[str]) -> str:
-        is_shared = len(names) == sum(run.dataset == dataset for run in runs)
-        return dataset if is_shared else f"{', '.join(names)} on {dataset}"
-
-    return [
-        Footnote(mark, message, f"{'; '.join(itertools.starmap(subject, by_dataset.items()))}: {message}")
-        for (message, by_dataset), mark in zip(holders.items(), _letters(), strict=False)
-    ]
+            runs_by_message[message].append(run)
+    footnotes = []
+    for message, mark in zip(runs_by_message, _letters(), strict=False):
+        subject = _subject(runs_by_message[message], runs)
+        footnotes.append(Footnote(mark, message, text=f"{subject}: {message}"))
+    return footnotes
 
 
 def marks_of(runs: Sequence[Run], footnotes: Sequence[Footnote]) -> tuple[str, ...]:
-    """For a number that rests on these runs."""
-    return tuple(footnote.mark for footnote in footnotes if any(footnote.message in run.caveats for run in runs))
+    """Return the marks for a number that rests on these runs."""
+    messages = {message for run in runs for message in run.caveats}
+    return tuple(footnote.mark for footnote in footnotes if footnote.message in messages)
 
 
 def with_marks(text: str, marks: Sequence[str]) -> str:
     return f"{text} [{','.join(marks)}]" if marks else text
 
 
+def _subject(affected_runs: Sequence[Run], all_runs: Sequence[Run]) -> str:
+    """Return the names of the affected runs. A dataset's name alone stands for all of its runs."""
+    run_counts = Counter(run.dataset for run in all_runs)
+    names_by_dataset = defaultdict(list)
+    for run in affected_runs:
+        names_by_dataset[run.dataset].append(run.name)
+    parts = []
+    for dataset, names in names_by_dataset.items():
+        parts.append(dataset if len(names) == run_counts[dataset] else f"{', '.join(names)} on {dataset}")
+    return "; ".join(parts)
+
+
 def _letters() -> Iterator[str]:
-    """a to z, then aa, ab and so on."""
+    """Yield a to z, then aa, ab and so on."""
     for length in itertools.count(1):
-        yield from map("".join, itertools.product(string.ascii_lowercase, repeat=length))
+        for letters in itertools.product(string.ascii_lowercase, repeat=length):
+            yield "".join(letters)

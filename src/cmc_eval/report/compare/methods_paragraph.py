@@ -1,15 +1,20 @@
-"""How some runs were made, in one paragraph for a paper's methods section. It says only what their records say."""
+"""How some runs were made, in one paragraph for a paper's methods section. It says only what their records say.
+
+Each `_describe_*` function returns one run's phrase for one sentence, or "" where that has nothing to say of the run.
+"""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
+from cmc_eval.core.record import scored_split
+from cmc_eval.core.record_parts import ProtocolRecord, ValidationRecord
 from cmc_eval.core.score import Score
 from cmc_eval.report.compare.runs import Run
 from cmc_eval.report.coverage import interval_coverage
 
-_PROTOCOLS = {
+_BUILT_IN_PROTOCOLS = {
     "logreg": "L2-regularised logistic regression on standardised features",
     "ridge": "ridge regression on standardised features",
     "knn": "a weighted vote of the nearest neighbours by cosine similarity",
@@ -22,7 +27,9 @@ _PROTOCOLS = {
     "zero-shot": "the cosine similarity of image and text embeddings, with no training",
     "rankme": "RankMe, with no labels",
 }
-_CHOICES = {
+# These are a segmentation head's names and not those of `--protocol`, so a method from elsewhere is free to take them.
+_HEAD_NAMES = ("linear", "decoder")
+_PARAMETER_NAMES = {
     "l2": "the L2 strength",
     "k": "k",
     "learning_rate": "the learning rate",
@@ -32,188 +39,280 @@ _CHOICES = {
 
 
 def methods_paragraph(runs: Sequence[Run], kinds: Iterable[Score]) -> str:
+    """Return how the runs were made, and which scores are reported on which items."""
+    tool = _phrase_for_all(runs, _describe_tool)
+    protocol = _phrase_for_all(runs, _describe_protocol)
+    sentences = [f"Encoders were frozen and evaluated with {tool}, by {protocol}."]
+    for template, describe in (
+        ("Features were taken from {}.", _describe_features),
+        ("Probes were fitted on {}.", _describe_fitting),
+        ("Settings: {}.", _describe_tuning),
+        ("Repeats: {}.", _describe_repeats),
+        ("Groups: {}.", _describe_groups),
+        ("Overlap: {}.", _describe_overlap),
+    ):
+        if phrase := _phrase_for_all(runs, describe):
+            sentences.append(template.format(phrase))
     scores = _listed(f"{kind.label} in percent" if kind.is_percent else kind.label for kind in kinds)
-    sentences = [
-        f"Encoders were frozen and evaluated with {_stated(runs, _tool)}, by {_stated(runs, _protocol)}.",
-        f"Features were taken from {_stated(runs, _features)}.",
-        *_sentence("Probes were fitted on {}.", runs, _fitting),
-        f"Settings: {_stated(runs, _choices)}.",
-        *_sentence("Repeats: {}.", runs, _repeats),
-        *_sentence("Groups: {}.", runs, _groups),
-        *_sentence("Overlap: {}.", runs, _overlap),
-        f"We report {scores}, on {_stated(runs, _test_items)}.",
-    ]
+    sentences.append(f"We report {scores}, on {_phrase_for_all(runs, _describe_test_items)}.")
     return " ".join(sentences)
 
 
-def statistics_sentences(runs: Sequence[Run], columns: Sequence[Sequence[Run]], with_intervals: bool) -> list[str]:
-    """On the intervals that the table shows and the tests that it made."""
-    sentences = _sentence("The 95% intervals cover {}.", runs, _coverage) if with_intervals else []
-    if compared := [run for column in columns if len(column) > 1 for run in column]:
-        are_paired = all(run.statistics for run in compared)
-        test = "Differences between encoders were tested at the 5% level"
-        test += ", paired on the same test items" if are_paired else ", paired where the runs' outcomes were kept"
-        if varied := [run.repeated_over for run in compared if run.repeats > 1]:
-            test += f", allowing for the spread over {_listed(varied)}"
-        if max(map(len, columns)) > 2:
-            test += ", with Holm's correction over all pairs in a column"
-        sentences.append(f"{test}.")
-    return sentences
+def statistics_sentences(
+    runs: Sequence[Run], runs_by_test_set: Sequence[Sequence[Run]], with_intervals: bool
+) -> list[str]:
+    """Return the sentences on the intervals that the table shows and the tests that it made."""
+    sentences = []
+    coverage = _phrase_for_all(runs, _describe_coverage)
+    if with_intervals and coverage:
+        sentences.append(f"The 95% intervals cover {coverage}.")
+
+    compared_runs: list[Run] = []
+    for test_set_runs in runs_by_test_set:
+        if len(test_set_runs) > 1:
+            compared_runs += test_set_runs
+    if not compared_runs:
+        return sentences
+
+    clauses = ["Differences between encoders were tested at the 5% level"]
+    if all(run.statistics for run in compared_runs):
+        clauses.append("paired on the same test items")
+    else:
+        clauses.append("paired where the runs' outcomes were kept")
+    repeated_over = [run.repeated_over for run in compared_runs if run.repeats > 1]
+    if repeated_over:
+        clauses.append(f"allowing for the spread over {_listed(repeated_over)}")
+    if any(len(test_set_runs) > 2 for test_set_runs in runs_by_test_set):
+        clauses.append("with Holm's correction over all pairs in a column")
+    return [*sentences, ", ".join(clauses) + "."]
 
 
-def _stated(runs: Sequence[Run], describe: Callable[[Run], str]) -> str:
-    """One phrase where all runs agree; else each, with the datasets or the runs that it holds for."""
-    holders = defaultdict(list)
+def _phrase_for_all(runs: Sequence[Run], describe: Callable[[Run], str]) -> str:
+    """Return one phrase where all runs agree; else each phrase, with the datasets or the runs that it holds for."""
+    runs_by_phrase = defaultdict(list)
     for run in runs:
-        holders[describe(run)].append(run)
-    if len(holders) == 1:
-        return next(iter(holders))
-    return "; ".join(f"{text} ({_which(own, runs)})" for text, own in holders.items() if text)
+        runs_by_phrase[describe(run)].append(run)
+    if len(runs_by_phrase) == 1:
+        [phrase] = runs_by_phrase
+        return phrase
+    parts = [f"{phrase} ({_name_subset(subset, runs)})" for phrase, subset in runs_by_phrase.items() if phrase]
+    return "; ".join(parts)
 
 
-def _sentence(template: str, runs: Sequence[Run], describe: Callable[[Run], str]) -> list[str]:
-    """Left out where it holds for no run."""
-    phrase = _stated(runs, describe)
-    return [template.format(phrase)] if phrase else []
-
-
-def _which(own: Sequence[Run], runs: Sequence[Run]) -> str:
-    for name in (lambda run: run.dataset, lambda run: run.name):
-        if sum(name(run) in set(map(name, own)) for run in runs) == len(own):
-            return _listed(map(name, own))
-    return _listed(f"{run.name} on {run.dataset}" for run in own)
+def _name_subset(subset: Sequence[Run], runs: Sequence[Run]) -> str:
+    """Return the subset's datasets if they pick it out from `runs`, else its runs' names if those do, else both."""
+    datasets = [run.dataset for run in subset]
+    if sum(run.dataset in datasets for run in runs) == len(subset):
+        return _listed(datasets)
+    names = [run.name for run in subset]
+    if sum(run.name in names for run in runs) == len(subset):
+        return _listed(names)
+    return _listed(f"{run.name} on {run.dataset}" for run in subset)
 
 
 def _listed(names: Iterable[str]) -> str:
-    *first, last = dict.fromkeys(names)
-    return f"{', '.join(first)} and {last}" if first else last
+    """Return the distinct names as "a, b and c"."""
+    *others, last = dict.fromkeys(names)
+    return f"{', '.join(others)} and {last}" if others else last
 
 
-def _tool(run: Run) -> str:
-    return f"cmc-eval {run.record.versions.get('cmc-eval', '')}".strip()
+def _is_built_in(protocol: ProtocolRecord) -> bool:
+    if protocol["name"] in _HEAD_NAMES:
+        return "reads" in protocol and protocol.get("optimizer") == "AdamW"
+    return str(protocol["name"]) in _BUILT_IN_PROTOCOLS
 
 
-def _protocol(run: Run) -> str:
-    name = str(run.record.protocol["name"])
-    return _PROTOCOLS.get(name, f"the {name} protocol")
+def _describe_tool(run: Run) -> str:
+    return f"cmc-eval {run.record.versions['cmc-eval']}"
 
 
-def _features(run: Run) -> str:
-    record, protocol = run.record, run.record.protocol
-    reads = protocol.get("reads") or []
-    blocks = protocol.get("last_blocks") or 1
-    if len(reads) > 1:
-        layers = f"layers {_listed(map(str, reads))}"
-    else:
-        layers = f"layer {run.layer}"
-        if blocks > 1 and not reads:
-            layers += f" and the {blocks - 1} before it"
-    if len(record.layers) > 1 and protocol.get("validation"):
-        candidates = f"the best of the layers {_listed(run.layer_names)}"
-        layers = f"{candidates}, each read with up to {blocks - 1} before it" if blocks > 1 else candidates
-    pooling = f" with {protocol['pooling']} pooling" if protocol.get("pooling") else ""
-    frames = f", for each of {protocol['frames']} frames" if protocol.get("frames") else ""
-    return f"{layers}{pooling}{_view(run)}{frames}"
+def _describe_protocol(run: Run) -> str:
+    protocol = run.record.protocol
+    if _is_built_in(protocol):
+        return _BUILT_IN_PROTOCOLS[protocol["name"]]
+    return f"the {protocol['name']} protocol"
 
 
-def _view(run: Run) -> str:
-    steps = run.record.encoder.get("preprocessing")
-    if not steps:
+def _describe_features(run: Run) -> str:
+    protocol = run.record.protocol
+    phrase = _describe_layers(run)
+    if pooling := protocol.get("pooling"):
+        phrase += f" with {pooling} pooling"
+    if image_part := _describe_preprocessing(run):
+        phrase += f", from {image_part}"
+    if frames := protocol.get("frames"):
+        phrase += f", for each of {frames} frames"
+    return phrase
+
+
+def _describe_layers(run: Run) -> str:
+    protocol = run.record.protocol
+    layers_read = protocol.get("reads") or []
+    earlier_blocks = (protocol.get("last_blocks") or 1) - 1
+    if len(run.layer_names) > 1 and protocol.get("validation"):
+        phrase = f"the best of the layers {_listed(run.layer_names)}"
+        if earlier_blocks:
+            phrase += f", each read with up to {earlier_blocks} before it"
+        return phrase
+    if len(layers_read) > 1:
+        return f"layers {_listed(map(str, layers_read))}"
+    if earlier_blocks and not layers_read:
+        return f"layer {run.layer} and the {earlier_blocks} before it"
+    return f"layer {run.layer}"
+
+
+def _describe_preprocessing(run: Run) -> str:
+    preprocessing = run.record.encoder.get("preprocessing")
+    if not preprocessing:
         return ""
-    part = f"one {run.settings['image size']} crop of the image" if steps.get("crop") else "the whole image"
-    if (resize := steps.get("resize")) is None:
-        return f", from {part}"
+    phrase = f"one {run.settings['image size']} crop of the image" if preprocessing.get("crop") else "the whole image"
+    resize = preprocessing.get("resize")
+    if resize is None:
+        return phrase
     size = f"a short side of {resize}" if isinstance(resize, int) else run.settings["resize"]
-    return f", from {part} resized to {size} pixels"
+    return f"{phrase} resized to {size} pixels"
 
 
-def _fitting(run: Run) -> str:
-    """Few-shot draws are told of as repeats."""
-    record, protocol = run.record, run.record.protocol
-    if not record.dataset["train_size"]:
+def _describe_fitting(run: Run) -> str:
+    protocol = run.record.protocol
+    if not run.record.dataset["train_size"]:
         return ""
-    if protocol.get("shots"):
-        items = "the items of each draw"
-    elif "folds" in record.details:
-        sizes = sorted({fold["train_size"] for fold in record.details["folds"]})
-        counts = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
-        items = f"{counts} items in each fold"
-    else:
-        fitted = protocol.get("fitted_on", record.dataset["train_size"])
-        available = record.dataset.get("available_train_size", record.dataset["train_size"])
-        items = (
-            f"{fitted:,} of the {available:,} training items" if fitted < available else f"{fitted:,} training items"
-        )
-        if "splits" in record.details:
-            items += " in the first split"
+    items = _describe_training_items(run)
     if not protocol.get("epochs"):
         return items
-    most = "up to " if "epoch" in protocol else ""
-    return f"{items}, for {most}{protocol['epochs']} epochs"
+    if "epoch" in protocol:  # validation chose where to stop
+        return f"{items}, for up to {protocol['epochs']} epochs"
+    return f"{items}, for {protocol['epochs']} epochs"
 
 
-def _groups(run: Run) -> str:
+def _describe_training_items(run: Run) -> str:
+    record = run.record
+    if record.protocol.get("shots"):
+        return "the items of each draw"  # the sentence on repeats says what those are
+    if "folds" in record.details:
+        sizes = [fold["train_size"] for fold in record.details["folds"]]
+        if min(sizes) == max(sizes):
+            return f"{min(sizes):,} items in each fold"
+        return f"{min(sizes):,} to {max(sizes):,} items in each fold"
+
+    train_size = record.dataset["train_size"]
+    fitted = record.protocol.get("fitted_on", train_size)
+    available = record.dataset.get("available_train_size", train_size)
+    phrase = f"{fitted:,} of the {available:,} training items" if fitted < available else f"{fitted:,} training items"
+    if "splits" in record.details:
+        phrase += " in the first split"
+    return phrase
+
+
+def _describe_tuning(run: Run) -> str:
+    validation = run.record.protocol.get("validation")
+    if not _is_built_in(run.record.protocol):
+        return _describe_tuning_of_unknown_protocol(run, validation)
+    if not validation:
+        return "nothing was tuned"
+    tuned = [_PARAMETER_NAMES.get(name, name) for name in _tuned_parameters(run)]
+    if len(run.layer_names) > 1:
+        tuned.insert(0, "the layer")
+    if not tuned:
+        return "nothing was tuned"
+    verb = "were" if len(tuned) > 1 else "was"
+    return f"{_listed(tuned)} {verb} chosen on {_describe_validation(run, validation)}"
+
+
+def _describe_tuning_of_unknown_protocol(run: Run, validation: ValidationRecord | None) -> str:
+    """Its record says neither how many candidates it had, nor what it tuned by itself on the training items."""
+    if not validation:
+        return ""
+    place = _describe_validation(run, validation)
+    parameters = list(run.record.layers[0]["chosen"])
+    has_several_layers = len(run.layer_names) > 1
+    if parameters and has_several_layers:
+        return f"the layer was chosen, and any choice of {_listed(parameters)} was made, on {place}"
+    if parameters:
+        return f"any choice of {_listed(parameters)} was made on {place}"
+    if has_several_layers:
+        return f"the layer was chosen on {place}"
+    return ""
+
+
+def _tuned_parameters(run: Run) -> list[str]:
+    """Return the parameters that a built-in method chose, without those that had one value to choose from."""
+    protocol = run.record.protocol
+    grids: dict[str, Sequence[float] | None] = {
+        "l2": protocol.get("l2_strengths"),
+        "learning_rate": protocol.get("learning_rates"),
+        "k": protocol.get("neighbour_counts"),
+    }
+    tuned = []
+    for name in run.record.layers[0]["chosen"]:
+        grid = grids.get(name)
+        if grid is None or len(grid) > 1:
+            tuned.append(name)
+    return tuned
+
+
+def _describe_validation(run: Run, validation: ValidationRecord) -> str:
+    is_a_split = validation["source"] == "validation split"
+    phrase = "the validation split" if is_a_split else "a held-out part of the training set"
+    selected_by = run.record.protocol.get("select")
+    if selected_by is not None and selected_by in run.scores:
+        phrase += f", by {run.scores[selected_by].kind.label}"
+    return phrase
+
+
+def _describe_repeats(run: Run) -> str:
+    protocol = run.record.protocol
+    details = run.record.details
+    parts = []
+    if protocol.get("shots"):
+        parts.append(f"the mean of {protocol['seeds']} draws of {protocol['shots']} training items per class")
+    if "splits" in details:
+        parts.append(f"the mean over {len(details['splits'])} official splits")
+    return " and ".join(parts)
+
+
+def _describe_groups(run: Run) -> str:
     groups = run.record.dataset.get("groups")
     return f"items were in {groups['count']:,} groups, from {groups['from']}" if groups else ""
 
 
-def _overlap(run: Run) -> str:
-    overlap = run.record.dataset.get("overlap") or {}
-    if left_out := overlap.get("train_items_left_out"):
+def _describe_overlap(run: Run) -> str:
+    overlap = run.record.dataset.get("overlap")
+    if not overlap:
+        return ""
+    left_out = overlap["train_items_left_out"]
+    overlapping = overlap["test_items_overlapping"]
+    if left_out:
         return f"{left_out:,} training items that share a group or a picture with held-out items were left out"
-    if overlap.get("rule") == "keep" and (kept := overlap.get("test_items_overlapping")):
-        return f"{kept:,} test items share a group or a picture with training items, and were scored"
+    if overlap["rule"] == "keep" and overlapping:
+        return f"{overlapping:,} test items share a group or a picture with training items, and were scored"
     return ""
 
 
-def _coverage(run: Run) -> str:
-    if (coverage := interval_coverage(run.record)) is None:
+def _describe_test_items(run: Run) -> str:
+    record = run.record
+    if "folds" in record.details:
+        phrase = f"all items, by {len(record.details['folds'])}-fold cross-validation"
+        descriptions = record.details["score_kinds"].values()
+        labels_within_folds = [description["label"] for description in descriptions if description.get("within_folds")]
+        if labels_within_folds:
+            phrase += f", with {_listed(labels_within_folds)} taken within each fold and averaged"
+        return phrase
+    if "a seeded draw" in record.dataset.get("read", ""):
+        return "a seeded fifth of the items, held out for testing"
+    phrase = f"the {scored_split(record)} split"
+    if record.dataset["partial"]:
+        phrase += " of a partial copy"
+    return phrase
+
+
+def _describe_coverage(run: Run) -> str:
+    coverage = interval_coverage(run.record)
+    if coverage is None:
         return ""
     if run.record.dataset.get("groups") or "group" in run.outcomes:
         return f"{coverage}, with each group as one observation"
-    units = run.outcomes.get("unit")
-    if units is not None and len(np.unique(units)) < len(units):
+    rows_of_items = run.outcomes.get("unit")
+    if rows_of_items is not None and len(np.unique(rows_of_items)) < len(rows_of_items):
         return f"{coverage}, with the copies of a picture as one observation"
     return coverage
-
-
-def _choices(run: Run) -> str:
-    record = run.record
-    if not (validation := record.protocol.get("validation")):
-        return "nothing was tuned"
-    fixed = {"l2": "l2_strengths", "learning_rate": "learning_rates", "k": "neighbour_counts"}
-    tuned = [
-        key for key in record.layers[0].get("chosen", {}) if len(record.protocol.get(fixed.get(key, ""), "..")) > 1
-    ]
-    chosen = [*["the layer"] * (len(record.layers) > 1), *(_CHOICES.get(key, key) for key in tuned)]
-    place = (
-        "the validation split" if validation["source"] == "validation split" else "a held-out part of the training set"
-    )
-    if (select := record.protocol.get("select")) in run.scores:
-        place += f", by {run.scores[select].kind.label}"
-    return (
-        f"{_listed(chosen)} {'were' if len(chosen) > 1 else 'was'} chosen on {place}" if chosen else "nothing was tuned"
-    )
-
-
-def _repeats(run: Run) -> str:
-    protocol, details = run.record.protocol, run.record.details
-    parts = (
-        [f"the mean of {protocol.get('seeds')} draws of {protocol['shots']} training items per class"]
-        if protocol.get("shots")
-        else []
-    )
-    parts += [f"the mean over {len(details['splits'])} official splits"] if "splits" in details else []
-    return _listed(parts) if parts else ""
-
-
-def _test_items(run: Run) -> str:
-    record = run.record
-    if "folds" in record.details:
-        items = f"all items, by {len(record.details['folds'])}-fold cross-validation"
-        kinds = record.details.get("score_kinds", {}).values()
-        ranking = [kind["label"] for kind in kinds if kind.get("within_folds")]
-        return f"{items}, with {_listed(ranking)} taken within each fold and averaged" if ranking else items
-    if "a seeded draw" in str(record.dataset.get("read")):
-        return "a seeded fifth of the items, held out for testing"
-    return f"the {record.protocol.get('split', 'test')} split" + " of a partial copy" * bool(record.dataset["partial"])

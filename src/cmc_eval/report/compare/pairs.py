@@ -1,13 +1,13 @@
 """The difference between two runs on the same test items, with its paired 95% interval."""
 
-import itertools
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from cmc_eval.core.differences import Difference, paired_difference, swap_test
 from cmc_eval.core.intervals import ALPHA
+from cmc_eval.core.score import Score
+from cmc_eval.report.compare.differing_settings import differing_settings
 from cmc_eval.report.compare.runs import Run
 
 
@@ -26,31 +26,22 @@ class Pair:
     differing_settings: tuple[str, ...]
 
 
-def pair(first: Run, second: Run, key: str) -> Pair:
-    """The runs share their test data, and have outcomes for `key` on the same units."""
-    kind, difference = first.scores[key].kind, difference_of(first, second, key)
-    is_same = _has_same_outcomes(first, second, key)
-
-    def holds_zero(ends: tuple[float, float]) -> bool:
-        return (
-            float(kind.show_difference(ends[0])) <= 0 <= float(kind.show_difference(ends[1]))
-        )  # as a reader sees them
-
-    interval = None if _is_doubted(first, second, key) else difference.interval()
-    if interval and is_same and first.model == second.model:
+def compare_pair(first: Run, second: Run, key: str) -> Pair:
+    """Return the difference in one score, and its verdict. Both runs have statistics for it, on the same groups."""
+    difference = difference_of(first, second, key)
+    if _interval_is_unreliable(first, second, key):
+        interval = None
+    elif _have_same_outcomes(first, second, key) and first.model == second.model:
         interval = (0.0, 0.0)
-    is_real = not holds_zero(interval) if interval else p_value(first, second, key) < ALPHA
-    if is_same:
-        doubt = "no difference"
-    elif is_real:
-        doubt = None
-    elif has_one_draw(first, second, key):
-        doubt = "one draw cannot tell"
-    elif difference.training and not holds_zero(replace(difference, training=None).interval()):
-        doubt = f"within the spread over {first.repeated_over or second.repeated_over}"
     else:
-        doubt = "within the test set's noise"
-    leader = first.name if kind.sign * difference.estimate > 0 else second.name
+        interval = difference.interval()
+
+    better = None
+    verdict = _why_neither_is_better(first, second, key, difference, interval)
+    if verdict is None:
+        first_leads = first.scores[key].kind.sign * difference.estimate > 0
+        better = first.name if first_leads else second.name
+        verdict = f"{better} is better"
     return Pair(
         first=first.name,
         second=second.name,
@@ -58,77 +49,76 @@ def pair(first: Run, second: Run, key: str) -> Pair:
         score=key,
         difference=difference.estimate,
         interval=interval,
-        better=None if doubt else leader,
-        verdict=doubt or f"{leader} is better",
+        better=better,
+        verdict=verdict,
         differing_settings=tuple(differing_settings([first, second])),
     )
 
 
 def difference_of(first: Run, second: Run, key: str) -> Difference:
+    """Return the paired difference, with the noise of both runs' seeds or draws."""
+    spread_noises = [first.spread_noise(key), second.spread_noise(key)]
     return paired_difference(
         first.statistics[key],
         second.statistics[key],
         first.scores[key].kind.bounds,
         same_draws=first.draws_identity == second.draws_identity,
-        other_noise=[noise for run in (first, second) if (noise := run.spread_noise(key))],
+        other_noise=[noise for noise in spread_noises if noise is not None],
     )
 
 
-def p_value(first: Run, second: Run, key: str) -> float:
-    """That of the paired interval; or where there is none, of the swap test, which needs no number of units."""
-    a, b, difference = first.statistics[key], second.statistics[key], difference_of(first, second, key)
+def paired_p_value(first: Run, second: Run, key: str) -> float:
+    """Return the paired interval's p-value; or where there is none, the swap test's, which holds for few groups."""
     if has_one_draw(first, second, key):
         return 1.0
+    first_statistics, second_statistics = first.statistics[key], second.statistics[key]
+    difference = difference_of(first, second, key)
     # Swapping holds the two probes fixed, so it cannot weigh draws, seeds or folds.
-    is_fixed = difference.training is None and not (a.cross_validated or b.cross_validated)
-    if _is_doubted(first, second, key) and is_fixed and a.hits.shape == b.hits.shape:
-        return swap_test(a, b)
+    has_folds = first_statistics.cross_validated or second_statistics.cross_validated
+    probes_are_fixed = difference.training is None and not has_folds
+    can_swap = probes_are_fixed and first_statistics.hits.shape == second_statistics.hits.shape
+    if can_swap and _interval_is_unreliable(first, second, key):
+        return swap_test(first_statistics, second_statistics)
     return difference.p_value()
 
 
 def has_one_draw(first: Run, second: Run, key: str) -> bool:
-    return 1 in (first.statistics[key].draws, second.statistics[key].draws)
+    """Return whether either is a few-shot run with a single draw."""
+    return first.statistics[key].draws == 1 or second.statistics[key].draws == 1
 
 
-def _is_doubted(first: Run, second: Run, key: str) -> bool:
+def _why_neither_is_better(
+    first: Run, second: Run, key: str, difference: Difference, interval: tuple[float, float] | None
+) -> str | None:
+    """Return the verdict on a difference that may be chance, and None for one that is real."""
+    kind = first.scores[key].kind
+    if _have_same_outcomes(first, second, key):
+        return "no difference"
+    if interval is None:
+        is_real = paired_p_value(first, second, key) < ALPHA
+    else:
+        is_real = not _holds_zero_as_printed(interval, kind)
+    if is_real:
+        return None
+    if has_one_draw(first, second, key):
+        return "one draw cannot tell"
+    if difference.training:
+        interval_of_test_set = replace(difference, training=None).interval()
+        if not _holds_zero_as_printed(interval_of_test_set, kind):
+            return f"within the spread over {first.repeated_over or second.repeated_over}"
+    return "within the test set's noise"
+
+
+def _holds_zero_as_printed(interval: tuple[float, float], kind: Score) -> bool:
+    """A verdict must agree with the digits that its reader sees."""
+    low, high = interval
+    return float(kind.show_difference(low)) <= 0 <= float(kind.show_difference(high))
+
+
+def _interval_is_unreliable(first: Run, second: Run, key: str) -> bool:
     return any(run.statistics[key].doubt(run.scores[key].kind.bounds) for run in (first, second))
 
 
-def _has_same_outcomes(first: Run, second: Run, key: str) -> bool:
-    a, b = first.statistics[key], second.statistics[key]
-    return np.array_equal(a.hits, b.hits) and np.array_equal(a.totals, b.totals)
-
-
-def differing_settings(runs: Sequence[Run]) -> list[str]:
-    """A setting that only some protocols have is not listed beside the protocol itself."""
-    names = dict.fromkeys(name for run in runs for name in run.settings)
-    are_defaults = all(run.record.details.get("default_pooling") for run in runs if "pooling" in run.settings)
-    if are_defaults and not _pool_one_layer_differently(runs):
-        names.pop("pooling", None)  # each encoder's own is part of that encoder
-    if not _resize_was_changed(runs):
-        names.pop("resize", None)
-    return [name for name in names if len({run.settings[name] for run in runs if name in run.settings}) > 1]
-
-
-def _resize_was_changed(runs: Sequence[Run]) -> bool:
-    """At one image size, and other than by each encoder's own preprocessing, which is part of that encoder."""
-    for first, second in itertools.combinations(runs, 2):
-        if first.settings["resize"] == second.settings["resize"]:
-            continue
-        if first.settings["image size"] != second.settings["image size"]:
-            continue
-        are_default = all(run.record.details.get("default_preprocessing", True) for run in (first, second))
-        if not are_default or first.record.encoder["id"] == second.record.encoder["id"]:
-            return True
-    return False
-
-
-def _pool_one_layer_differently(runs: Sequence[Run]) -> bool:
-    """As two runs of one encoder do if its default pooling changed between them."""
-    seen: dict[tuple[str, str], object] = {}
-    for run in runs:
-        for layer in run.record.layers:
-            key = (str(run.record.encoder.get("weights_fingerprint", run.name)), str(layer.get("name")))
-            if seen.setdefault(key, layer.get("pooling")) != layer.get("pooling"):
-                return True
-    return False
+def _have_same_outcomes(first: Run, second: Run, key: str) -> bool:
+    same_hits = np.array_equal(first.statistics[key].hits, second.statistics[key].hits)
+    return same_hits and np.array_equal(first.statistics[key].totals, second.statistics[key].totals)

@@ -6,25 +6,33 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cmc_eval.core.sections import Section, Table
-from cmc_eval.errors import unknown_name
-from cmc_eval.report.compare.formats import (
+from cmc_eval.report.compare.columns import PaperColumn
+from cmc_eval.report.compare.markup import (
+    LATEX_REQUIREMENT,
     csv_text,
-    latex_footnotes,
-    latex_tabular,
+    join_paragraphs,
+    latex_footnote,
+    latex_table,
     latex_text,
-    markdown_grid,
+    markdown_table,
     markdown_text,
-    save_rendered,
 )
-from cmc_eval.report.compare.paper import Grid
+from cmc_eval.report.compare.paper import PaperGrid
 from cmc_eval.report.summary import printable, table_text
+from cmc_eval.report.table_files import format_name, save_rendered
+
+_BRACKETS = " [%s]"
+_MARKDOWN_SUPERSCRIPT = "<sup>%s</sup>"
+_LATEX_SUPERSCRIPT = r"\textsuperscript{%s}"
 
 
 class PaperTable:
     """Encoders as rows and datasets as columns. `methods` is a paragraph that states the protocol."""
 
-    def __init__(self, grid: Grid) -> None:
-        self._grid, self.methods, self.notes = grid, grid.methods, grid.notes
+    def __init__(self, grid: PaperGrid) -> None:
+        self._grid = grid
+        self.methods = grid.methods
+        self.notes = grid.notes
 
     def __str__(self) -> str:
         return self.render().rstrip()
@@ -32,118 +40,137 @@ class PaperTable:
     __repr__ = __str__
 
     def render(self, format: str = "table") -> str:
-        """As `table`, `markdown`, `csv`, `latex`, `html` or `json`."""
-        if format not in _FORMATS:
-            raise unknown_name("format", format, _FORMATS)
-        return _FORMATS[format](self._grid)
+        """Return the text as `table`, `markdown`, `csv`, `latex`, `html` or `json`, and write nothing.
+
+        A suffix that `save` knows, such as `.tex`, may stand for its format.
+        """
+        return _FORMATS[format_name(format)](self._grid)
 
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
         """Write one file. Its suffix tells the format: .txt, .md, .csv, .tex, .html or .json."""
         save_rendered(self.render, Path(path), format)
 
 
-def _rows(grid: Grid, text: Callable[[str], str], bold: str, marked: str = " [%s]") -> list[list[str]]:
-    rows = []
-    for row in grid.rows:
-        cells = [text(row)]
-        for column in grid.columns:
-            if (cell := column.cells.get(row)) is None:
-                cells.append("-")
-                continue
-            shown = text(grid.shown(column, cell))
-            shown = bold % shown if cell.is_best else shown
-            cells.append(shown + marked % ",".join(cell.marks) if cell.marks else shown)
-        rows.append(cells)
-    return rows
-
-
-def _as_table(grid: Grid) -> str:
-    table = table_text(Table(grid.header, _rows(grid, str, "%s *")))
-    lines = [
-        grid.caption.replace("Bold", "*"),
-        table,
-        *(f"CAVEAT: {printable(footnote)}" for footnote in grid.footnotes),
-        "",
-        printable(grid.methods),
-        *(f"Note: {printable(note)}" for note in grid.notes),
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def _as_markdown(grid: Grid) -> str:
-    rows = _rows(grid, markdown_text, "**%s**", "<sup>%s</sup>")
-    table = markdown_grid([*map(markdown_text, grid.header)], rows, "--:")
-    footnotes = [f"<sup>{footnote.mark}</sup> {markdown_text(footnote.text)}" for footnote in grid.footnotes]
-    notes = "\n".join(f"- {markdown_text(note)}" for note in grid.notes)
-    return "\n\n".join(filter(None, [grid.caption, table, *footnotes, markdown_text(grid.methods), notes])) + "\n"
-
-
-def _as_latex(grid: Grid) -> str:
-    mark = r"\textsuperscript{%s}"
-    table = latex_tabular([*map(latex_text, grid.header)], _rows(grid, latex_text, r"\textbf{%s}", mark), "r")
-    comments = [f"% {latex_text(text)}" for text in (grid.caption, grid.methods, *grid.notes)]
-    parts = [r"% Needs \usepackage{booktabs}.", table, latex_footnotes(grid.footnotes, mark), *comments]
-    return "\n".join(filter(None, parts)) + "\n"
-
-
-def _as_csv(grid: Grid) -> str:
-    """Numbers alone, with a column that says which are bold, and one with their footnotes if the table has any."""
-    parts = ["", " low", " high", " bold"] if grid.with_intervals else ["", " bold"]
-    if grid.footnotes:
-        parts.append(" caveats")
-    rows: list[list[object]] = [["encoder", *(column.title + part for column in grid.columns for part in parts)]]
-    for row in grid.rows:
-        rows.append([row])
-        for column in grid.columns:
-            values: dict[str, object] = {}
-            if cell := column.cells.get(row):
-                numbers = zip(("", " low", " high"), (cell.value, *(cell.interval or ())), strict=False)
-                values = {part: round(column.kind.scale * number, 6) for part, number in numbers}
-                values[" bold"] = cell.is_best
-                values[" caveats"] = " ".join(str(note) for note in grid.footnotes if note.mark in cell.marks)
-            rows[-1] += [values.get(part, "") for part in parts]
-    return csv_text(rows)
-
-
-def paper_sections(grid: Grid, title: str = "Scores") -> list[Section]:
-    bold = {
-        (at, place)
-        for at, row in enumerate(grid.rows)
-        for place, column in enumerate(grid.columns, 1)
-        if row in column.cells and column.cells[row].is_best
-    }
-    table = Table(grid.header, _rows(grid, str, "%s"), bold=bold)
+def paper_sections(grid: PaperGrid, title: str = "Scores") -> list[Section]:
+    """Return the table and the methods paragraph, for a page."""
+    bold_cells = set()
+    for row_index, row in enumerate(grid.rows):
+        for column_index, column in enumerate(grid.columns, start=1):  # after the column of names
+            if row in column.cells and column.cells[row].is_best:
+                bold_cells.add((row_index, column_index))
+    table = Table(grid.header, _text_rows(grid, escape=str, bold="%s", marks=_BRACKETS), bold=bold_cells)
     footnotes = [str(footnote) for footnote in grid.footnotes]
     return [Section(title, grid.caption, table=table, caveats=footnotes), Section("Methods", grid.methods)]
 
 
-def _as_html(grid: Grid) -> str:
-    from cmc_eval.report.page import render_page
+def _text_rows(grid: PaperGrid, *, escape: Callable[[str], str], bold: str, marks: str) -> list[list[str]]:
+    """Return the table's rows as text. `bold` and `marks` are templates, for a bold number and for its footnotes."""
+    rows = []
+    for row in grid.rows:
+        texts = [escape(row)]
+        for column in grid.columns:
+            cell = column.cells.get(row)
+            if cell is None:
+                texts.append("-")
+                continue
+            text = escape(grid.cell_text(column, cell))
+            if cell.is_best:
+                text = bold % text
+            if cell.marks:
+                text += marks % ",".join(cell.marks)
+            texts.append(text)
+        rows.append(texts)
+    return rows
+
+
+def _as_table(grid: PaperGrid) -> str:
+    rows = _text_rows(grid, escape=str, bold="%s *", marks=_BRACKETS)
+    lines = [grid.caption.replace("Bold", "*"), table_text(Table(grid.header, rows))]
+    lines += [f"CAVEAT: {printable(footnote)}" for footnote in grid.footnotes]
+    lines += ["", printable(grid.methods)]
+    lines += [f"Note: {printable(note)}" for note in grid.notes]
+    return "\n".join(lines) + "\n"
+
+
+def _as_markdown(grid: PaperGrid) -> str:
+    header = [markdown_text(title) for title in grid.header]
+    rows = _text_rows(grid, escape=markdown_text, bold="**%s**", marks=_MARKDOWN_SUPERSCRIPT)
+    paragraphs = [grid.caption, markdown_table(header, rows, "right")]
+    for footnote in grid.footnotes:
+        paragraphs.append(f"{_MARKDOWN_SUPERSCRIPT % footnote.mark} {markdown_text(footnote.text)}")
+    paragraphs.append(markdown_text(grid.methods))
+    paragraphs.append("\n".join(f"- {markdown_text(note)}" for note in grid.notes))
+    return join_paragraphs(paragraphs)
+
+
+def _as_latex(grid: PaperGrid) -> str:
+    header = [latex_text(title) for title in grid.header]
+    rows = _text_rows(grid, escape=latex_text, bold=r"\textbf{%s}", marks=_LATEX_SUPERSCRIPT)
+    lines = [LATEX_REQUIREMENT, latex_table(header, rows, "right")]
+    lines += [latex_footnote(_LATEX_SUPERSCRIPT % footnote.mark, footnote.text) for footnote in grid.footnotes]
+    lines += [f"% {latex_text(text)}" for text in (grid.caption, grid.methods, *grid.notes)]
+    return "\n".join(lines) + "\n"
+
+
+def _as_csv(grid: PaperGrid) -> str:
+    """Return numbers alone, with a column that says which are bold, and one for the footnotes if there are any."""
+    title_endings = [""]
+    if grid.with_intervals:
+        title_endings += [" low", " high"]
+    title_endings.append(" bold")
+    if grid.footnotes:
+        title_endings.append(" caveats")
+
+    header: list[object] = ["encoder"]
+    for column in grid.columns:
+        header += [column.title + ending for ending in title_endings]
+    csv_rows = [header]
+    for row in grid.rows:
+        csv_row: list[object] = [row]
+        for column in grid.columns:
+            values = _csv_values(grid, column, row)
+            csv_row += [values.get(ending, "") for ending in title_endings]
+        csv_rows.append(csv_row)
+    return csv_text(csv_rows)
+
+
+def _csv_values(grid: PaperGrid, column: PaperColumn, row: str) -> dict[str, object]:
+    """Return what the CSV holds for one cell, by the ending of each column's title."""
+    cell = column.cells.get(row)
+    if cell is None:
+        return {}
+    scale = column.kind.scale
+    values: dict[str, object] = {"": round(scale * cell.value, 6), " bold": cell.is_best}
+    if cell.interval:
+        low, high = cell.interval
+        values[" low"] = round(scale * low, 6)
+        values[" high"] = round(scale * high, 6)
+    values[" caveats"] = " ".join(str(footnote) for footnote in grid.footnotes if footnote.mark in cell.marks)
+    return values
+
+
+def _as_html(grid: PaperGrid) -> str:
+    from cmc_eval.report.page import render_page  # matplotlib takes a while to import
 
     return render_page("Results", "", paper_sections(grid), notes=grid.notes)
 
 
-def _as_json(grid: Grid) -> str:
-    columns = [
-        {
-            "title": column.title,
-            "score": column.kind.key,
-            "cells": {row: cell._asdict() for row, cell in column.cells.items()},
-        }
-        for column in grid.columns
-    ]
-    footnotes = {footnote.mark: footnote.text for footnote in grid.footnotes}
+def _as_json(grid: PaperGrid) -> str:
+    columns = []
+    for column in grid.columns:
+        cells = {row: cell._asdict() for row, cell in column.cells.items()}
+        columns.append({"title": column.title, "score": column.kind.key, "cells": cells})
     table = {
         "rows": grid.rows,
         "columns": columns,
-        "footnotes": footnotes,
+        "footnotes": {footnote.mark: footnote.text for footnote in grid.footnotes},
         "methods": grid.methods,
         "notes": grid.notes,
     }
     return json.dumps(table, indent=2) + "\n"
 
 
-_FORMATS: dict[str, Callable[[Grid], str]] = {
+_FORMATS: dict[str, Callable[[PaperGrid], str]] = {
     "table": _as_table,
     "markdown": _as_markdown,
     "csv": _as_csv,

@@ -11,7 +11,7 @@ from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Section, Table
 from cmc_eval.report.compare.footnotes import Footnote, marks_of, with_marks
 from cmc_eval.report.compare.pairs import Pair
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.runs import MeasuredScore, Run
 from cmc_eval.report.coverage import interval_coverage
 
 if TYPE_CHECKING:
@@ -19,124 +19,189 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Compared:
-    _runs: list[Run]
-    _kinds: dict[str, Score]  # the scores that are shown
+class ComparedRuns:
+    runs: list[Run]
+    kinds: dict[str, Score]  # the scores that are shown
     pairs: list[Pair]
     notes: list[str]  # on the comparison itself, and the runs' caveats
-    _footnotes: list[Footnote]
+    footnotes: list[Footnote]
 
     @property
     def caveats(self) -> list[str]:
         """The runs' caveats, each after the mark that its scores have in the tables."""
-        return [str(footnote) for footnote in self._footnotes]
+        return [str(footnote) for footnote in self.footnotes]
 
     @property
     def _other_notes(self) -> list[str]:
-        caveats = {footnote.text for footnote in self._footnotes}
+        """The notes on the comparison itself, without the runs' caveats."""
+        caveats = {footnote.text for footnote in self.footnotes}
         return [note for note in self.notes if note not in caveats]
 
     def to_dict(self) -> dict[str, Any]:
-        """Plain values, with percentages as fractions."""
+        """Return the runs, the pairs and the notes as plain values, with percentages as fractions."""
+        return {
+            "runs": [self._describe_run(run) for run in self.runs],
+            "pairs": [asdict(pair) for pair in self.pairs],
+            "notes": self.notes,
+        }
 
-        def described(run: Run) -> dict[str, object]:
-            parts, shown = ("value", "interval", "mean", "std"), [key for key in self._kinds if key in run.scores]
-            facts = {name: getattr(run, name) for name in ("name", "task", "dataset", "protocol", "layer")}
-            facts["caveats"] = [finding.to_dict() for finding in run.record.caveats]
-            return facts | {"scores": {key: {part: getattr(run.scores[key], part) for part in parts} for key in shown}}
+    def shown_scores(self, run: Run) -> list[MeasuredScore]:
+        """Return the scores of a run that the comparison shows."""
+        return [run.scores[key] for key in self.kinds if key in run.scores]
 
-        return {"runs": [*map(described, self._runs)], "pairs": [*map(asdict, self.pairs)], "notes": self.notes}
+    def runs_of(self, pair: Pair) -> list[Run]:
+        """Return the runs that a pair compares."""
+        test_data = {run.test_data for run in self.runs if run.name == pair.first and run.dataset == pair.dataset}
+        return [run for run in self.runs if run.name in (pair.first, pair.second) and run.test_data in test_data]
+
+    def _describe_run(self, run: Run) -> dict[str, object]:
+        scores = {}
+        for score in self.shown_scores(run):
+            scores[score.kind.key] = {
+                "value": score.value,
+                "interval": score.interval,
+                "mean": score.mean,
+                "std": score.std,
+            }
+        return {
+            "name": run.name,
+            "task": run.task,
+            "dataset": run.dataset,
+            "protocol": run.protocol,
+            "layer": run.layer,
+            "caveats": [finding.to_dict() for finding in run.record.caveats],
+            "scores": scores,
+        }
 
 
-def table_sections(found: Compared) -> list[Section]:
-    in_percent = all(kind.is_percent for kind in found._kinds.values())
-    runs = f"Test scores{' in percent' if in_percent else ''}."
-    coverages = list(dict.fromkeys(filter(None, (interval_coverage(run.record) for run in found._runs))))
-    if coverages:
-        runs += f" The 95% intervals cover {'; or, by the protocol, '.join(coverages)}."
-    pairs = f"A minus B{' in points' * in_percent}, on the same test items"
-    pairs += ", with a paired 95% interval." if any(pair.interval for pair in found.pairs) else "."
-    differences = [Section("Differences", pairs, table=_pairs_table(found))] * bool(found.pairs)
-    return [Section("Runs", runs, table=_runs_table(found)), *differences]
+def table_sections(comparison: ComparedRuns) -> list[Section]:
+    """Return the table of the runs, and that of their differences if any were paired."""
+    sections = [Section("Runs", _runs_caption(comparison), table=_runs_table(comparison))]
+    if comparison.pairs:
+        sections.append(Section("Differences", _pairs_caption(comparison), table=_pairs_table(comparison)))
+    return sections
 
 
-def curve_sections(found: Compared) -> list[Section]:
-    """A chart for each test set on which some run scored several layers."""
+def curve_sections(comparison: ComparedRuns) -> list[Section]:
+    """Return a chart for each test set on which some run scored several layers."""
     from cmc_eval.report.charts import as_svg  # matplotlib takes longer to import than the rest takes to run
 
-    groups = defaultdict(list)
-    for run in found._runs:
-        if kind := next((kind for key, kind in found._kinds.items() if run.curves.get(key)), None):
-            groups[run.test_data, kind].append(run)
-    return [
-        Section(
-            f"By layer on {runs[0].dataset}",
-            "Each run's layers, evenly spaced from its first to its last. A ring marks the selected one.",
-            chart=as_svg(_curves_figure(runs, kind)),
-        )
-        for (_, kind), runs in groups.items()
-        if any(len(run.layer_names) > 1 for run in runs)
-    ]
+    runs_by_chart = defaultdict(list)
+    for run in comparison.runs:
+        kinds_with_curves = [kind for key, kind in comparison.kinds.items() if run.curves.get(key)]
+        if kinds_with_curves:
+            runs_by_chart[run.test_data, kinds_with_curves[0]].append(run)
+
+    text = "Each run's layers, evenly spaced from its first to its last. A ring marks the selected one."
+    sections = []
+    for (_, kind), runs in runs_by_chart.items():
+        if any(len(run.layer_names) > 1 for run in runs):
+            sections.append(Section(f"By layer on {runs[0].dataset}", text, chart=as_svg(_curves_figure(runs, kind))))
+    return sections
 
 
-def _runs_table(found: Compared) -> Table:
-    has_spread, rows = any(run.repeats > 1 for run in found._runs), []
-    for run in found._runs:
-        own = [run.scores.get(key) for key in found._kinds]
-        marks = marks_of([run], found._footnotes)
-        scores = [with_marks(score.kind.show(score.value, score.interval), marks) if score else "-" for score in own]
-        spreads = ", ".join(f"{each.kind.show(each.mean)} ± {each.kind.show(each.std)}" for each in own if each)
-        spread = f"{spreads} over {run.repeats} {run.repeated_over}" if run.repeats > 1 and spreads else "-"
-        rows.append([run.name, run.dataset, run.protocol, run.layer, *scores, *[spread] * has_spread])
-    titles = [kind.title for kind in found._kinds.values()]
-    return Table(["run", "dataset", "protocol", "layer", *titles, *["mean ± sd"] * has_spread], rows)
+def _all_in_percent(comparison: ComparedRuns) -> bool:
+    return all(kind.is_percent for kind in comparison.kinds.values())
 
 
-def _pairs_table(found: Compared) -> Table:
-    several_datasets, several_scores = len({run.dataset for run in found._runs}) > 1, len(found._kinds) > 1
-    rows = [
-        [
-            *(pair.first, pair.second),
-            *[pair.dataset] * several_datasets,
-            *[found._kinds[pair.score].title] * several_scores,
-            _difference_text(found, pair),
-            pair.verdict + "; protocols differ" * bool(pair.differing_settings),
-        ]
-        for pair in found.pairs
-    ]
-    return Table(["A", "B", *["dataset"] * several_datasets, *["score"] * several_scores, "A - B", "verdict"], rows)
+def _runs_caption(comparison: ComparedRuns) -> str:
+    caption = "Test scores in percent." if _all_in_percent(comparison) else "Test scores."
+    coverages = []
+    for run in comparison.runs:
+        coverage = interval_coverage(run.record)
+        if coverage and coverage not in coverages:
+            coverages.append(coverage)
+    if coverages:
+        caption += f" The 95% intervals cover {'; or, by the protocol, '.join(coverages)}."
+    return caption
 
 
-def runs_of(found: Compared, pair: Pair) -> list[Run]:
-    test_data = {run.test_data for run in found._runs if (run.name, run.dataset) == (pair.first, pair.dataset)}
-    return [run for run in found._runs if run.name in (pair.first, pair.second) and run.test_data in test_data]
+def _pairs_caption(comparison: ComparedRuns) -> str:
+    caption = "A minus B in points" if _all_in_percent(comparison) else "A minus B"
+    caption += ", on the same test items"
+    if any(pair.interval for pair in comparison.pairs):
+        caption += ", with a paired 95% interval"
+    return f"{caption}."
 
 
-def _difference_text(found: Compared, pair: Pair) -> str:
-    show = found._kinds[pair.score].show_difference
-    interval = " [{}, {}]".format(*map(show, pair.interval)) if pair.interval else ""
-    return with_marks(show(pair.difference) + interval, marks_of(runs_of(found, pair), found._footnotes))
+def _runs_table(comparison: ComparedRuns) -> Table:
+    has_spread = any(run.repeats > 1 for run in comparison.runs)
+    header = ["run", "dataset", "protocol", "layer", *(kind.title for kind in comparison.kinds.values())]
+    if has_spread:
+        header.append("mean ± sd")
+
+    rows = []
+    for run in comparison.runs:
+        row = [run.name, run.dataset, run.protocol, run.layer]
+        marks = marks_of([run], comparison.footnotes)
+        for key in comparison.kinds:
+            score = run.scores.get(key)
+            row.append(with_marks(score.kind.show(score.value, score.interval), marks) if score else "-")
+        if has_spread:
+            row.append(_spread_text(run, comparison.shown_scores(run)))
+        rows.append(row)
+    return Table(header, rows)
+
+
+def _spread_text(run: Run, scores: Sequence[MeasuredScore]) -> str:
+    if run.repeats < 2 or not scores:
+        return "-"
+    spreads = ", ".join(f"{score.kind.show(score.mean)} ± {score.kind.show(score.std)}" for score in scores)
+    return f"{spreads} over {run.repeats} {run.repeated_over}"
+
+
+def _pairs_table(comparison: ComparedRuns) -> Table:
+    has_several_datasets = len({run.dataset for run in comparison.runs}) > 1
+    has_several_scores = len(comparison.kinds) > 1
+    header = ["A", "B"]
+    if has_several_datasets:
+        header.append("dataset")
+    if has_several_scores:
+        header.append("score")
+    header += ["A - B", "verdict"]
+
+    rows = []
+    for pair in comparison.pairs:
+        row = [pair.first, pair.second]
+        if has_several_datasets:
+            row.append(pair.dataset)
+        if has_several_scores:
+            row.append(comparison.kinds[pair.score].title)
+        row.append(_difference_text(comparison, pair))
+        row.append(f"{pair.verdict}; protocols differ" if pair.differing_settings else pair.verdict)
+        rows.append(row)
+    return Table(header, rows)
+
+
+def _difference_text(comparison: ComparedRuns, pair: Pair) -> str:
+    kind = comparison.kinds[pair.score]
+    text = kind.show_difference(pair.difference)
+    if pair.interval:
+        low, high = pair.interval
+        text += f" [{kind.show_difference(low)}, {kind.show_difference(high)}]"
+    return with_marks(text, marks_of(comparison.runs_of(pair), comparison.footnotes))
 
 
 def _curves_figure(runs: Sequence[Run], kind: Score) -> "Figure":
     from matplotlib.figure import Figure
 
-    from cmc_eval.report.charts import plain_label
+    from cmc_eval.report.charts import plain_label, style_score_axes
 
     figure = Figure(figsize=(8, 3.6))
     axes = figure.subplots()
     lines = []
     for run in runs:
         scores = kind.scale * np.array(run.curves[kind.key])
-        depths = np.linspace(1, 0, len(scores))[::-1]
-        lines += axes.plot(depths, scores, marker="o", markersize=4)
+        depths = np.linspace(1, 0, len(scores))[::-1]  # from the end, so that a single layer stands at 1
+        [line] = axes.plot(depths, scores, marker="o", markersize=4)
+        lines.append(line)
         if run.layer in run.layer_names:
-            at = run.layer_names.index(run.layer)
-            axes.plot(depths[at], scores[at], "o", markersize=11, fillstyle="none", color=lines[-1].get_color())
+            selected = run.layer_names.index(run.layer)
+            axes.plot(depths[selected], scores[selected], "o", markersize=11, fillstyle="none", color=line.get_color())
     axes.set_xticks([0, 1], ["first layer", "last layer"])
-    axes.set_ylabel(plain_label(f"test {kind.label}, {kind.unit}", 40))
-    axes.grid(axis="y", alpha=0.3)
-    axes.spines[["top", "right"]].set_visible(False)
+    axis_label = f"test {kind.label}, {kind.unit}" if kind.unit else f"test {kind.label}"
+    axes.set_ylabel(plain_label(axis_label, 40))
+    style_score_axes(axes)
     names = [plain_label(run.name, 70) for run in runs]
     axes.legend(lines, names, frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=min(len(runs), 2))
     return figure
