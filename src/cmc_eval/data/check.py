@@ -1,6 +1,7 @@
 """Checks a copy of a dataset by decoding all of it, and reports every fault rather than the first."""
 
 import itertools
+import math
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -12,7 +13,7 @@ import numpy as np
 from tabulate import tabulate
 from tqdm.auto import tqdm
 
-from cmc_eval.data.content import as_keys, content_digest
+from cmc_eval.data.content import as_digest_array, as_keys, content_digest, media_column
 from cmc_eval.data.copies import copy_keys
 from cmc_eval.data.headers import check_headers
 from cmc_eval.data.source import UNLABELED, CacheDir, Row, Source, SourceSplit
@@ -24,13 +25,6 @@ from cmc_eval.files.video import count_frames
 
 _SAMPLES_PER_SPLIT = 8
 _BATCH = 64
-
-
-class _Item(NamedTuple):
-    split: str
-    name: str
-    digest: bytes
-    cell: object
 
 
 @dataclass
@@ -48,67 +42,81 @@ class DatasetCheck:
 
     def passes(self, *, allow_partial: bool = False) -> bool:
         # Copies are reported but do not fail a copy: official sets have some too.
-        return not (self.undecodable or self.shared_groups or (self.shortfalls and not allow_partial))
+        if self.undecodable or self.shared_groups:
+            return False
+        return allow_partial or not self.shortfalls
+
+
+class _InspectedRow(NamedTuple):
+    row: Row
+    labels: list[int]  # its class, its tags, or the classes in its mask
+    digest: bytes = b""
+    fault: str | None = None
+
+
+class _SoundItem(NamedTuple):
+    split: str
+    name: str
+    digest: bytes
+    cell: object
 
 
 def check_source(source: Source, cache_dir: CacheDir = None) -> tuple[DatasetCheck, dict[str, list[Row]]]:
-    """What was found, and a few sound rows of each split to look at."""
-    sizes = {name: split.size for name, split in source.splits.items()}
-    facts = source.facts
-    notes = [finding.message for finding in facts.findings]
-    check = DatasetCheck(facts.name, facts.config, sizes, {}, notes, source.shortfalls(), [*source.missing])
-    counts: dict[int, Counter[str]] = defaultdict(Counter)
-    groups: dict[str, set[str]] = defaultdict(set)
-    sound_items: list[_Item] = []
+    """Return what the check found, and a few sound rows of each split to look at."""
+    check = DatasetCheck(
+        name=source.facts.name,
+        config=source.facts.config,
+        sizes={name: split.size for name, split in source.splits.items()},
+        classes={},
+        notes=[finding.message for finding in source.facts.findings],
+        shortfalls=source.shortfalls(),
+        missing=list(source.missing),
+    )
+    counts: dict[int, Counter[str]] = defaultdict(Counter)  # by label, then by split
+    splits_of_group: dict[str, set[str]] = defaultdict(set)
+    sound_items = []
     samples: dict[str, list[Row]] = defaultdict(list)
     for name, split in source.splits.items():
-        step = -(-split.size // _SAMPLES_PER_SPLIT)
-        for number, (row, classes, digest) in enumerate(_inspected(name, split, check.undecodable)):
-            for label in classes:
+        sample_step = math.ceil(split.size / _SAMPLES_PER_SPLIT)
+        for number, (row, labels, digest, fault) in enumerate(_inspect_split(name, split, check.undecodable)):
+            for label in labels:
                 counts[label][name] += 1
             if "group" in row:
-                groups[row["group"]].add(name)
-            if digest is None:
+                splits_of_group[row["group"]].add(name)
+            if fault is not None:
+                check.undecodable.append(fault)
                 continue
-            cell = row.get("image", row.get("video"))
-            sound_items.append(_Item(name, source_name(cell, f"row {number}"), digest, cell))
-            if number >= step * len(samples[name]):
+            cell = row[media_column(row)]
+            sound_items.append(_SoundItem(name, source_name(cell, f"row {number}"), digest, cell))
+            if number >= sample_step * len(samples[name]):
                 samples[name].append(row)
+
     for label in sorted(counts):
-        check.classes[class_name(source, label)] = {name: counts[label][name] for name in sizes}
-    check.shared_groups = [f"{group} is in {' and '.join(sorted(at))}" for group, at in groups.items() if len(at) > 1]
+        check.classes[class_name(source, label)] = {name: counts[label][name] for name in source.splits}
+    for group, splits in splits_of_group.items():
+        if len(splits) > 1:
+            check.shared_groups.append(f"{group} is in {' and '.join(sorted(splits))}")
     check.shared_items = _copies_across_splits(sound_items, "video" in source.features, cache_dir)
     return check, samples
 
 
-def _copies_across_splits(items: list[_Item], is_video: bool, cache_dir: CacheDir) -> list[str]:
-    if not items:
-        return []
-    digests = np.frombuffer(b"".join(item.digest for item in items), np.uint8).reshape(-1, 16)
-    keys = copy_keys(digests, lambda rows: [items[row].cell for row in rows], is_video, cache_dir)
-    firsts: dict[bytes, _Item] = {}
-    lines = []
-    for item, key in zip(items, as_keys(keys).tolist(), strict=True):
-        first = firsts.setdefault(key, item)
-        if first.split != item.split:
-            likeness = "identical to" if first.digest == item.digest else "a copy of"
-            lines.append(f"{item.name} ({item.split}) is {likeness} {first.name} ({first.split})")
-    return lines
-
-
 def class_name(source: Source, label: int) -> str:
-    names = source.features["label"].names if "label" in source.features else source.facts.class_names
     if label in (UNLABELED, source.facts.ignore_index):
         return "(unlabelled)"
+    names = source.features["label"].names if "label" in source.features else source.facts.class_names
     return names[label] if 0 <= label < len(names) else str(label)
 
 
 def check_as_text(check: DatasetCheck, *, most: int = 20) -> str:
-    rows = [("class", *check.sizes)]
-    rows += [(name, *(f"{count:,}" for count in counts.values())) for name, counts in check.classes.items()]
-    rows.append(("all items", *(f"{size:,}" for size in check.sizes.values())))
-    table = tabulate(rows, tablefmt="plain", disable_numparse=True, colalign=["left", *["right"] * len(check.sizes)])
-    lines = [check.name + (f" ({check.config})" if check.config else ""), "", table, ""]
+    """Return the report for a terminal, with at most `most` lines for each kind of fault."""
+    rows = [["class", *check.sizes]]
+    for name, counts in [*check.classes.items(), ("all items", check.sizes)]:
+        rows.append([name, *(f"{count:,}" for count in counts.values())])
+    alignments = ["left"] + ["right"] * len(check.sizes)
+    table = tabulate(rows, tablefmt="plain", disable_numparse=True, colalign=alignments)
+
+    heading = f"{check.name} ({check.config})" if check.config else check.name
+    lines = [heading, "", table, ""]
     sections = {
         "Differences from the official counts": check.shortfalls,
         "Missing files": check.missing,
@@ -117,45 +125,59 @@ def check_as_text(check: DatasetCheck, *, most: int = 20) -> str:
         "Copies in more than one split": check.shared_items,
         "Notes": check.notes,
     }
-    for title, found in sections.items():
-        lines.append(f"{title}: {len(found):,}")
-        lines += [f"  {each}" for each in found[:most]]
-        lines += [f"  and {len(found) - most:,} more; --json lists all"] if len(found) > most else []
+    for title, messages in sections.items():
+        lines.append(f"{title}: {len(messages):,}")
+        lines += [f"  {message}" for message in messages[:most]]
+        if len(messages) > most:
+            lines.append(f"  and {len(messages) - most:,} more; --json lists all")
     return "\n".join(lines)
 
 
-def _inspected(name: str, split: SourceSplit, faults: list[str]) -> Iterator[tuple[Row, list[int], bytes | None]]:
-    """Each row, its classes, and its digest unless it is faulty."""
-    rows = iter(tqdm(_rows(name, split, faults), desc=f"Checking {name}", total=split.size, unit="item", delay=1))
+def _copies_across_splits(items: list[_SoundItem], is_video: bool, cache_dir: CacheDir) -> list[str]:
+    """Return a line for each item whose picture first occurs in another split."""
+    if not items:
+        return []
+    digests = as_digest_array(item.digest for item in items)
+    keys = copy_keys(digests, lambda rows: [items[row].cell for row in rows], is_video, cache_dir)
+    first_items: dict[bytes, _SoundItem] = {}
+    lines = []
+    for item, key in zip(items, as_keys(keys).tolist(), strict=True):
+        first = first_items.setdefault(key, item)
+        if first.split != item.split:
+            likeness = "identical to" if first.digest == item.digest else "a copy of"
+            lines.append(f"{item.name} ({item.split}) is {likeness} {first.name} ({first.split})")
+    return lines
+
+
+def _inspect_split(name: str, split: SourceSplit, faults: list[str]) -> Iterator[_InspectedRow]:
+    """Yield the rows in order, decoded on several threads. A fault that ends the split is added to `faults`."""
+    rows = _rows_until_a_fault(name, split, faults)
+    progress = iter(tqdm(rows, desc=f"Checking {name}", total=split.size, unit="item", delay=1))
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        while batch := list(itertools.islice(rows, _BATCH)):
-            for row, outcome in zip(batch, pool.map(_inspect, batch), strict=True):
-                labels = [row["label"]] if "label" in row else list(row.get("tags") or ())
-                if isinstance(outcome, InputError):
-                    faults.append(str(outcome))
-                    yield row, labels, None
-                else:
-                    yield row, labels + outcome[0], outcome[1]
+        while batch := list(itertools.islice(progress, _BATCH)):
+            yield from pool.map(_inspect_row, batch)
 
 
-def _rows(name: str, split: SourceSplit, faults: list[str]) -> Iterator[Row]:
+def _rows_until_a_fault(name: str, split: SourceSplit, faults: list[str]) -> Iterator[Row]:
     try:
         yield from split.rows()
     except InputError as error:
         faults.append(f"{error} The rest of the {name} split could not be checked.")
 
 
-def _inspect(row: Row) -> tuple[list[int], bytes] | InputError:
+def _inspect_row(row: Row) -> _InspectedRow:
+    labels = [row["label"]] if "label" in row else list(row.get("tags") or ())
     try:
         check_headers(row)
         if "video" in row:
             count_frames(row["video"])
-            return [], content_digest(row["video"])
+            return _InspectedRow(row, labels, content_digest(row["video"]))
         read_image(row["image"])
         if "depth" in row:
             read_depth(row["depth"])
         if "normals" in row:
             read_normals(row["normals"])
-        return np.unique(read_mask(row["mask"])).tolist() if "mask" in row else [], content_digest(row["image"])
+        mask_labels = np.unique(read_mask(row["mask"])).tolist() if "mask" in row else []
+        return _InspectedRow(row, labels + mask_labels, content_digest(row["image"]))
     except InputError as error:
-        return error
+        return _InspectedRow(row, labels, fault=str(error))

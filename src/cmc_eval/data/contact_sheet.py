@@ -1,6 +1,7 @@
 """A picture of a dataset's samples, in which a turned image, a shifted mask or a wrong label shows at a glance."""
 
 import io
+import math
 import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +21,8 @@ _PANELS_ACROSS = 6
 _INCHES = 2.2
 _DPI = 100
 
+_Panel = tuple[str, np.ndarray]  # a title and its pixels
+
 
 def require_sheet_replaceable(path: Path) -> None:
     """Refuse now what `save_contact_sheet` would refuse."""
@@ -27,11 +30,14 @@ def require_sheet_replaceable(path: Path) -> None:
 
 
 def save_contact_sheet(source: Source, samples: Mapping[str, Sequence[Row]], path: Path) -> None:
-    panels = [panel for split, rows in samples.items() for row in rows for panel in _panels(source, split, row)]
-    down = max(-(-len(panels) // _PANELS_ACROSS), 1)
-    figure = Figure(figsize=(_PANELS_ACROSS * _INCHES, down * _INCHES), layout="constrained")
+    panels = []
+    for split, rows in samples.items():
+        for row in rows:
+            panels += _panels(source, split, row)
+    panels_down = max(math.ceil(len(panels) / _PANELS_ACROSS), 1)
+    figure = Figure(figsize=(_PANELS_ACROSS * _INCHES, panels_down * _INCHES), layout="constrained")
     for position, (title, pixels) in enumerate(panels, 1):
-        axes = figure.add_subplot(down, _PANELS_ACROSS, position)
+        axes = figure.add_subplot(panels_down, _PANELS_ACROSS, position)
         axes.imshow(pixels)
         axes.set_title(textwrap.fill(title, 34, max_lines=3), fontsize=8, parse_math=False)
         axes.set_axis_off()
@@ -41,7 +47,7 @@ def save_contact_sheet(source: Source, samples: Mapping[str, Sequence[Row]], pat
 
 
 def _looks_like_a_sheet(path: Path) -> bool:
-    """By its size, which is whole panels, and its resolution."""
+    """Return whether a picture has a sheet's resolution, and a size of whole panels."""
     panel = round(_INCHES * _DPI)
     try:
         with Image.open(path, formats=("PNG", "JPEG")) as picture:
@@ -51,31 +57,48 @@ def _looks_like_a_sheet(path: Path) -> bool:
         return False
 
 
-def _panels(source: Source, split: str, row: Row) -> list[tuple[str, np.ndarray]]:
-    title = split
-    if "label" in row:
-        title += f": {class_name(source, row['label'])}"
-    if row.get("tags"):
-        title += f": {', '.join(class_name(source, tag) for tag in row['tags'])}"
-    if row.get("numbers"):
-        title += f": {', '.join(f'{number:.4g}' for number in row['numbers'])}"
-    if "captions" in row:
-        title += f": {row['captions'][0]}"
+def _panels(source: Source, split: str, row: Row) -> list[_Panel]:
+    title = _title(source, split, row)
     if "video" in row:
-        return list(zip((title, "middle", "late"), evenly_spaced_frames(row["video"], 3), strict=True))
+        early, middle, late = evenly_spaced_frames(row["video"], 3)
+        return [(title, early), ("middle", middle), ("late", late)]
     image = read_image(row["image"]).copy()
     image.thumbnail((448, 448))
     panels = [(title, np.asarray(image))]
     if "depth" in row:
-        depth = np.ma.masked_invalid(read_depth(row["depth"]))
-        scale = source.facts.depth_scale
-        depth, unit = (depth * scale, " m") if scale else (depth, "")
-        panels.append((f"depth: {depth.min():.3g} to {depth.max():.3g}{unit}" if depth.count() else "depth", depth))
+        panels.append(_depth_panel(source, row["depth"]))
     if "mask" in row:
-        mask = read_mask(row["mask"])
-        colours = class_colours(mask)
-        colours[mask == source.facts.ignore_index] = 0
-        labels, areas = np.unique(mask, return_counts=True)
-        largest = (class_name(source, label) for label in labels[np.argsort(-areas)[:3]].tolist())
-        panels.append((f"mask: {', '.join(largest)}", colours))
+        panels.append(_mask_panel(source, row["mask"]))
     return panels
+
+
+def _title(source: Source, split: str, row: Row) -> str:
+    parts = [split]
+    if "label" in row:
+        parts.append(class_name(source, row["label"]))
+    if row.get("tags"):
+        parts.append(", ".join(class_name(source, tag) for tag in row["tags"]))
+    if row.get("numbers"):
+        parts.append(", ".join(f"{number:.4g}" for number in row["numbers"]))
+    if "captions" in row:
+        parts.append(row["captions"][0])
+    return ": ".join(parts)
+
+
+def _depth_panel(source: Source, cell: object) -> _Panel:
+    depth = np.ma.masked_invalid(read_depth(cell))
+    if not depth.count():
+        return "depth", depth
+    if not source.facts.depth_scale:
+        return f"depth: {depth.min():.3g} to {depth.max():.3g}", depth
+    metres = depth * source.facts.depth_scale
+    return f"depth: {metres.min():.3g} to {metres.max():.3g} m", metres
+
+
+def _mask_panel(source: Source, cell: object) -> _Panel:
+    mask = read_mask(cell)
+    colours = class_colours(mask)
+    colours[mask == source.facts.ignore_index] = 0
+    labels, areas = np.unique(mask, return_counts=True)
+    largest = labels[np.argsort(-areas)[:3]].tolist()
+    return f"mask: {', '.join(class_name(source, label) for label in largest)}", colours

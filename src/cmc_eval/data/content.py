@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
@@ -21,7 +21,10 @@ from cmc_eval.files.listing import file_stamp
 from cmc_eval.files.memo import Memo
 
 _BATCH = 256
+_VIDEO_BATCH = 8
 _READERS = 8
+_DIGEST_BYTES = 16
+_MOST_UNSAVED_DIGESTS = 50_000
 # File times are coarse: a file changed this recently could change again and keep its stamp.
 _SETTLED_SECONDS = 3.0
 
@@ -31,85 +34,49 @@ def media_columns(features: datasets.Features) -> list[str]:
 
 
 def media_column(columns: Container[str]) -> str:
-    """The one whose content identifies an item."""
+    """Return the column whose content identifies an item."""
     return "video" if "video" in columns else "image"
 
 
-def name_of_row(dataset: datasets.Dataset, row: int) -> str:
-    """Of an undecoded dataset: its file with the folder above, or else its number."""
-    column = media_column(dataset.features)
-    cell = dataset.select_columns(column)[row][column] if column in dataset.features else None
-    path = cell["path"] if isinstance(cell, dict) else None  # precomputed features have no files
-    return "/".join(Path(path.partition("::")[0]).parts[-1 if "://" in path else -2 :]) if path else f"row {row}"
-
-
-def paths_of(dataset: datasets.Dataset, column: str) -> list[str]:
-    """Of each image or video; "" for one that has none."""
-    batches = dataset.select_columns(column).with_format("arrow").iter(4 * _BATCH)
-    return [path or "" for batch in batches for path in pc.struct_field(batch.column(0), "path").to_pylist()]
-
-
-def as_keys(digests: np.ndarray) -> np.ndarray:
-    """(N, bytes) digests as N values that can be compared and sorted."""
-    return np.ascontiguousarray(digests).view(f"S{digests.shape[1]}")[:, 0]
-
-
-def file_digests(paths: Sequence[str], cache_dir: CacheDir) -> np.ndarray:
-    """(N, 16) digests of the files' bytes. A missing file gets that of its path: its reader will name it."""
-    present = [path for path in paths if Path(path).is_file()]
-    found: dict[str, bytes] = {}
-    with ThreadPoolExecutor(_READERS) as pool, closing(_FileDigests(pool, cache_dir)) as files:
-        for start in tqdm(range(0, len(present), _BATCH), "Hashing files", unit="batch", delay=2, leave=False):
-            batch = present[start : start + _BATCH]
-            found.update(zip(batch, files.of(batch), strict=True))
-    digests = b"".join(found.get(path) or _digest(os.fsencode(path)) for path in paths)
-    return np.frombuffer(digests, np.uint8).reshape(-1, 16)
-
-
 def undecoded(dataset: Any) -> Any:
-    """The same rows, with image, mask, depth and video cells as {"bytes", "path"}. Nothing is copied."""
+    """Return the same rows, with image, mask, depth and video cells as {"bytes", "path"}. Nothing is copied."""
     if isinstance(dataset, dict):
         return type(dataset)({name: undecoded(split) for name, split in dataset.items()})
     dataset = dataset.with_format(None)
     for name in media_columns(dataset.features):
-        if dataset.features[name].decode:
-            dataset = dataset.cast_column(name, type(dataset.features[name])(decode=False))
+        feature = dataset.features[name]
+        if feature.decode:
+            dataset = dataset.cast_column(name, type(feature)(decode=False))
     return dataset
 
 
-def item_digests(dataset: datasets.Dataset, column: str, *, cache_dir: CacheDir = None) -> np.ndarray:
-    """One xxh3-128 digest per row, (N, 16) uint8, of the content alone: a file's name and time play no part.
-
-    A file is read once; its digest is then remembered for as long as its size and times stay the same.
-    """
-    digests = np.empty((len(dataset), 16), np.uint8)
-    is_media = column in media_columns(dataset.features)
-    progress = tqdm(desc=f"Hashing {column}", total=len(dataset), unit="item", delay=2, leave=False)
-    with progress, ThreadPoolExecutor(_READERS) as pool, closing(_FileDigests(pool, cache_dir)) as files:
-        for start, values in _batches(dataset, column):
-            found = _cell_digests(values, files) if is_media else [_digest(repr(value).encode()) for value in values]
-            digests[start : start + len(found)] = np.frombuffer(b"".join(found), np.uint8).reshape(-1, 16)
-            progress.update(len(found))
-    return digests
+def name_of_row(dataset: datasets.Dataset, row: int) -> str:
+    """Return the file of an undecoded dataset's row, with the folder above it; or else the row's number."""
+    column = media_column(dataset.features)
+    cell = dataset.select_columns(column)[row][column] if column in dataset.features else None
+    if not isinstance(cell, dict) or not cell["path"]:  # precomputed features have no files
+        return f"row {row}"
+    parts = Path(cell["path"].partition("::")[0]).parts
+    is_url = "://" in cell["path"]
+    return "/".join(parts[-1:] if is_url else parts[-2:])
 
 
-def _batches(dataset: datasets.Dataset, column: str) -> Iterator[tuple[int, list[Any]]]:
-    tables = dataset.select_columns(column).with_format("arrow")
-    size = 8 if isinstance(dataset.features[column], datasets.Video) else _BATCH
-    for start in range(0, len(dataset), size):
-        yield start, tables[start : start + size].column(0).to_pylist()
+def paths_of(dataset: datasets.Dataset, column: str) -> list[str]:
+    """Return the path of each image or video, and "" for one that has none."""
+    paths = []
+    for batch in dataset.select_columns(column).with_format("arrow").iter(4 * _BATCH):
+        paths += [path or "" for path in pc.struct_field(batch.column(0), "path").to_pylist()]
+    return paths
 
 
-def _digest(content: bytes) -> bytes:
-    return xxhash.xxh3_128_digest(content)
+def as_digest_array(digests: Iterable[bytes]) -> np.ndarray:
+    """Return the digests as (N, 16) uint8."""
+    return np.frombuffer(b"".join(digests), np.uint8).reshape(-1, _DIGEST_BYTES)
 
 
-def _cell_digests(cells: Sequence[Any], files: "_FileDigests") -> list[bytes]:
-    def on_disk(cell: Any) -> bool:
-        return cell is not None and cell["bytes"] is None and cell["path"] is not None
-
-    from_files = iter(files.of([cell["path"] for cell in cells if on_disk(cell)]))
-    return [next(from_files) if on_disk(cell) else content_digest(cell) for cell in cells]
+def as_keys(digests: np.ndarray) -> np.ndarray:
+    """Return (N, bytes) digests as N values that can be compared and sorted."""
+    return np.ascontiguousarray(digests).view(f"S{digests.shape[1]}")[:, 0]
 
 
 def content_digest(source: object) -> bytes:
@@ -120,7 +87,55 @@ def content_digest(source: object) -> bytes:
     return digest.digest()
 
 
-class _FileDigests:
+def file_digests(paths: Sequence[str], cache_dir: CacheDir) -> np.ndarray:
+    """Return (N, 16) digests of the files' bytes. A missing file gets that of its path: its reader will name it."""
+    present = [path for path in paths if Path(path).is_file()]
+    digests: dict[str, bytes] = {}
+    with ThreadPoolExecutor(_READERS) as pool, closing(_FileHasher(pool, cache_dir)) as hasher:
+        for start in tqdm(range(0, len(present), _BATCH), "Hashing files", unit="batch", delay=2, leave=False):
+            batch = present[start : start + _BATCH]
+            digests.update(zip(batch, hasher.digests(batch), strict=True))
+    return as_digest_array(digests.get(path) or xxhash.xxh3_128_digest(os.fsencode(path)) for path in paths)
+
+
+def item_digests(dataset: datasets.Dataset, column: str, *, cache_dir: CacheDir = None) -> np.ndarray:
+    """Return one xxh3-128 digest per row, (N, 16) uint8, of the content alone: a file's name and time play no part.
+
+    A file is read once; its digest is then remembered for as long as its size and times stay the same.
+    """
+    digests = np.empty((len(dataset), _DIGEST_BYTES), np.uint8)
+    is_media = column in media_columns(dataset.features)
+    progress = tqdm(desc=f"Hashing {column}", total=len(dataset), unit="item", delay=2, leave=False)
+    with progress, ThreadPoolExecutor(_READERS) as pool, closing(_FileHasher(pool, cache_dir)) as hasher:
+        for start, cells in _batches(dataset, column):
+            if is_media:
+                batch_digests = _media_digests(cells, hasher)
+            else:
+                batch_digests = [xxhash.xxh3_128_digest(repr(cell).encode()) for cell in cells]
+            digests[start : start + len(cells)] = as_digest_array(batch_digests)
+            progress.update(len(cells))
+    return digests
+
+
+def _batches(dataset: datasets.Dataset, column: str) -> Iterator[tuple[int, list[Any]]]:
+    """Yield the first row and the undecoded cells of each batch."""
+    table = dataset.select_columns(column).with_format("arrow")
+    size = _VIDEO_BATCH if isinstance(dataset.features[column], datasets.Video) else _BATCH
+    for start in range(0, len(dataset), size):
+        yield start, table[start : start + size].column(0).to_pylist()
+
+
+def _media_digests(cells: Sequence[Any], hasher: "_FileHasher") -> list[bytes]:
+    paths = [cell["path"] for cell in cells if _is_on_disk(cell)]
+    by_path = dict(zip(paths, hasher.digests(paths), strict=True))
+    return [by_path[cell["path"]] if _is_on_disk(cell) else content_digest(cell) for cell in cells]
+
+
+def _is_on_disk(cell: Any) -> bool:
+    return cell is not None and cell["bytes"] is None and cell["path"] is not None
+
+
+class _FileHasher:
     """Digests of files, remembered between runs as git's index remembers them."""
 
     def __init__(self, pool: ThreadPoolExecutor, cache_dir: CacheDir) -> None:
@@ -128,22 +143,23 @@ class _FileDigests:
         self._memo = Memo(cache_root(cache_dir) / "file_digests.sqlite")
         self._unsaved: dict[bytes, bytes] = {}
 
-    def of(self, paths: Sequence[str]) -> list[bytes]:
+    def digests(self, paths: Sequence[str]) -> list[bytes]:
         if not paths:
             return []
         if any("://" in backing_file(path) for path in paths):
             return list(self._pool.map(content_digest, paths))
-        settled = time.time() - _SETTLED_SECONDS
-        keys = [_digest(os.fsencode(path) + file_stamp(backing_file(path))) for path in paths]
-        known = self._memo.get(keys)
-        unknown = {key: path for key, path in zip(keys, paths, strict=True) if key not in known}
-        for (key, path), digest in zip(unknown.items(), self._pool.map(content_digest, unknown.values()), strict=True):
-            known[key] = digest
-            if Path(backing_file(path)).stat().st_ctime < settled:
+        settled_before = time.time() - _SETTLED_SECONDS
+        keys = [xxhash.xxh3_128_digest(os.fsencode(path) + file_stamp(backing_file(path))) for path in paths]
+        digests = self._memo.get(keys)
+        unknown_paths = {key: path for key, path in zip(keys, paths, strict=True) if key not in digests}
+        new_digests = self._pool.map(content_digest, unknown_paths.values())
+        for (key, path), digest in zip(unknown_paths.items(), new_digests, strict=True):
+            digests[key] = digest
+            if Path(backing_file(path)).stat().st_ctime < settled_before:
                 self._unsaved[key] = digest
-        if len(self._unsaved) >= 50_000:
+        if len(self._unsaved) >= _MOST_UNSAVED_DIGESTS:
             self._save()
-        return [known[key] for key in keys]
+        return [digests[key] for key in keys]
 
     def close(self) -> None:
         self._save()

@@ -22,7 +22,7 @@ _MOST_COLOUR_SHARE = 0.25
 
 
 def read_picture(cell: object, is_video: bool) -> Image.Image:
-    """A video stands as four of its frames."""
+    """Return the image, or four of a video's frames in a square."""
     if not is_video:
         return read_image(cell)
     frames = evenly_spaced_frames(cell, 4)
@@ -30,20 +30,20 @@ def read_picture(cell: object, is_video: bool) -> Image.Image:
 
 
 def thumbnail_of(cell: object, is_video: bool) -> bytes:
-    """16 x 16 greys, then 4 x 4 colours."""
+    """Return 16 x 16 greys, then 4 x 4 colours."""
     small = read_reduced(read_picture(cell, is_video) if is_video else cell, _GREY_SIDE)
     return small.convert("L").tobytes() + small.reduce(_GREY_SIDE // _COLOUR_SIDE).tobytes()
 
 
 def search_radius(thumbnails: np.ndarray) -> np.ndarray:
-    """For each thumbnail, how far that of a copy can lie. Only within it are the full pictures worth comparing."""
+    """Return how far a copy's thumbnail can lie from each. Only within that are the full pictures worth comparing."""
     contrast = thumbnails[:, :_GREY_VALUES].std(axis=1)
     typical_change = 1 + np.minimum(_MOST_TYPICAL_CHANGE, 2 * _MOST_TYPICAL_SHARE * contrast)  # 1 for rounding
     return typical_change * np.sqrt(THUMBNAIL_BYTES)
 
 
 def are_copies(first: Image.Image, second: Image.Image) -> bool:
-    """Whether they differ by no more than saving again, or resizing, changes a picture.
+    """Return whether two pictures differ by no more than saving again, or resizing, changes a picture.
 
     Two views of one scene from a fixed camera, with a small defect or mark in one, have the same thumbnail. They are
     told apart here.
@@ -79,6 +79,7 @@ def _have_one_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
 
 
 def _levels(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:
+    """Return the pixels as floats, resized without rounding if a `size` is given."""
     if size is None:
         return np.asarray(image, np.float32)
     bands = [band.convert("F").resize(size, Image.Resampling.BILINEAR) for band in image.split()]

@@ -18,20 +18,22 @@ _NEIGHBOURS = 3
 
 
 def near_pairs(thumbnails: np.ndarray) -> np.ndarray:
-    """(pairs, 2) numbers of thumbnails that may show one picture: a few for each, however many are alike."""
+    """Return (pairs, 2) numbers of thumbnails that may show one picture: a few for each, however many are alike."""
     if len(thumbnails) < 2:
         return np.empty((0, 2), np.int64)
     # Equal thumbnails are searched as one, or they would fill each other's lists of neighbours.
-    _, firsts, kinds = np.unique(as_keys(thumbnails), return_index=True, return_inverse=True)
-    equal = np.stack([firsts[kinds], np.arange(len(thumbnails))], axis=1)
+    _, distinct_rows, distinct_of_row = np.unique(as_keys(thumbnails), return_index=True, return_inverse=True)
+    equal_pairs = np.stack([distinct_rows[distinct_of_row], np.arange(len(thumbnails))], axis=1)
 
     rng = np.random.RandomState(0)  # its draws are the same in every version of NumPy
     links = np.empty((0, 3), np.int64)
-    for _ in range(_TREES if len(firsts) > _LEAF_SIZE else 1):
-        found = [_links_within(leaf, thumbnails) for leaf in _leaves(firsts, thumbnails, rng)]
-        links = _nearest_of_each_row(np.concatenate([links, *found]))
+    tree_count = _TREES if len(distinct_rows) > _LEAF_SIZE else 1
+    for _ in range(tree_count):
+        tree_links = [_links_within(leaf, thumbnails) for leaf in _leaves(distinct_rows, thumbnails, rng)]
+        links = _nearest_of_each_row(np.concatenate([links, *tree_links]))
 
-    pairs = np.unique(np.sort(np.concatenate([equal, links[:, [0, 2]]]), axis=1), axis=0)
+    pairs = np.concatenate([equal_pairs, links[:, [0, 2]]])
+    pairs = np.unique(np.sort(pairs, axis=1), axis=0)
     return pairs[pairs[:, 0] != pairs[:, 1]]
 
 
@@ -47,20 +49,23 @@ def _leaves(rows: np.ndarray, thumbnails: np.ndarray, rng: np.random.RandomState
 
 
 def _links_within(leaf: np.ndarray, thumbnails: np.ndarray) -> np.ndarray:
-    """Rows of (row, squared distance, neighbour), for each row's nearest that may be its copies."""
+    """Return rows of (row, squared distance, neighbour), for each row's nearest that may be its copies."""
     points = thumbnails[leaf].astype(np.float32) - 128  # so that no sum passes float32's whole numbers
     products = (points @ points.T).astype(np.int64)
-    lengths = products.diagonal()
-    distances = lengths[:, None] + lengths - 2 * products
+    squared_lengths = products.diagonal()
+    distances = squared_lengths[:, None] + squared_lengths - 2 * products
     ranks = distances * len(leaf) + np.arange(len(leaf))  # without ties
     count = min(_NEIGHBOURS + 1, len(leaf))
     nearest = np.argpartition(ranks, count - 1, axis=1)[:, :count].ravel()
     queries = np.arange(len(leaf)).repeat(count)
-    is_kept = (queries != nearest) & (distances[queries, nearest] <= search_radius(thumbnails[leaf])[queries] ** 2)
-    return np.stack([leaf[queries], distances[queries, nearest], leaf[nearest]], axis=1)[is_kept]
+    nearest_distances = distances[queries, nearest]
+    is_in_reach = nearest_distances <= search_radius(thumbnails[leaf])[queries] ** 2
+    links = np.stack([leaf[queries], nearest_distances, leaf[nearest]], axis=1)
+    return links[is_in_reach & (queries != nearest)]
 
 
 def _nearest_of_each_row(links: np.ndarray) -> np.ndarray:
+    """Return the links to each row's few nearest neighbours."""
     links = links[np.lexsort(links.T[::-1])]  # by row, then by distance
     links = links[np.diff(links, axis=0, prepend=-1).any(axis=1)]  # several trees find the same link
     ranks = np.arange(len(links)) - np.searchsorted(links[:, 0], links[:, 0])

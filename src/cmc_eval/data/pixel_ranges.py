@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from typing import Any
 
 import datasets
 import numpy as np
@@ -22,61 +23,67 @@ _MOST_BITS_THAT_LOOK_DARK = 14
 _WHITES = (255, 65535)
 
 
-def with_full_ranges(data: datasets.DatasetDict, options: Mapping[str, object]) -> datasets.DatasetDict:
-    facts, cache_dir = describe(data), options.get("cache_dir")
-    assert cache_dir is None or not isinstance(cache_dir, int)
-    recoded = partial(_recoded, cache_dir=cache_dir)  # type: ignore[arg-type]
-    if isinstance(bits := options.get("bit_depth"), int):
+def with_full_ranges(data: datasets.DatasetDict, options: Mapping[str, Any]) -> datasets.DatasetDict:
+    """Return the data with its images stretched by `bit_depth`, and black-and-white masks as classes 0 and 1."""
+    facts = describe(data)
+    cache_dir = options.get("cache_dir")
+    bits = options.get("bit_depth")
+    if isinstance(bits, int):
         if not has_sixteen_bit_images(data):
             raise InputError(f"--bit-depth does not apply to {facts.name}, which has no 16-bit images. Leave it out.")
-        data = recoded(data, "image", partial(_stretched, bits), bits)
+        data = _recoded(data, "image", partial(_stretched, bits), bits, cache_dir)
         report(info("bit_depth", f"16-bit images are scaled from 0 to {2**bits - 1:,}"))
-    stated = options.get("num_labels") or len(facts.class_names) or 2
-    may_be_binary = "mask" in facts.columns and stated == 2 and options.get("ignore_index", facts.ignore_index) is None
+
+    class_count = options.get("num_labels") or len(facts.class_names) or 2
+    ignore_index = options.get("ignore_index", facts.ignore_index)
+    may_be_binary = "mask" in facts.columns and class_count == 2 and ignore_index is None
     if may_be_binary and _are_black_and_white(data):
-        data = recoded(data, "mask", lambda cell: encode_map((read_mask(cell) > 0).astype(np.uint8)), "binary")
-        facts = dataclasses.replace(
-            facts,
-            class_names=facts.class_names or ("background", "foreground"),
-        )
+        data = _recoded(data, "mask", _as_binary_mask, "binary", cache_dir)
+        facts = dataclasses.replace(facts, class_names=facts.class_names or ("background", "foreground"))
         report(info("mask_recoded", "the masks are black and white, so white is class 1"))
     attach_facts(data, facts)
     return data
 
 
 def has_sixteen_bit_images(data: datasets.DatasetDict) -> bool:
-    return any(map(is_sixteen_bit, _sample(data, "image")))
-
-
-def as_source(data: datasets.DatasetDict) -> Source:
-    splits = {name: SourceSplit(len(split), split.__iter__, tuple) for name, split in undecoded(data).items()}
-    return Source(describe(data), next(iter(data.values())).features, splits)
-
-
-def _sample(data: datasets.DatasetDict, column: str) -> Iterator[object]:
-    for split in data.values():
-        if column in split.features:
-            rows = np.unique(np.linspace(0, len(split) - 1, _SAMPLE).astype(int))
-            cells = split.select_columns(column).with_format("arrow")[rows].column(0).to_pylist()
-            yield from filter(None, cells)
+    return any(map(is_sixteen_bit, _sample_images(data)))
 
 
 def refuse_dark_images(data: datasets.DatasetDict) -> None:
+    """Refuse 16-bit images whose values stay so low that they would look black."""
     highest = 0
     with suppress(InputError):  # whoever reads the rows names the file
-        for cell in filter(is_sixteen_bit, _sample(data, "image")):
+        for cell in filter(is_sixteen_bit, _sample_images(data)):
             highest = max(highest, int(read_channels(cell, "image")[..., :3].max()))
-    if not 0 < highest.bit_length() <= _MOST_BITS_THAT_LOOK_DARK:
+    used_bits = highest.bit_length()
+    if not 0 < used_bits <= _MOST_BITS_THAT_LOOK_DARK:
         return
-    bits = max(highest.bit_length() + highest.bit_length() % 2, 8)
+    likely_bits = max(used_bits + used_bits % 2, 8)
     raise InputError(
         f"The 16-bit images of {describe(data).name} end at {highest:,} of 65,535 in a sample, so the encoder would "
-        f"see them nearly black. If their range is 0 to {2**bits - 1:,}, give --bit-depth {bits}; to read them as "
-        "they are, --bit-depth 16."
+        f"see them nearly black. If their range is 0 to {2**likely_bits - 1:,}, give --bit-depth {likely_bits}; to "
+        "read them as they are, --bit-depth 16."
     )
 
 
+def as_source(data: datasets.DatasetDict) -> Source:
+    """Return built splits as a source of their undecoded rows."""
+    splits = {name: SourceSplit(len(split), split.__iter__, files=tuple) for name, split in undecoded(data).items()}
+    first_split = next(iter(data.values()))
+    return Source(describe(data), first_split.features, splits)
+
+
+def _sample_images(data: datasets.DatasetDict) -> Iterator[object]:
+    """Yield undecoded images, evenly spaced through each split."""
+    for split in data.values():
+        if "image" in split.features:
+            rows = np.unique(np.linspace(0, len(split) - 1, _SAMPLE).astype(int))
+            cells = split.select_columns("image").with_format("arrow")[rows].column(0).to_pylist()
+            yield from filter(None, cells)
+
+
 def _stretched(bits: int, cell: object) -> bytes | None:
+    """Return a 16-bit image in 8 bits, with `bits` as its full range; and None for any other image."""
     if not is_sixteen_bit(cell):
         return None
     values = read_channels(cell, "image")
@@ -85,38 +92,57 @@ def _stretched(bits: int, cell: object) -> bytes | None:
         raise InputError(
             f"{source_name(cell, 'image')} has the value {values.max():,}, beyond --bit-depth {bits}. Raise it."
         )
-    return encode_image(read_image(np.rint(values * (255 / (2**bits - 1))).astype(np.uint8)))
+    pixels = np.rint(values * (255 / (2**bits - 1))).astype(np.uint8)
+    return encode_image(read_image(pixels))
+
+
+def _as_binary_mask(cell: object) -> bytes:
+    return encode_map((read_mask(cell) > 0).astype(np.uint8))
 
 
 def _are_black_and_white(data: datasets.DatasetDict) -> bool:
-    """Reads every mask, unless one holds another value: then 255 may mark unlabelled pixels."""
-    found: set[int] = set()
+    """Return whether the masks hold only 0 and one white. Beside any other value, 255 may mark unlabelled pixels."""
+    whites: set[int] = set()
     try:
-        for split in undecoded(data).values():
-            for row in split.select_columns("mask") if "mask" in split.features else ():
-                mask = read_mask(row["mask"])
-                if (highest := int(mask.max())) not in (0, *_WHITES) or ((mask != 0) & (mask != highest)).any():
-                    return False
-                found.add(highest)
+        for mask in _all_masks(data):
+            highest = int(mask.max())
+            has_greys = ((mask != 0) & (mask != highest)).any()
+            if has_greys or highest not in (0, *_WHITES):
+                return False
+            if highest:
+                whites.add(highest)
     except InputError:
         return False
-    return len(found - {0}) == 1
+    return len(whites) == 1
+
+
+def _all_masks(data: datasets.DatasetDict) -> Iterator[np.ndarray]:
+    for split in undecoded(data).values():
+        if "mask" in split.features:
+            for row in split.select_columns("mask"):
+                yield read_mask(row["mask"])
 
 
 def _recoded(
     data: datasets.DatasetDict, column: str, recode: Callable[[object], bytes | None], key: object, cache_dir: CacheDir
 ) -> datasets.DatasetDict:
-    def rows(split: SourceSplit) -> Iterator[Row]:
+    """Return the data with the cells of `column` that `recode` replaces. `key` names that change in the cache."""
+
+    def recoded_rows(split: SourceSplit) -> Iterator[Row]:
         for row in split.rows():
             content = recode(row[column])
-            yield (
-                row if content is None else row | {column: {"bytes": content, "path": source_name(row[column], column)}}
-            )
+            if content is None:
+                yield row
+            else:
+                yield row | {column: {"bytes": content, "path": source_name(row[column], column)}}
 
-    source, splits = as_source(data), {}
+    source = as_source(data)
+    splits = {}
     for name, split in source.splits.items():
-        if column in (own := data[name]).features:
-            content = b"".join(item_digests(own, each, cache_dir=cache_dir).tobytes() for each in own.features)
-            splits[name] = SourceSplit(split.size, partial(rows, split), tuple, (column, key, short_hash(content)))
-    built = build(dataclasses.replace(source, splits=splits), cache_dir=cache_dir)
-    return datasets.DatasetDict({name: built.get(name, split) for name, split in data.items()})
+        dataset = data[name]
+        if column in dataset.features:
+            digests = [item_digests(dataset, feature, cache_dir=cache_dir).tobytes() for feature in dataset.features]
+            settings = (column, key, short_hash(b"".join(digests)))
+            splits[name] = SourceSplit(split.size, partial(recoded_rows, split), files=tuple, settings=settings)
+    rebuilt = build(dataclasses.replace(source, splits=splits), cache_dir=cache_dir)
+    return datasets.DatasetDict({name: rebuilt.get(name, split) for name, split in data.items()})

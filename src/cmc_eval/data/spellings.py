@@ -15,21 +15,29 @@ _FEWEST_LETTERS_OF_AN_ALPHABET = 4
 
 
 def usual_spellings(names: Iterable[str]) -> dict[str, str]:
-    """For each name that has a commoner spelling among `names`, that spelling: `cat` for `CAT` and `cat.`."""
+    """Return the commonest spelling of each name that has a commoner one: `cat` for `CAT` and `cat.`."""
     counts = Counter(names)
-    alike = defaultdict(list)
-    for name in sorted(counts, key=lambda name: (-counts[name], name != _plain(name), name)):
-        alike[_plain(name)].append(name)
-    letters = [key for key, spellings in alike.items() if len(key) == 1 and key.isalpha() and len(spellings) > 1]
+    commonest_first = sorted(counts, key=lambda name: (-counts[name], name != _simplified(name), name))
+    spellings_by_key = defaultdict(list)
+    for name in commonest_first:
+        spellings_by_key[_simplified(name)].append(name)
+    variants = {key: spellings for key, spellings in spellings_by_key.items() if len(spellings) > 1}
+
+    letters = [key for key in variants if len(key) == 1 and key.isalpha()]
     if len(letters) >= _FEWEST_LETTERS_OF_AN_ALPHABET:  # the classes are small and capital letters
-        alike = defaultdict(list, {key: spellings for key, spellings in alike.items() if key not in letters})
-    usual = {name: spellings[0] for spellings in alike.values() for name in spellings[1:]}
+        for letter in letters:
+            del variants[letter]
+
+    usual = {}
+    for commonest, *others in variants.values():
+        for name in others:
+            usual[name] = commonest
     if usual:
         merged = some((f"{name!r} as {commoner!r}" for name, commoner in usual.items()), 6)
         report(info("spellings_merged", f"names that differ only in how they are typed are one class: {merged}"))
     return usual
 
 
-def _plain(name: str) -> str:
+def _simplified(name: str) -> str:
     words = re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold())
     return words.strip().rstrip(".,;: ") or name
