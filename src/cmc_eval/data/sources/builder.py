@@ -24,7 +24,9 @@ class SplitBuilder(datasets.ArrowBasedBuilder):
     """Builds one split, so that configs which share a split share its cache."""
 
     def __init__(self, split_name: str, split: SourceSplit, features: datasets.Features, folder: Path) -> None:
-        self._split_name, self._split, self._features = split_name, split, features
+        self._split_name = split_name
+        self._split = split
+        self._features = features
         super().__init__(cache_dir=str(folder), dataset_name="rows", config_name=folder.name)
 
     def _info(self) -> datasets.DatasetInfo:
@@ -40,27 +42,30 @@ class SplitBuilder(datasets.ArrowBasedBuilder):
 
 
 def build(source: Source, *, streaming: bool = False, cache_dir: CacheDir = None) -> Any:
+    """Return the source's splits as a `DatasetDict`, or with `streaming` as an `IterableDatasetDict`."""
     data = datasets.IterableDatasetDict() if streaming else datasets.DatasetDict()
     for name, split in source.splits.items():
         key = xxhash.xxh3_128_hexdigest(f"{__version__} {name} {source.features.to_dict()} {split.key()}".encode())
         with sealed(cache_root(cache_dir) / "datasets" / key, ignore=is_scratch_of_datasets) as folder:
             builder = SplitBuilder(name, split, source.features, writable_view(folder))
             data[name] = builder.as_streaming_dataset(name) if streaming else _prepared(builder, name)
-        data[name].info.dataset_name, data[name].info.config_name = source.facts.name, source.facts.config
+        data[name].info.dataset_name = source.facts.name
+        data[name].info.config_name = source.facts.config
     attach_facts(data, source.facts)
     return data
 
 
 def buffered_tables(rows: Iterable[Row], features: datasets.Features) -> Iterator[pa.Table]:
-    """The rows as tables of about `WRITE_BUFFER_BYTES`, however large each row is."""
+    """Yield the rows as tables of about `WRITE_BUFFER_BYTES`, however large each row is."""
     batch: list[Row] = []
-    size = 0
+    batch_bytes = 0
     for row in rows:
         batch.append(row)
-        size += sum(len(cell["bytes"] or b"") for cell in row.values() if isinstance(cell, dict))
-        if size >= WRITE_BUFFER_BYTES or len(batch) == _MOST_ROWS:
+        batch_bytes += sum(len(cell["bytes"] or b"") for cell in row.values() if isinstance(cell, dict))
+        if batch_bytes >= WRITE_BUFFER_BYTES or len(batch) == _MOST_ROWS:
             yield pa.Table.from_pylist(batch, features.arrow_schema)
-            batch, size = [], 0
+            batch = []
+            batch_bytes = 0
     if batch:
         yield pa.Table.from_pylist(batch, features.arrow_schema)
 

@@ -2,6 +2,8 @@
 
 import glob
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,49 +20,71 @@ _TABLE_SUFFIXES = frozenset({".parquet", ".arrow", ".tar"})
 
 
 def holds_tables(path: Path) -> bool:
-    """Whether `path` is a Parquet file, or a folder with packed tables and no loose pictures."""
+    """Return whether `path` is a Parquet file, or a folder with packed tables and no loose pictures."""
     if not path.is_dir():
         return suffix(path) == ".parquet"
-    found = False
+    has_tables = False
     for file in walk_files(path):
-        found |= suffix(file) in _TABLE_SUFFIXES
+        if suffix(file) in _TABLE_SUFFIXES:
+            has_tables = True
         # A picture at the top illustrates the dataset's card.
         if suffix(file) in MEDIA_SUFFIXES and Path(file).parent != path:
-            return found and any(path.glob("data/*.parquet"))
-    return found
+            return has_tables and any(path.glob("data/*.parquet"))
+    return has_tables
 
 
 def load_tables(path: Path, config: str | None, *, streaming: bool, cache_dir: CacheDir) -> Any:
+    """Return the splits of a Parquet file or of a folder of packed tables, by name."""
     if (path / "dataset_dict.json").is_file() or (path / "state.json").is_file():
-        saved = _named_errors(str(path), datasets.load_from_disk, str(path))
-        saved = saved if isinstance(saved, dict) else datasets.DatasetDict(train=saved)
-        return {name: split.to_iterable_dataset() for name, split in saved.items()} if streaming else saved
+        return _load_saved(path, streaming)
+    if path.is_dir():
+        files = list(walk_files(path))
+        location = {"path": str(path), "name": config}
+    else:
+        files = [str(path)]
+        location = {"path": "parquet", "data_files": glob.escape(str(path))}
     # `datasets` keys its cache on modification times alone, which a copy can preserve.
-    stamps = b"".join(map(file_stamp, walk_files(path) if path.is_dir() else [path]))
-    one_file = {"path": "parquet", "data_files": glob.escape(str(path))}
-    source = {"path": str(path), "name": config} if path.is_dir() else one_file
-    with sealed(cache_root(cache_dir) / "tables" / short_hash(stamps), ignore=is_scratch_of_datasets) as folder:
-        view = str(writable_view(folder))
-        return _named_errors(str(path), datasets.load_dataset, **source, streaming=streaming, cache_dir=view)
+    key = short_hash(b"".join(map(file_stamp, files)))
+    with sealed(cache_root(cache_dir) / "tables" / key, ignore=is_scratch_of_datasets) as folder:
+        writable_folder = str(writable_view(folder))
+        with _loading(str(path)):
+            return datasets.load_dataset(**location, streaming=streaming, cache_dir=writable_folder)
 
 
 def load_from_hub(
     repo_id: str, config: str | None, *, revision: str | None, streaming: bool, cache_dir: CacheDir
 ) -> Any:
+    """Return the splits of a dataset on the Hub, by name."""
     # With no cache_dir, the copy that `datasets` may already hold is used.
     folder = None if cache_dir is None else str(writable_view(cache_root(cache_dir) / "hub"))
-    what = f"{repo_id!r} from the Hub (there is no folder of that name)"
-    options = {"revision": revision, "streaming": streaming, "cache_dir": folder}
-    return _named_errors(what, datasets.load_dataset, repo_id, config, **options)
+    with _loading(f"{repo_id!r} from the Hub (there is no folder of that name)"):
+        return datasets.load_dataset(repo_id, config, revision=revision, streaming=streaming, cache_dir=folder)
 
 
 def config_names(path: str) -> list[str]:
-    return _named_errors(path, datasets.get_dataset_config_names, os.path.expanduser(path))  # noqa: PTH111
+    with _loading(path):
+        return datasets.get_dataset_config_names(os.path.expanduser(path))  # noqa: PTH111
 
 
-def _named_errors(what: str, load: Any, *args: Any, **options: Any) -> Any:
+def _load_saved(path: Path, streaming: bool) -> Any:
+    """Return the splits of a folder that `save_to_disk` wrote."""
+    with _loading(str(path)):
+        saved = datasets.load_from_disk(str(path))
+    if not isinstance(saved, dict):
+        saved = datasets.DatasetDict(train=saved)
+    if streaming:
+        return {name: split.to_iterable_dataset() for name, split in saved.items()}
+    return saved
+
+
+@contextmanager
+def _loading(what: str) -> Iterator[None]:
+    """Turn any error into an `InputError` that names the dataset and gives the cause."""
     try:
-        return load(*args, **options)
+        yield
     except Exception as error:  # datasets, pyarrow, YAML and the HTTP client each have their own types
-        cause = error.__cause__ if isinstance(error, datasets.exceptions.DatasetGenerationError) else error
-        raise InputError(f"Cannot load {what}: {' '.join(str(cause or error).split())[:400]}") from error
+        cause: BaseException = error
+        if isinstance(error, datasets.exceptions.DatasetGenerationError):
+            cause = error.__cause__ or error
+        on_one_line = " ".join(str(cause).split())
+        raise InputError(f"Cannot load {what}: {on_one_line[:400]}") from error

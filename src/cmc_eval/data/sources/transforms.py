@@ -21,7 +21,7 @@ _PREPROCESSING = frozenset(
 
 
 def transform_to_apply(transform: object, choice: str | None, owner: str) -> Any:
-    """The transform without its normalisation, or None if it is dropped. `choice` is `--transform`."""
+    """Return the transform without its normalisation, or None if it is dropped. `choice` is `--transform`."""
     if transform is None:
         return None
     effects = [_name(step) for step in _steps(transform) if not _is_preprocessing(step)]
@@ -29,10 +29,13 @@ def transform_to_apply(transform: object, choice: str | None, owner: str) -> Any
         message = f"the transform of {owner} is not applied: the encoder does its own resizing and normalising"
         report(info("transform_dropped", message))
         return None
-    return _without_normalisation(transform) if is_applied(some(effects), choice, owner) else None
+    if is_applied(some(effects), choice, owner):
+        return _without_normalisation(transform)
+    return None
 
 
 def is_applied(effects: str, choice: str | None, owner: str) -> bool:
+    """Return whether `choice` is to apply a transform with these effects, and report that. It must be given."""
     if choice is None:
         raise InputError(
             f"The transform of {owner} ({effects}) may do more than resize, crop, flip or normalise. Give --transform "
@@ -51,7 +54,8 @@ class TransformedRows:
     def __init__(self, split: datasets.Dataset) -> None:
         self._transformed = split
         self._other_columns = split.with_format(None).remove_columns(media_columns(split.features))
-        if isinstance(label := split.features.get("label"), datasets.ClassLabel):
+        label = split.features.get("label")
+        if isinstance(label, datasets.ClassLabel):
             self.classes = label.names
 
     def __len__(self) -> int:
@@ -61,10 +65,13 @@ class TransformedRows:
         cells = dict(self._transformed[row])
         if "pixel_values" in cells:  # where transformers' examples put the result, beside the original
             cells = {name: cell for name, cell in cells.items() if name not in ("image", "img")}
-        return (self._other_columns[row] if self._other_columns.column_names else {}) | cells
+        if not self._other_columns.column_names:
+            return cells
+        return self._other_columns[row] | cells
 
 
 def _steps(transform: Any) -> list[Any]:
+    """Return the single steps of a transform, however deeply it is composed."""
     if _is_from_a_library(transform) and _name(transform) in ("Compose", "Sequential"):
         inner = transform.transforms if _name(transform) == "Compose" else transform
         return [step for part in inner for step in _steps(part)]

@@ -5,6 +5,7 @@ import importlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from types import ModuleType
 
 from cmc_eval.data.source import CacheDir, Source
 from cmc_eval.data.sources.official.raw_files import RawFiles
@@ -15,20 +16,17 @@ OFFICIAL = ("stl10", "ucf101", "hmdb51", "nyu_depth_v2", "imagenet")
 
 
 def official_configs(name: str) -> list[str]:
-    return list(importlib.import_module(f"cmc_eval.data.sources.official.{name}").CONFIGS)
+    return list(_loader(name).CONFIGS)
 
 
 def official_source(
     name: str, config: str | int | None, data_dir: str | os.PathLike[str] | None, cache_dir: CacheDir = None
 ) -> Source:
-    loader = importlib.import_module(f"cmc_eval.data.sources.official.{name}")
-    folder = None if data_dir is None else Path(data_dir).expanduser().absolute()
-    if folder is not None and not folder.exists():
-        raise InputError(f"The data_dir {data_dir} does not exist.")
-    chosen = loader.DEFAULT_CONFIG if config is None else config_named(name, str(config), loader.CONFIGS)
-    # Only `..` is resolved: a link to a folder keeps its name and its neighbours.
-    folder = folder.resolve() if folder is not None and ".." in folder.parts else folder
-    source = loader.source(RawFiles(name, folder, cache_dir), chosen)
+    """Return the dataset from the user's copy in `data_dir`, or else from its downloads."""
+    loader = _loader(name)
+    folder = None if data_dir is None else _existing_path(data_dir)
+    config_name = loader.DEFAULT_CONFIG if config is None else config_named(name, str(config), loader.CONFIGS)
+    source = loader.source(RawFiles(name, folder, cache_dir), config_name)
     facts = dataclasses.replace(
         source.facts, split_origin="the official files", is_official=True, has_settled_groups=True
     )
@@ -36,7 +34,7 @@ def official_source(
 
 
 def require_complete(source: Source, *, allow_partial: bool) -> Source:
-    """The source without its empty splits, marked as partial where that is so and is allowed."""
+    """Return the source without its empty splits, marked as partial where that is so and is allowed."""
     shortfalls = source.shortfalls()
     if not shortfalls:
         return source
@@ -54,8 +52,21 @@ def require_complete(source: Source, *, allow_partial: bool) -> Source:
 
 
 def config_named(name: str, config: str, known: Sequence[str]) -> str:
-    """A number alone will do: 2 for split2, 40 for 40classes."""
-    for each in known:
-        if config in (each, "".join(filter(str.isdigit, each)) or each):
-            return each
+    """Return the config of `known` that is meant. A number alone will do: 2 for split2, 40 for 40classes."""
+    for candidate in known:
+        number = "".join(filter(str.isdigit, candidate))
+        if config == candidate or (number and config == number):
+            return candidate
     raise unknown_name(f"{name} config", config, known)
+
+
+def _loader(name: str) -> ModuleType:
+    return importlib.import_module(f"cmc_eval.data.sources.official.{name}")
+
+
+def _existing_path(data_dir: str | os.PathLike[str]) -> Path:
+    path = Path(data_dir).expanduser().absolute()
+    if not path.exists():
+        raise InputError(f"The data_dir {data_dir} does not exist.")
+    # Only `..` is resolved: a link to a folder keeps its name and its neighbours.
+    return path.resolve() if ".." in path.parts else path

@@ -20,7 +20,7 @@ class Clip(NamedTuple):
 
 
 def list_lines(path: Path) -> list[tuple[int, list[str]]]:
-    """The number and the words of each line that is not blank."""
+    """Return the number and the words of each line that is not blank."""
     return [(number, line.split()) for number, line in enumerate(read_text(path).splitlines(), 1) if line.strip()]
 
 
@@ -29,20 +29,22 @@ def bad_line(path: Path, number: int, expected: str) -> InputError:
 
 
 def holds_clips(class_names: Sequence[str], lists: Mapping[str, Sequence[Clip]]) -> Callable[[Path], bool]:
-    """Tells the folder that has the clips: flat, in a folder per class, or in an archive per class."""
+    """Return a test for the folder that has the clips: flat, in a folder per class, or in an archive per class."""
     classes = {name.lower() for name in class_names}
-    clips = {_key(clip.name) for split in lists.values() for clip in split}
+    listed_keys = _listed_keys(lists)
 
-    def has_clips(path: str) -> bool:
-        return any(_key(file) in clips for file in walk_files(path, VIDEO_SUFFIXES))
+    def has_listed_clips(folder: str) -> bool:
+        return any(_clip_key(path) in listed_keys for path in walk_files(folder, VIDEO_SUFFIXES))
 
     def is_in(folder: Path) -> bool:
-        return any(
-            (entry.name.lower() in classes and has_clips(entry.path))
-            if entry.is_dir()
-            else (_key(entry.name) in clips or entry.name.lower().removesuffix(".rar") in classes)
-            for entry in entries(folder)
-        )
+        for entry in entries(folder):
+            name = entry.name.lower()
+            if entry.is_dir():
+                if name in classes and has_listed_clips(entry.path):
+                    return True
+            elif _clip_key(entry.name) in listed_keys or name.removesuffix(".rar") in classes:
+                return True
+        return False
 
     return is_in
 
@@ -50,24 +52,40 @@ def holds_clips(class_names: Sequence[str], lists: Mapping[str, Sequence[Clip]])
 def clip_source(
     facts: DatasetFacts, class_names: Sequence[str], lists: Mapping[str, Sequence[Clip]], folders: Iterable[Path]
 ) -> Source:
-    on_disk: dict[str, str] = {}
-    wanted = {_key(clip.name) for split in lists.values() for clip in split}
-    for path in (path for folder in folders for path in walk_files(folder, VIDEO_SUFFIXES)):
-        if _key(path) in wanted and on_disk.setdefault(_key(path), path) != path:
-            raise InputError(f"{on_disk[_key(path)]} and {path} are the same clip. Give a data_dir with one copy.")
+    """Return the clips of each split's list that are in `folders`, and the names of those that are missing."""
+    paths = _paths_by_key(folders, _listed_keys(lists))
     splits = {}
-    for split, listed in lists.items():
-        present = [clip for clip in listed if _key(clip.name) in on_disk]
+    missing = []
+    for split, clips in lists.items():
+        present = [clip for clip in clips if _clip_key(clip.name) in paths]
+        missing += [clip.name for clip in clips if _clip_key(clip.name) not in paths]
         splits[split] = listed_split(
             "video",
-            [on_disk[_key(clip.name)] for clip in present],
+            [paths[_clip_key(clip.name)] for clip in present],
             label=[clip.label for clip in present],
             group=[source_video(clip.name, class_names[clip.label]) or clip.name for clip in present],
         )
-    missing = [clip.name for split in lists.values() for clip in split if _key(clip.name) not in on_disk]
     return Source(facts, labeled_features(class_names, "video", grouped=True), splits, missing)
 
 
-def _key(path: str) -> str:
+def _listed_keys(lists: Mapping[str, Sequence[Clip]]) -> set[str]:
+    return {_clip_key(clip.name) for clips in lists.values() for clip in clips}
+
+
+def _paths_by_key(folders: Iterable[Path], listed_keys: set[str]) -> dict[str, str]:
+    paths: dict[str, str] = {}
+    for folder in folders:
+        for path in walk_files(folder, VIDEO_SUFFIXES):
+            key = _clip_key(path)
+            if key not in listed_keys:
+                continue
+            if key in paths and paths[key] != path:
+                raise InputError(f"{paths[key]} and {path} are the same clip. Give a data_dir with one copy.")
+            paths[key] = path
+    return paths
+
+
+def _clip_key(path: str) -> str:
     # Copies differ in letter case (HandStandPushups), and some are transcoded to another container.
-    return composed(path.replace("\\", "/").rpartition("/")[2].rpartition(".")[0]).lower()
+    name = path.replace("\\", "/").rpartition("/")[2]
+    return composed(name.rpartition(".")[0]).lower()

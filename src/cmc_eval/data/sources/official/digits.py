@@ -26,10 +26,9 @@ def digits_source() -> Source:
             cell = {"bytes": encode_image(Image.fromarray(pixels[number])), "path": f"{number:04d}.png"}
             yield {"image": cell, "label": labels[number]}
 
-    parts = seeded_split([*map(str, range(len(labels)))], keys=np.arange(len(labels)), labels=labels)
-    splits = {name: SourceSplit(len(own), partial(rows, own), tuple, ("digits", own)) for name, own in parts.items()}
-    return Source(
-        DatasetFacts("digits", findings=(SEEDED_TEST,), split_origin=SEEDED, has_settled_groups=True),
-        labeled_features(list("0123456789")),
-        splits,
-    )
+    single_item_groups = [str(number) for number in range(len(labels))]
+    splits = {}
+    for name, numbers in seeded_split(single_item_groups, keys=np.arange(len(labels)), labels=labels).items():
+        splits[name] = SourceSplit(len(numbers), partial(rows, numbers), files=tuple, settings=("digits", numbers))
+    facts = DatasetFacts("digits", findings=(SEEDED_TEST,), split_origin=SEEDED, has_settled_groups=True)
+    return Source(facts, labeled_features(list("0123456789")), splits)

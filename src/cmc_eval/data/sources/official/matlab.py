@@ -12,6 +12,6 @@ from cmc_eval.errors import explained
 
 @contextmanager
 def matlab_variables(path: Path) -> Iterator[dict[str, Any]]:
-    """The file's variables. A fault in reading them, or in the block that takes them apart, names the file."""
+    """Yield the file's variables. A fault in reading them, or in the block that takes them apart, names the file."""
     with explained(f"{path} is not the official file", "Get it again."):
         yield loadmat(path, simplify_cells=True)

@@ -13,7 +13,7 @@ from PIL import Image
 from cmc_eval.data.facts import DatasetFacts, Intrinsics
 from cmc_eval.data.source import Row, Source, SourceSplit
 from cmc_eval.data.sources.official.matlab import matlab_variables
-from cmc_eval.data.sources.official.raw_files import Part, RawFiles, holds
+from cmc_eval.data.sources.official.raw_files import DatasetPart, RawFiles, holds
 from cmc_eval.errors import explained
 from cmc_eval.files.download import Remote
 from cmc_eval.files.images import encode_image, encode_map
@@ -50,12 +50,13 @@ def source(raw: RawFiles, config: str) -> Source:
     frames = _find(raw, FRAMES)
     with _opened(frames) as file:
         count = len(file["images"])
-    splits, missing = {}, []
+    splits = {}
+    missing = []
     for split, listed in numbers.items():
         present = [number for number in listed if 0 <= number < count]
         missing += [f"frame {number + 1}" for number in listed if not 0 <= number < count]
         rows = partial(_rows, frames, present, lookup)
-        splits[split] = SourceSplit(len(present), rows, lambda: [frames], (present, lookup.tolist()))
+        splits[split] = SourceSplit(len(present), rows, files=lambda: [frames], settings=(present, lookup.tolist()))
     facts = DatasetFacts(
         "nyu_depth_v2",
         config,
@@ -70,26 +71,29 @@ def source(raw: RawFiles, config: str) -> Source:
 
 
 def _find(raw: RawFiles, remote: Remote) -> Path:
-    return raw.find(Part(remote.name, holds(remote.name), "nyu", remote, remote is not FRAMES)) / remote.name
+    part = DatasetPart(remote.name, holds(remote.name), "nyu", remote, may_lie_beside=remote is not FRAMES)
+    return raw.find(part) / remote.name
 
 
 def _classes(raw: RawFiles, config: str) -> tuple[list[str], np.ndarray]:
-    """The class names, and the one-based class of each of the raw labels 1 to 894."""
+    """Return the class names, and the one-based class of each of the raw labels 1 to 894."""
     with matlab_variables(_find(raw, MAP_TO_40)) as stored:
         if config == "894classes":
             return [str(name) for name in stored["allClassName"].reshape(_RAW_CLASSES)], np.arange(1, _RAW_CLASSES + 1)
-        names, classes = stored["className"].reshape(40), stored["mapClass"].reshape(_RAW_CLASSES).astype(int)
+        names = stored["className"].reshape(40)
+        classes = stored["mapClass"].reshape(_RAW_CLASSES).astype(int)
     if config == "13classes":
         with matlab_variables(_find(raw, MAP_TO_13)) as stored:  # it maps the 40 classes, not the raw labels
             mapping = stored["classMapping13"]
-            names, classes = mapping["classNames"].reshape(13), mapping["labels13"].reshape(40).astype(int)[classes - 1]
+            names = mapping["classNames"].reshape(13)
+            classes = mapping["labels13"].reshape(40).astype(int)[classes - 1]
     return [str(name) for name in names], classes
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[h5py.File]:
-    fault = explained(f"{path} is truncated or is not the official file", "Get it again.")
-    with fault, h5py.File(path, "r", locking=False) as file:  # locks fail on many network file systems
+    naming_the_file = explained(f"{path} is truncated or is not the official file", "Get it again.")
+    with naming_the_file, h5py.File(path, "r", locking=False) as file:  # locks fail on many network file systems
         count, channels, *size = file["images"].shape
         if channels != 3 or not file["depths"].shape == file["labels"].shape == (count, *size):
             raise ValueError("its arrays do not have the official shapes")

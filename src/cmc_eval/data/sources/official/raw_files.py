@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,15 +17,21 @@ _DEPTH = 3
 
 
 @dataclass(frozen=True)
-class Part:
+class DatasetPart:
     """One download's worth of a dataset."""
 
-    what: str
+    description: str
     is_in: Callable[[Path], bool]  # whether a folder is the one that holds it
     packed_as: str  # a pattern for the names of archives, and of neighbouring folders, that may hold it
     remote: Remote | None = None
     # Lists and tables may lie beside `data_dir`. The data may not: that could be another copy than the one meant.
     may_lie_beside: bool = False
+
+    def is_named_by(self, path: Path) -> bool:
+        return re.search(self.packed_as, path.name, re.IGNORECASE) is not None
+
+    def find_below(self, root: Path) -> Path | None:
+        return shallowest(root, self.is_in, self.description)
 
 
 @dataclass(frozen=True)
@@ -34,65 +40,75 @@ class RawFiles:
     data_dir: Path | None
     cache_dir: CacheDir = None
 
-    def find(self, part: Part) -> Path:
-        """The folder that holds `part`. Beside a `data_dir`, only lists and tables that it lacks are downloaded."""
-        if found := self.search(part):
-            return found
+    def find(self, part: DatasetPart) -> Path:
+        """Return the folder that holds `part`. With a `data_dir`, only lists and tables that it lacks are fetched."""
+        if folder := self._search(part):
+            return folder
         if self.data_dir is not None and part.remote is not None and part.may_lie_beside:
             try:
                 return replace(self, data_dir=None).find(part)
             except InputError as error:
-                raise InputError(f"Found no {part.what} in {self.data_dir}. {error}") from error
+                raise InputError(f"Found no {part.description} in {self.data_dir}. {error}") from error
         origin = f" It comes from {part.remote.url}." if part.remote else ""
-        raise InputError(f"Found no {part.what} in {self.data_dir or 'the download'}.{origin}")
+        raise InputError(f"Found no {part.description} in {self.data_dir or 'the download'}.{origin}")
 
-    def search(self, part: Part) -> Path | None:
-        return next(filter(None, self._attempts(part)), None)
+    def _search(self, part: DatasetPart) -> Path | None:
+        path = self.data_dir
+        if path is None:
+            if part.remote is None:
+                return None
+            path = download(part.remote, cache_root(self.cache_dir).absolute() / "downloads" / self.dataset)
+        folder = self._search_inside(path, part)
+        if folder is None and part.may_lie_beside and os.access(path.parent, os.R_OK):
+            return self._search_neighbours(path.parent, part)
+        return folder
 
-    def _attempts(self, part: Part) -> Iterator[Path | None]:
-        given = self.data_dir
-        if given is None and part.remote is not None:
-            given = download(part.remote, cache_root(self.cache_dir).absolute() / "downloads" / self.dataset)
-        if given is None:
-            return
-        if given.is_dir():
-            yield self._below(given, part)
-            for folder in [given, *_readable_folders(given)]:
-                yield from self._in_archives(folder, part)
-        elif is_archive(given):
-            yield self._below(unpacked(given, self.cache_dir, nested=True), part)
-        elif part.is_in(given.parent):
-            yield given.parent
-        if part.may_lie_beside and os.access(given.parent, os.R_OK):
-            yield given.parent if part.is_in(given.parent) else None
-            for folder in _readable_folders(given.parent):
-                yield self._below(folder, part) if re.search(part.packed_as, folder.name, re.IGNORECASE) else None
-            yield from self._in_archives(given.parent, part)
+    def _search_inside(self, path: Path, part: DatasetPart) -> Path | None:
+        """`path` is a folder, an archive or one of the dataset's files."""
+        if path.is_dir():
+            return part.find_below(path) or self._search_archives([path, *_readable_folders(path)], part)
+        if is_archive(path):
+            return part.find_below(unpacked(path, self.cache_dir, nested=True))
+        return path.parent if part.is_in(path.parent) else None
 
-    def _in_archives(self, folder: Path, part: Part) -> Iterator[Path | None]:
-        named = [each for each in list_archives(folder) if re.search(part.packed_as, each.name, re.IGNORECASE)]
-        for archive in sorted(named, key=lambda each: each.stat().st_size, reverse=not part.may_lie_beside):
-            yield self._below(unpacked(archive, self.cache_dir, nested=True), part)
+    def _search_neighbours(self, parent: Path, part: DatasetPart) -> Path | None:
+        if part.is_in(parent):
+            return parent
+        for neighbour in filter(part.is_named_by, _readable_folders(parent)):
+            if folder := part.find_below(neighbour):
+                return folder
+        return self._search_archives([parent], part)
 
-    def _below(self, root: Path, part: Part) -> Path | None:
-        return shallowest(root, part.is_in, part.what)
+    def _search_archives(self, parents: Iterable[Path], part: DatasetPart) -> Path | None:
+        """Unpack the archives in `parents` that may hold the part, until one does."""
+        for parent in parents:
+            archives = list(filter(part.is_named_by, list_archives(parent)))
+            # Lists are likeliest in the smallest archive, and the data in the largest.
+            archives.sort(key=lambda archive: archive.stat().st_size, reverse=not part.may_lie_beside)
+            for archive in archives:
+                if folder := part.find_below(unpacked(archive, self.cache_dir, nested=True)):
+                    return folder
+        return None
 
 
-def shallowest(root: Path, is_it: Callable[[Path], bool], what: str) -> Path | None:
+def shallowest(root: Path, is_wanted: Callable[[Path], bool], description: str) -> Path | None:
+    """Return the wanted folder that is nearest to `root`, if there is one. Two at the same depth are refused."""
     level = [root]
     for depth in range(_DEPTH + 1):
-        found = [folder for folder in level if is_it(folder)]
-        if len(found) > 1:
-            raise InputError(f"Both {found[0]} and {found[1]} hold {what}. Give a data_dir with one copy.")
-        if found:
-            return found[0]
-        level = [each for folder in level if depth < _DEPTH for each in _readable_folders(folder)]
+        if depth:
+            level = [child for folder in level for child in _readable_folders(folder)]
+        wanted = list(filter(is_wanted, level))
+        if len(wanted) > 1:
+            raise InputError(f"Both {wanted[0]} and {wanted[1]} hold {description}. Give a data_dir with one copy.")
+        if wanted:
+            return wanted[0]
     return None
 
 
 def holds(name: str) -> Callable[[Path], bool]:
+    """Return a test for a folder that has a file of this name."""
     return lambda folder: (folder / name).exists()
 
 
-def _readable_folders(folder: Path) -> list[Path]:
-    return [each for each in list_folders(folder) if os.access(each, os.R_OK | os.X_OK)]
+def _readable_folders(parent: Path) -> list[Path]:
+    return [folder for folder in list_folders(parent) if os.access(folder, os.R_OK | os.X_OK)]

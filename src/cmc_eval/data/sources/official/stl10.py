@@ -8,7 +8,7 @@ from PIL import Image
 
 from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.data.source import UNLABELED, Row, Source, SourceSplit, labeled_features
-from cmc_eval.data.sources.official.raw_files import Part, RawFiles, holds
+from cmc_eval.data.sources.official.raw_files import DatasetPart, RawFiles, holds
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import open_source, read_bytes
 from cmc_eval.files.download import Remote
@@ -27,33 +27,41 @@ _RECORD_BYTES = 3 * _SIDE * _SIDE
 
 
 def source(raw: RawFiles, config: str) -> Source:
-    folder = raw.find(Part("stl10_binary/train_X.bin", holds("train_X.bin"), "stl", ARCHIVE))
-    official = {"train": 5_000, "test": 8_000}
+    folder = raw.find(DatasetPart("stl10_binary/train_X.bin", holds("train_X.bin"), "stl", ARCHIVE))
+    official_sizes = {"train": 5_000, "test": 8_000}
     fold = None
     if config != "full":
-        fold, official["train"] = _fold(folder / "fold_indices.txt", int(config.removeprefix("fold"))), 1_000
-    splits = {"train": _split(folder, "train", fold), "test": _split(folder, "test")}
+        fold = _read_fold(folder / "fold_indices.txt", int(config.removeprefix("fold")))
+        official_sizes["train"] = 1_000
+    splits = {"train": _read_split(folder, "train", fold), "test": _read_split(folder, "test")}
     if (folder / "unlabeled_X.bin").exists():
-        splits["unlabeled"], official["unlabeled"] = _split(folder, "unlabeled"), 100_000
-    facts = DatasetFacts("stl10", config, official_sizes=tuple(official.items()))
+        splits["unlabeled"] = _read_split(folder, "unlabeled")
+        official_sizes["unlabeled"] = 100_000
+    facts = DatasetFacts("stl10", config, official_sizes=tuple(official_sizes.items()))
     return Source(facts, labeled_features(CLASS_NAMES), splits)
 
 
-def _split(folder: Path, name: str, fold: Sequence[int] | None = None) -> SourceSplit:
-    pixels, label_file = folder / f"{name}_X.bin", folder / f"{name}_y.bin"
-    if not pixels.is_file():
-        raise InputError(f"{pixels} is missing. Unpack stl10_binary.tar.gz again.")
-    count, rest = divmod(pixels.stat().st_size, _RECORD_BYTES)
-    if rest or not count:
+def _read_split(folder: Path, name: str, fold: Sequence[int] | None = None) -> SourceSplit:
+    image_file = folder / f"{name}_X.bin"
+    label_file = folder / f"{name}_y.bin"
+    if not image_file.is_file():
+        raise InputError(f"{image_file} is missing. Unpack stl10_binary.tar.gz again.")
+    count, extra_bytes = divmod(image_file.stat().st_size, _RECORD_BYTES)
+    if extra_bytes or not count:
         raise InputError(
-            f"{pixels} is truncated: its size is not a whole number of {_RECORD_BYTES:,}-byte images. "
+            f"{image_file} is truncated: its size is not a whole number of {_RECORD_BYTES:,}-byte images. "
             "Unpack stl10_binary.tar.gz again."
         )
-    labels = [UNLABELED] * count if name == "unlabeled" else _labels(label_file, pixels, count)
+    if name == "unlabeled":
+        labels = [UNLABELED] * count
+        files = [image_file]
+    else:
+        labels = _read_labels(label_file, image_file, count)
+        files = [image_file, label_file]
     numbers = range(count) if fold is None else [number for number in fold if number < count]
 
     def rows() -> Iterator[Row]:
-        with open_source(pixels) as stream:
+        with open_source(image_file) as stream:
             for number in numbers:
                 stream.seek(number * _RECORD_BYTES)
                 # A record is column-major: channel, column, row.
@@ -63,22 +71,23 @@ def _split(folder: Path, name: str, fold: Sequence[int] | None = None) -> Source
                 cell = {"bytes": encode_image(image, compress_level=0), "path": f"{name}_{number:06d}.png"}
                 yield {"image": cell, "label": labels[number]}
 
-    return SourceSplit(len(numbers), rows, lambda: [pixels] if name == "unlabeled" else [pixels, label_file], fold)
+    return SourceSplit(len(numbers), rows, files=lambda: files, settings=fold)
 
 
-def _labels(path: Path, pixels: Path, count: int) -> list[int]:
+def _read_labels(path: Path, image_file: Path, count: int) -> list[int]:
     stored = read_bytes(path)
     if len(stored) != count:
         raise InputError(
-            f"{path} has {len(stored):,} labels, but {pixels.name} has {count:,} images: one of them is truncated. "
+            f"{path} has {len(stored):,} labels, but {image_file.name} has {count:,} images: one of them is truncated. "
             "Unpack stl10_binary.tar.gz again."
         )
-    if wrong := [label for label in stored if not 1 <= label <= len(CLASS_NAMES)]:
-        raise InputError(f"{path} holds the label {wrong[0]}; STL-10's run from 1 to 10. Unpack the archive again.")
+    for label in stored:
+        if not 1 <= label <= len(CLASS_NAMES):
+            raise InputError(f"{path} holds the label {label}; STL-10's run from 1 to 10. Unpack the archive again.")
     return [label - 1 for label in stored]
 
 
-def _fold(path: Path, number: int) -> list[int]:
+def _read_fold(path: Path, number: int) -> list[int]:
     folds = [line.split() for line in read_bytes(path).splitlines() if line.strip()]
     if len(folds) != 10 or not all(word.isdigit() and len(word) < 5 for word in folds[number]):
         raise InputError(f"Expected ten lines of indices in {path}. Unpack stl10_binary.tar.gz again.")

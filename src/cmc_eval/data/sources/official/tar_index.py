@@ -34,21 +34,22 @@ fsspec.register_implementation(SLICE_PROTOCOL, SliceFileSystem, clobber=True)
 
 
 def images_in_tar(tar: Path, cache_dir: CacheDir) -> list[tuple[str, str]]:
-    """Each image's name in the tar, and a path that reads it."""
+    """Return each image's name in the tar, and a path that reads it."""
     cached = cache_root(cache_dir) / "tar_indexes" / short_hash(file_stamp(tar))
     with sealed(cached) as folder, tar.open("rb") as stream:
         index = folder / "members.json"
         if not index.exists():
-            found = tqdm(_members(stream, str(tar)), desc=f"Indexing {tar.name}", unit="image", delay=2, leave=False)
-            write_text(index, json.dumps(list(found)))
+            images = tqdm(_images(stream, str(tar)), desc=f"Indexing {tar.name}", unit="image", delay=2, leave=False)
+            write_text(index, json.dumps(list(images)))
         members = json.loads(index.read_bytes())
     return [(name, slice_path(tar, offset, size, name.rpartition("/")[2])) for name, offset, size in members]
 
 
-def _members(stream: IO[bytes], name: str, *, outermost: bool = True) -> Iterator[tuple[str, int, int]]:
+def _images(stream: IO[bytes], name: str, *, outermost: bool = True) -> Iterator[tuple[str, int, int]]:
+    """Yield the name, the offset and the size of each image."""
     for member in tar_members(stream, name):
         if suffix(member.name) in IMAGE_SUFFIXES:
             yield member.name, member.offset_data, member.size
         elif outermost and suffix(member.name) == ".tar":
             stream.seek(member.offset_data)
-            yield from _members(stream, f"{member.name} in {name}", outermost=False)
+            yield from _images(stream, f"{member.name} in {name}", outermost=False)

@@ -6,7 +6,7 @@ from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.data.source import Source
 from cmc_eval.data.sources.official import clip_lists
 from cmc_eval.data.sources.official.clip_lists import Clip, bad_line, clip_source, holds_clips, list_lines
-from cmc_eval.data.sources.official.raw_files import Part, RawFiles, holds
+from cmc_eval.data.sources.official.raw_files import DatasetPart, RawFiles, holds
 from cmc_eval.errors import InputError
 from cmc_eval.files.download import Remote
 
@@ -27,16 +27,18 @@ _CLASSES = 101
 
 
 def source(raw: RawFiles, config: str) -> Source:
-    folder = raw.find(Part("ucfTrainTestlist/classInd.txt", holds("classInd.txt"), "ucf", LISTS, True))
+    folder = raw.find(
+        DatasetPart("ucfTrainTestlist/classInd.txt", holds("classInd.txt"), "ucf", LISTS, may_lie_beside=True)
+    )
     names = _class_names(folder / "classInd.txt")
     lists = {split: _clips(folder / f"{split}list0{config[-1]}.txt", names) for split in ("train", "test")}
-    videos = raw.find(Part("UCF-101 clips", holds_clips(names, lists), "ucf", VIDEOS))
+    videos = raw.find(DatasetPart("UCF-101 clips", holds_clips(names, lists), "ucf", VIDEOS))
     facts = DatasetFacts("ucf101", config, official_sizes=tuple(zip(lists, _SIZES[config], strict=True)))
     return clip_source(facts, names, lists, [videos])
 
 
 def _class_names(path: Path) -> list[str]:
-    """In the file's order, which is not Python's sorted order."""
+    """Return the names in the file's order, which is not Python's sorted order."""
     lines = list_lines(path)
     for index, (number, words) in enumerate(lines, 1):
         if len(words) != 2 or words[0] != str(index):
