@@ -1,5 +1,7 @@
 """Images with their captions in a text file of the same name, one on each line."""
 
+from functools import partial
+
 from cmc_eval.data.sources.layouts.fit import Fit, Item, Listing
 from cmc_eval.data.sources.layouts.table_rows import check_filled, split_by_folder
 from cmc_eval.data.sources.layouts.tree import Tree, folder_of
@@ -10,24 +12,37 @@ from cmc_eval.files.text import read_lines
 
 
 def fit(tree: Tree) -> Fit | None:
-    texts = {path.rpartition(".")[0]: path for path in tree.others if suffix(path) == ".txt"}
-    pairs = {path: texts[stem] for path in tree.media if (stem := path.rpartition(".")[0]) in texts} if texts else {}
-    if not pairs:
+    """Return the reading of the tree as captioned images, if any image has a text file beside it."""
+    text_by_stem = {_without_suffix(path): path for path in tree.others if suffix(path) == ".txt"}
+    if not text_by_stem:
         return None
+    text_by_image = {}
+    for image in tree.media:
+        if text := text_by_stem.get(_without_suffix(image)):
+            text_by_image[image] = text
+    if not text_by_image:
+        return None
+    return Fit("captions from the text file beside each image", partial(_read, tree, text_by_image), ("captions",))
 
-    def read() -> Listing:
-        listing = Listing(
-            [Item(path, {"captions": read_lines(text)}) for path, text in pairs.items()], used=[*pairs.values()]
-        )
-        if all(is_number(word) for item in listing.items for line in item.truth["captions"] for word in line.split()):
-            raise InputError(
-                f"{some(pairs.values())} hold numbers, which are no captions. Give a table of labels or captions."
-            )
-        split_by_folder(tree, listing)
-        check_filled(listing, pairs)
-        folders = set(map(folder_of, pairs))
-        left_out = [path for path in tree.media if path not in pairs and folder_of(path) in folders]
-        listing.lacking = dict.fromkeys(left_out, "no caption in a text file of the same name")
-        return listing
 
-    return Fit("captions from the text file beside each image", read, ("captions",))
+def _read(tree: Tree, text_by_image: dict[str, str]) -> Listing:
+    texts = list(text_by_image.values())
+    items = [Item(image, {"captions": read_lines(text)}) for image, text in text_by_image.items()]
+    if all(_are_numbers(item.truth["captions"]) for item in items):
+        raise InputError(f"{some(texts)} hold numbers, which are no captions. Give a table of labels or captions.")
+    listing = Listing(items, used=texts)
+    split_by_folder(tree, listing)
+    check_filled(listing, text_by_image)
+    captioned_folders = set(map(folder_of, text_by_image))
+    for image in tree.media:
+        if image not in text_by_image and folder_of(image) in captioned_folders:
+            listing.lacking[image] = "no caption in a text file of the same name"
+    return listing
+
+
+def _without_suffix(path: str) -> str:
+    return path.rpartition(".")[0]
+
+
+def _are_numbers(lines: list[str]) -> bool:
+    return all(is_number(word) for line in lines for word in line.split())

@@ -1,12 +1,12 @@
 """`classes`, `groups` and `domains`: a folder per class, with or without a folder per split above."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
-from cmc_eval.data.group_names import names_a_being, names_a_unit, source_video
+from cmc_eval.data.group_names import is_group_folder, is_subject_folder, source_video
 from cmc_eval.data.roles import folder_role
 from cmc_eval.data.sources.layouts.documents import Document
 from cmc_eval.data.sources.layouts.fit import Fit, Item, Listing
@@ -18,139 +18,213 @@ from cmc_eval.files.listing import MEDIA_SUFFIXES, composed, list_files, list_fo
 
 _WRAPPERS = ("images", "videos")
 
+# For each folder of files, the names of the folders from its class down to itself.
+_FolderChains = dict[str, list[str]]
+
 
 def fit(tree: Tree, documents: Sequence[Document]) -> Fit | None:
-    return None if tree.table else Fit("the folders' names as classes", partial(_listing, tree))
+    """Return the reading of the folders as classes, which any tree has unless the user named a table."""
+    if tree.table:
+        return None
+    return Fit("the folders' names as classes", partial(_read, tree))
 
 
-def _listing(tree: Tree) -> Listing:
+def _read(tree: Tree) -> Listing:
     if not tree.media:
         raise InputError(
             f"{tree.root} holds no images, videos or Parquet files. For the raw files of an official dataset, give its "
             "name, and this folder as data_dir (--data-dir)."
         )
-    root, layout = _below_wrappers(tree, tree.root), tree.request.layout
-    is_unlabeled = standard_split(tree.name) == "unlabeled"
-    folders = {"unlabeled": tree.root} if is_unlabeled else split_folders(root) or {"": root}
-    below: dict[str, list[str]] = {}  # for each folder of files, the names from its class down
-    items = [item for split, folder in folders.items() for item in _items(tree, split, folder, below)]
-    maps = {path for own in companions(tree).values() for path in own.values()}
-    maps.update(path for own in folders_with_maps(tree).values() for folder in own for path in tree.under(folder))
-    listing = Listing([item for item in items if item.path not in maps] if maps else items)
+    items = []
+    chains: _FolderChains = {}
+    for split, folder in _folders_by_split(tree).items():
+        if split == "unlabeled" or tree.request.target == "none":
+            split_items = [Item(path, {"label": None}, split or "train") for path in tree.under(folder)]
+        else:
+            folder = _below_wrappers(tree, folder)
+            split_items = _items_of_classes(tree, split, folder)
+            chains |= _folder_chains(folder, split_items)
+        if not split_items:
+            raise InputError(f"{folder} holds no images or videos. Fill it or remove it.")
+        items += split_items
+
+    map_files = _map_files(tree)
+    listing = Listing([item for item in items if item.path not in map_files])
+    layout = tree.request.layout
     if layout == "domains":
-        _classes_from_inner_folders(listing, below)
+        _take_classes_from_inner_folders(listing, chains)
     elif layout != "classes":
-        _groups_from_inner_folders(listing, below, is_stated=layout == "groups")
+        _take_groups_from_inner_folders(listing, chains, is_stated=layout == "groups")
     return listing
 
 
-def _items(tree: Tree, split: str, folder: Path, below: dict[str, list[str]]) -> list[Item]:
-    if split == "unlabeled" or tree.request.target == "none":
-        items = [Item(path, {"label": None}, split or "train") for path in tree.under(folder)]
-    else:
-        folder = _below_wrappers(tree, folder)
-        classes = tree.filled_folders(folder)
-        _refuse_splits_as_classes(classes)
-        if not tree.request.layout:
-            _refuse_pairs_as_classes(tree, classes)
-        items, start = [], len(str(folder)) + 1
-        for each in classes:
-            name, paths = composed(each.name), tree.under(each)
-            items += [Item(path, {"label": name}, split) for path in paths]
-            below |= {own: composed(own[start:]).split(os.sep) for own in set(map(folder_of, paths))}  # noqa: PTH206
-        loose = list_files(folder, MEDIA_SUFFIXES)
-        if not items and loose and split in ("", "train"):
-            raise InputError(
-                f"{folder} holds files but no class folders, so there is one class only. Make a folder per class, "
-                "or add masks/ or a table of labels or captions. To use it without labels, give --target none, or "
-                "name the folder 'unlabeled'."
-            )
-        if items and loose and split:
-            raise InputError(f"{some(loose)} lies in no class folder. Move it into one, or remove it.")
-        items = items or [Item(str(path), {"label": None}, split) for path in loose]
-    if not items:
-        raise InputError(f"{folder} holds no images or videos. Fill it or remove it.")
-    return items
+def _folders_by_split(tree: Tree) -> dict[str, Path]:
+    """Return each split's folder. With no splits, the one folder is under ""."""
+    if standard_split(tree.name) == "unlabeled":
+        return {"unlabeled": tree.root}
+    root = _below_wrappers(tree, tree.root)
+    return split_folders(root) or {"": root}
 
 
 def _below_wrappers(tree: Tree, folder: Path) -> Path:
-    """Unpacking train.zip into train/ gives train/train/, and a wrapping folder may have strays beside it."""
-    while len(inner := tree.filled_folders(folder)) == 1:
-        repeats = inner[0].name.lower() in (folder.name.lower(), *_WRAPPERS)
-        wraps = folder == tree.root and len(tree.filled_folders(inner[0])) > 1
-        if not (repeats or wraps) or (folder == tree.root and standard_split(inner[0].name)):
-            break
-        if not wraps and list_files(folder, MEDIA_SUFFIXES):
-            break
-        folder = inner[0]
-    return folder
+    """Return the folder that holds the classes or the splits."""
+    while True:
+        children = tree.filled_folders(folder)
+        if len(children) != 1 or not _only_wraps(tree, folder, children[0]):
+            return folder
+        folder = children[0]
 
 
-def _refuse_splits_as_classes(classes: list[Path]) -> None:
+def _only_wraps(tree: Tree, folder: Path, only_child: Path) -> bool:
+    """Unpacking train.zip into train/ gives train/train/, and the root may have strays beside the folder it wraps."""
+    if folder == tree.root:
+        if standard_split(only_child.name):
+            return False
+        if len(tree.filled_folders(only_child)) > 1:
+            return True
+    is_named_like_a_wrapper = only_child.name.lower() in (folder.name.lower(), *_WRAPPERS)
+    return is_named_like_a_wrapper and not list_files(folder, MEDIA_SUFFIXES)
+
+
+def _items_of_classes(tree: Tree, split: str, folder: Path) -> list[Item]:
+    """Return the items of a split's class folders. One other than train may have loose files without labels instead."""
+    class_folders = tree.filled_folders(folder)
+    _refuse_splits_as_classes(class_folders)
+    if not tree.request.layout:
+        _refuse_pairs_as_classes(tree, class_folders)
+    items = []
+    for class_folder in class_folders:
+        name = composed(class_folder.name)
+        items += [Item(path, {"label": name}, split) for path in tree.under(class_folder)]
+
+    loose_files = list_files(folder, MEDIA_SUFFIXES)
+    if items:
+        if loose_files and split:
+            raise InputError(f"{some(loose_files)} lies in no class folder. Move it into one, or remove it.")
+        return items
+    if loose_files and split in ("", "train"):
+        raise InputError(
+            f"{folder} holds files but no class folders, so there is one class only. Make a folder per class, "
+            "or add masks/ or a table of labels or captions. To use it without labels, give --target none, or "
+            "name the folder 'unlabeled'."
+        )
+    return [Item(str(path), {"label": None}, split) for path in loose_files]
+
+
+def _folder_chains(split_folder: Path, items: list[Item]) -> _FolderChains:
+    start = len(str(split_folder)) + 1
+    folders = dict.fromkeys(folder_of(item.path) for item in items if item.truth["label"] is not None)
+    return {folder: composed(folder[start:]).split(os.sep) for folder in folders}  # noqa: PTH206
+
+
+def _map_files(tree: Tree) -> set[str]:
+    """Return the masks and other maps that lie among the images, and are no items themselves."""
+    paths: set[str] = set()
+    for maps in companions(tree).values():
+        paths.update(maps.values())
+    for folders in folders_with_maps(tree).values():
+        for folder in folders:
+            paths.update(tree.under(folder))
+    return paths
+
+
+def _refuse_splits_as_classes(class_folders: list[Path]) -> None:
     """Taken for classes, splits would give a score and no error."""
-    inside = {each: list_folders(each) for each in classes}
-    for each, folders in inside.items():
-        inner = [part.name for part in folders if standard_split(part.name)]
-        if inner and (inner != ["train"] or len(folders) == 1):  # beside bus/ and car/, train/ is a class
-            raise InputError(f"{each} holds the split {inner[0]!r}. Put splits above classes: train/{each.name}/...")
-    named = {split_in(each.name): each for each in classes if inside[each]}
-    if "train" in named and (other := named.get("test") or named.get("validation")):
-        raise InputError(f"{named['train']} and {other} look like splits. Name them train, and test or validation.")
+    folders_by_split = {}
+    for folder in class_folders:
+        children = list_folders(folder)
+        splits = [child.name for child in children if standard_split(child.name)]
+        has_a_class_of_trains = splits == ["train"] and len(children) > 1  # beside bus/ and car/
+        if splits and not has_a_class_of_trains:
+            raise InputError(
+                f"{folder} holds the split {splits[0]!r}. Put splits above classes: train/{folder.name}/..."
+            )
+        if children:
+            folders_by_split[split_in(folder.name)] = folder
+    train = folders_by_split.get("train")
+    other = folders_by_split.get("test") or folders_by_split.get("validation")
+    if train and other:
+        raise InputError(f"{train} and {other} look like splits. Name them train, and test or validation.")
 
 
-def _refuse_pairs_as_classes(tree: Tree, classes: list[Path]) -> None:
-    if pair := paired_folders(tree, classes):
-        first, second = sorted(pair[:2], key=lambda each: (folder_role(each.name) or "x") != "image")
-        raise InputError(
-            f"{first} and {second} pair file by file, so they do not look like classes. For images and their masks, "
-            f"give --columns image={first.name},mask={second.name} (or depth=); for classes, --layout classes."
-        )
+def _refuse_pairs_as_classes(tree: Tree, class_folders: list[Path]) -> None:
+    paired = paired_folders(tree, class_folders)
+    if not paired:
+        return
+    images, maps = sorted(paired[:2], key=lambda folder: folder_role(folder.name) != "image")
+    raise InputError(
+        f"{images} and {maps} pair file by file, so they do not look like classes. For images and their masks, "
+        f"give --columns image={images.name},mask={maps.name} (or depth=); for classes, --layout classes."
+    )
 
 
-def _inner_names(below: dict[str, list[str]]) -> dict[str, str]:
-    """For each folder of files, the first folder under its class that is more than a wrapper."""
-    found, everywhere = {}, set.intersection(*(set(names[1:]) for names in below.values())) if below else set()
-    for folder, (name, *inner) in below.items():
-        plain = (name.lower(), *_WRAPPERS, "frames")
-        telling = [each for each in inner if not (folder_role(each) or each.lower() in plain or each in everywhere)]
-        if telling:
-            found[folder] = telling[0]
-    return found if len(set(found.values())) > 1 else {}
+def _inner_names(chains: _FolderChains) -> dict[str, str]:
+    """Return, for each folder of files, the first folder under its class that is more than a wrapper."""
+    if not chains:
+        return {}
+    in_every_chain = set.intersection(*(set(chain[1:]) for chain in chains.values()))
+    inner_names = {}
+    for folder, (class_name, *names) in chains.items():
+        wrappers = (class_name.lower(), *_WRAPPERS, "frames")
+        for name in names:
+            if not folder_role(name) and name.lower() not in wrappers and name not in in_every_chain:
+                inner_names[folder] = name
+                break
+    return inner_names if len(set(inner_names.values())) > 1 else {}
 
 
-def _groups_from_inner_folders(listing: Listing, below: dict[str, list[str]], *, is_stated: bool) -> None:
-    inner, outer = _inner_names(below), defaultdict(set)
-    for folder, name in inner.items():
-        outer[name].add(below[folder][0])
-    shared = [name for name in outer if len(outer[name]) > 1 and not names_a_unit(name)]
-    if not is_stated and len(shared) > 1 and 2 * len(shared) >= len(outer):
-        tops = some(sorted(Counter(names[0] for names in below.values())))
-        raise InputError(
-            f"The folders {tops} each hold {some(sorted(shared))}, so the classes could be either. Give --layout "
-            "domains for the inner ones or --layout classes for the outer ones; or --layout groups if each inner "
-            "folder is a clip or a patient, to be kept on one side of a split."
-        )
+def _take_groups_from_inner_folders(listing: Listing, chains: _FolderChains, *, is_stated: bool) -> None:
+    inner_names = _inner_names(chains)
+    if not inner_names:
+        if is_stated:
+            raise InputError("--layout groups needs several folders below the classes, and found none. Leave it out.")
+        return
+    classes_by_name = defaultdict(set)
+    for folder, name in inner_names.items():
+        classes_by_name[name].add(chains[folder][0])
+    if not is_stated:
+        _refuse_two_levels_of_classes(classes_by_name, chains)
+
     groups = {}
-    for folder, name in inner.items():
-        label = below[folder][0]
-        is_one_unit = names_a_being(name) or not (names_a_unit(name) or name.isdecimal())
-        groups[folder] = source_video(f"{name}.avi", label) or (
-            name if is_one_unit and len(outer[name]) > 1 else f"{label}/{name}"
-        )
-    if is_stated and not groups:
-        raise InputError("--layout groups needs several folders below the classes, and found none. Leave it out.")
-    if groups:
-        listing.unit = "the folders below the classes"
-        for item in listing.items:
-            item.group = groups.get(folder_of(item.path))
-
-
-def _classes_from_inner_folders(listing: Listing, below: dict[str, list[str]]) -> None:
-    inner = _inner_names(below)
-    are_units = all(names_a_unit(names[0]) for names in below.values())
-    listing.unit = "the folders above the classes" * are_units
+    for folder, name in inner_names.items():
+        groups[folder] = _group_name(name, chains[folder][0], is_in_several_classes=len(classes_by_name[name]) > 1)
+    listing.unit = "the folders below the classes"
     for item in listing.items:
-        if item.truth["label"] is not None:
-            if (folder := folder_of(item.path)) not in inner:
-                raise InputError(f"{item.path} lies in no class folder, as --layout domains needs. Move it into one.")
-            item.group, item.truth["label"] = below[folder][0] if are_units else None, inner[folder]
+        item.group = groups.get(folder_of(item.path))
+
+
+def _refuse_two_levels_of_classes(classes_by_name: dict[str, set[str]], chains: _FolderChains) -> None:
+    shared = [name for name, classes in classes_by_name.items() if len(classes) > 1 and not is_group_folder(name)]
+    if len(shared) > 1 and 2 * len(shared) >= len(classes_by_name):
+        outer_names = sorted({chain[0] for chain in chains.values()})
+        raise InputError(
+            f"The folders {some(outer_names)} each hold {some(sorted(shared))}, so the classes could be either. Give "
+            "--layout domains for the inner ones or --layout classes for the outer ones; or --layout groups if each "
+            "inner folder is a clip or a patient, to be kept on one side of a split."
+        )
+
+
+def _group_name(folder_name: str, class_name: str, *, is_in_several_classes: bool) -> str:
+    """Return the group of a folder below a class. patient07 is one group in all classes, and clip07 one in each."""
+    if video := source_video(f"{folder_name}.avi", class_name):
+        return video
+    is_numbered_per_class = folder_name.isdecimal() or is_group_folder(folder_name)
+    if is_in_several_classes and (is_subject_folder(folder_name) or not is_numbered_per_class):
+        return folder_name
+    return f"{class_name}/{folder_name}"
+
+
+def _take_classes_from_inner_folders(listing: Listing, chains: _FolderChains) -> None:
+    inner_names = _inner_names(chains)
+    outer_are_groups = all(is_group_folder(chain[0]) for chain in chains.values())
+    if outer_are_groups:
+        listing.unit = "the folders above the classes"
+    for item in listing.items:
+        if item.truth["label"] is None:
+            continue
+        folder = folder_of(item.path)
+        if folder not in inner_names:
+            raise InputError(f"{item.path} lies in no class folder, as --layout domains needs. Move it into one.")
+        item.truth["label"] = inner_names[folder]
+        if outer_are_groups:
+            item.group = chains[folder][0]

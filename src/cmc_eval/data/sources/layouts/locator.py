@@ -3,9 +3,9 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from cmc_eval.data.roles import folder_role
 from cmc_eval.data.sources.layouts.tree import Tree, folder_of
@@ -13,8 +13,15 @@ from cmc_eval.data.splits import split_in
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import MEDIA_SUFFIXES, composed, list_files, suffix, without_caption_number
 
-FILE_SUFFIXES = MEDIA_SUFFIXES | {".npy"}
+_FILE_SUFFIXES = MEDIA_SUFFIXES | {".npy"}
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0)?", re.ASCII)
+
+
+class _WrittenPath(NamedTuple):
+    """A path from a table, without its letter case."""
+
+    parts: list[str]  # its folders, then its stem
+    suffix: str  # "" for an id
 
 
 class Locator:
@@ -22,89 +29,124 @@ class Locator:
 
     def __init__(self, tree: Tree) -> None:
         self.tree = tree
-        self._by_ending: dict[int, dict[str, list[str]]] = {}
-        self._names_above: dict[int, set[str]] = {}
-        self._listed: dict[Path, dict[str, list[str]]] = {}
+        self._ending_indexes: dict[int, dict[str, list[str]]] = {}
+        self._folder_names_by_depth: dict[int, set[str]] = {}
+        self._folder_indexes: dict[Path, dict[str, list[str]]] = {}
 
     def find(self, written: str, table: str, where: str, *, role: str = "image", split: str | None = None) -> str:
-        found = self.candidates(written, table)
-        if not found:
+        """Return the file that `written` means in `table`. `where` names the row, for messages.
+
+        Of several, one beside the table is preferred, then one in a folder for its `role`, then one of its `split`.
+        """
+        candidates = self.candidates(written, table)
+        if not candidates:
             raise InputError(f"{where} names {written!r}, which is not in {self.tree.root}. Add it, or remove the row.")
-        if len(found) == 1:
-            return found[0]
-        beside = _folded(os.path.join(folder_of(table), *_parts(written)[0][:-1]))  # noqa: PTH118
+        if len(candidates) == 1:
+            return candidates[0]
+        written_folders = _parse(written).parts[:-1]
+        beside_table = _folded(os.path.join(folder_of(table), *written_folders))  # noqa: PTH118
 
         def closeness(path: str) -> tuple[bool, bool, bool]:
             folders = self.tree.relative(path).rpartition("/")[0]
-            own = next(filter(None, map(folder_role, reversed(folders.split("/")))), "image")
-            return _folded(folder_of(path)) == beside, own == role, split_in(folders) == split
+            return _folded(folder_of(path)) == beside_table, _role_of(folders) == role, split_in(folders) == split
 
-        ranked = sorted(found, key=closeness, reverse=True)
-        if closeness(ranked[0]) == closeness(ranked[1]):
-            raise InputError(f"{where}: {written!r} could be {ranked[0]} or {ranked[1]}. Give its folder and suffix.")
-        return ranked[0]
+        best, second = sorted(candidates, key=closeness, reverse=True)[:2]
+        if closeness(best) == closeness(second):
+            raise InputError(f"{where}: {written!r} could be {best} or {second}. Give its folder and suffix.")
+        return best
 
     def candidates(self, written: str, table: str) -> list[str]:
-        """Those that share the most folders with it. An id with no suffix matches any."""
-        parts, ending = _parts(written)
-        if self.tree.table and (direct := self._as_written(written, table, parts[-1], ending)):
-            return direct
+        """Return the files of that name that share the most folders with `written`. An id matches any suffix."""
+        parsed = _parse(written)
+        if self.tree.table:
+            files = self._files_as_written(written, parsed, table)
+            if files:
+                return files
+        parts = parsed.parts
         for depth in range(len(parts), 0, -1):
-            found = self._index(depth).get("/".join(parts[-depth:]), ())
-            if found := [path for path in found if not ending or suffix(path) == ending]:
-                return found
+            ending = "/".join(parts[-depth:])
+            files = _with_suffix(self._files_by_ending(depth).get(ending, []), parsed.suffix)
+            if files:
+                return files
             # a/cat/9.jpg, where a/cat/ has none, is neither a/dog/9.jpg nor b/cat/9.jpg.
             if depth > 1 and parts[-depth] in self._folder_names(depth):
                 return []
         # Spreadsheets drop the zeros of 007.
         number = _WHOLE_NUMBER.fullmatch(parts[-1])
-        return self._by_number.get(number[1], []) if number and len(parts) == 1 and not ending else []
+        if number and len(parts) == 1 and not parsed.suffix:
+            return self._files_by_number.get(number[1], [])
+        return []
 
-    def _as_written(self, written: str, table: str, stem: str, ending: str) -> list[str]:
-        path = Path(os.path.normpath(Path(table).parent / without_caption_number(written).replace("\\", "/")))
-        if ending and os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a long text
+    def _files_as_written(self, written: str, parsed: _WrittenPath, table: str) -> list[str]:
+        """Return the files at the path that is written, from the table's folder, without listing the whole tree."""
+        relative_path = without_caption_number(written).replace("\\", "/")
+        path = Path(os.path.normpath(Path(table).parent / relative_path))
+        if parsed.suffix and os.path.isfile(path):  # noqa: PTH113 - Path.is_file raises on a long text
             return [str(path)]
-        if path.parent not in self._listed:
-            self._listed[path.parent] = defaultdict(list)
-            for file in list_files(path.parent, FILE_SUFFIXES) if os.path.isdir(path.parent) else ():  # noqa: PTH112
-                self._listed[path.parent][_folded(file.stem)].append(str(file))
-        return [each for each in self._listed[path.parent].get(stem, ()) if not ending or suffix(each) == ending]
+        return _with_suffix(self._files_by_stem(path.parent).get(parsed.parts[-1], []), parsed.suffix)
+
+    def _files_by_stem(self, folder: Path) -> dict[str, list[str]]:
+        if folder not in self._folder_indexes:
+            index = defaultdict(list)
+            if os.path.isdir(folder):  # noqa: PTH112
+                for file in list_files(folder, _FILE_SUFFIXES):
+                    index[_folded(file.stem)].append(str(file))
+            self._folder_indexes[folder] = index
+        return self._folder_indexes[folder]
 
     @cached_property
-    def _stems(self) -> dict[str, list[str]]:
-        """Each file's folders and stem."""
-        files = [*self.tree.media, *(path for path in self.tree.others if suffix(path) == ".npy")]
-        return {path: _folded(path).rpartition(".")[0].split(os.sep) for path in files}  # noqa: PTH206
+    def _parts_by_file(self) -> dict[str, list[str]]:
+        """Return each file's folders and stem."""
+        arrays = [path for path in self.tree.others if suffix(path) == ".npy"]
+        return {path: _folded(path).rpartition(".")[0].split(os.sep) for path in [*self.tree.media, *arrays]}  # noqa: PTH206
 
-    def _index(self, depth: int) -> dict[str, list[str]]:
-        if depth not in self._by_ending:
-            index = self._by_ending[depth] = defaultdict(list)
-            for path, parts in self._stems.items():
+    def _files_by_ending(self, depth: int) -> dict[str, list[str]]:
+        """Return the files by the last `depth` parts of their paths."""
+        if depth not in self._ending_indexes:
+            index = defaultdict(list)
+            for path, parts in self._parts_by_file.items():
                 index["/".join(parts[-depth:])].append(path)
-        return self._by_ending[depth]
+            self._ending_indexes[depth] = index
+        return self._ending_indexes[depth]
 
     def _folder_names(self, depth: int) -> set[str]:
-        """Those in the folder that lie so far above a file."""
-        if depth not in self._names_above:
-            least = len(self.tree.root.parts) + depth - (depth == 2)
-            self._names_above[depth] = {parts[-depth] for parts in self._stems.values() if len(parts) >= least}
-        return self._names_above[depth]
+        """Return the names of the tree's folders that are the `depth`th part of a file's path, from its end."""
+        if depth not in self._folder_names_by_depth:
+            fewest_parts = len(self.tree.root.parts) + depth
+            if depth == 2:  # the root itself counts as the folder of its own files
+                fewest_parts -= 1
+            names = {parts[-depth] for parts in self._parts_by_file.values() if len(parts) >= fewest_parts}
+            self._folder_names_by_depth[depth] = names
+        return self._folder_names_by_depth[depth]
 
     @cached_property
-    def _by_number(self) -> dict[str, list[str]]:
+    def _files_by_number(self) -> dict[str, list[str]]:
         index = defaultdict(list)
-        for path, parts in self._stems.items():
+        for path, parts in self._parts_by_file.items():
             if number := _WHOLE_NUMBER.fullmatch(parts[-1]):
                 index[number[1]].append(path)
         return index
+
+
+def _parse(written: str) -> _WrittenPath:
+    text = _folded(without_caption_number(written)).replace("\\", "/")
+    file_suffix = suffix(text) if suffix(text) in _FILE_SUFFIXES else ""
+    parts = [part for part in text.removesuffix(file_suffix).split("/") if part not in ("", ".")]
+    return _WrittenPath(parts or ["."], file_suffix)
 
 
 def _folded(text: str) -> str:
     return composed(text).casefold()
 
 
-def _parts(written: str) -> tuple[Sequence[str], str]:
-    """Its folders and stem, and its suffix."""
-    text = _folded(without_caption_number(written)).replace("\\", "/")
-    ending = found if (found := suffix(text)) in FILE_SUFFIXES else ""
-    return [part for part in text.removesuffix(ending).split("/") if part not in ("", ".")] or ["."], ending
+def _with_suffix(paths: list[str], wanted: str) -> list[str]:
+    """Return the paths that have that suffix, or all of them if none is wanted."""
+    return [path for path in paths if not wanted or suffix(path) == wanted]
+
+
+def _role_of(folders: str) -> str:
+    """Return the role that the innermost such folder of a path names, and "image" if none does."""
+    for name in reversed(folders.split("/")):
+        if role := folder_role(name):
+            return role
+    return "image"

@@ -10,6 +10,7 @@ from cmc_eval.files.normals import encode_normals, read_normals
 
 
 def map_cell(column: str, path: str, image: str) -> dict[str, Any]:
+    """Return the file itself, or its converted bytes where it is an array or must be turned with its image."""
     orientation = _turn_needed(image, path)
     if not orientation and suffix(path) != ".npy":
         return file_cell(path)
@@ -24,15 +25,18 @@ def map_cell(column: str, path: str, image: str) -> dict[str, Any]:
 
 
 def _turn_needed(image: str, mask: str) -> int | None:
-    """The image's EXIF orientation, where the mask was drawn on its pixels as stored and not as shown."""
+    """Return the image's EXIF orientation, where the mask was drawn on its pixels as stored and not as shown."""
     try:
         (width, height), orientation = read_header(image)
-        mask_size, own_orientation = read_header(mask, "mask") if orientation not in (None, 1) else (None, 1)
+        if orientation is None or orientation == 1:
+            return None
+        mask_size, mask_orientation = read_header(mask, "mask")
     except InputError:
         return None  # whoever reads the row names the file, and a check of the copy goes on to the next
-    if orientation is None or own_orientation is not None:
+    if mask_orientation is not None:
         return None
-    if orientation < 5 or width == height:
+    turn_changes_size = orientation >= 5 and width != height
+    if not turn_changes_size:
         raise InputError(
             f"{image} is turned by its EXIF orientation ({orientation}), and nothing tells whether {mask} was drawn "
             "before or after that turn. Save both upright, with no orientation tag."

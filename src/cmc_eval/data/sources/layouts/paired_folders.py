@@ -1,11 +1,11 @@
 """`masks`: images/ beside masks/, depth/ or normals/, with the splits above or below them; or 1_mask.png by 1.jpg."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import partial
 from pathlib import Path
 
-from cmc_eval.data.group_names import names_a_unit
+from cmc_eval.data.group_names import is_group_folder
 from cmc_eval.data.roles import MAP_ROLES, folder_role
 from cmc_eval.data.sources.layouts.documents import Document
 from cmc_eval.data.sources.layouts.fit import Fit, Item, Listing
@@ -18,162 +18,241 @@ from cmc_eval.files.text import read_text
 
 _MAP_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
 _CLASS_LISTS = ("classes.txt", "class_names.txt")
+_COLUMNS = ("image", *MAP_ROLES)
 
-Folders = dict[str, Path]  # by column
+_ColumnFolders = dict[str, Path]  # the folder of each of `_COLUMNS` that has one
 
 
 def fit(tree: Tree, documents: Sequence[Document]) -> Fit | None:
+    """Return the reading of the tree as images with their maps, if it has any of the three arrangements."""
     if tree.table:
         return None
-    layout = _layout(tree)
-    if not any("image" in folders and len(folders) > 1 for folders in layout.values()):
-        return _fit_of_scenes(tree) or _fit_of_companions(tree)
-    columns = [column for column in ("image", *MAP_ROLES) if any(column in folders for folders in layout.values())]
-    used = {str(each) for folders in layout.values() for folder in folders.values() for each in (folder, folder.parent)}
-    reading = f"images with their {' and '.join(columns[1:])} files"
-    return Fit(
-        reading, partial(_listing, tree, layout, columns), [*columns[1:], *["normals"] * ("depth" in columns)], used
-    )
+    return _fit_column_folders(tree) or _fit_scenes(tree) or _fit_companions(tree)
 
 
 def listed_class_names(folder: Path, listing: Listing) -> list[str]:
-    """Those of the masks' ids from 0, if the folder has a list of them."""
-    if (file := next((folder / name for name in _CLASS_LISTS if (folder / name).exists()), None)) is None:
-        return []
-    listing.used.append(str(file))
-    return [line.strip() for line in read_text(file).strip().splitlines()]
+    """Return the names of the masks' ids from 0, if the folder has a list of them. `listing` accounts for that file."""
+    for name in _CLASS_LISTS:
+        file = folder / name
+        if file.exists():
+            listing.used.append(str(file))
+            return [line.strip() for line in read_text(file).strip().splitlines()]
+    return []
 
 
-def _listing(tree: Tree, layout: dict[str, Folders], columns: list[str]) -> Listing:
-    listing = Listing([item for split, folders in layout.items() for item in _items(tree, split, folders, columns)])
-    listing.names = listed_class_names(tree.root, listing) if "mask" in columns else ()
-    folders = {folder_of(item.path) for item in listing.items}
-    if len(folders) > len(layout) and all(names_a_unit(Path(folder).name) for folder in folders):
+def _fit_column_folders(tree: Tree) -> Fit | None:
+    """images/ beside masks/, once or for each split."""
+    splits = _column_folders_by_split(tree)
+    if not any(map(_has_images_and_maps, splits.values())):
+        return None
+    maps = _map_columns(splits.values())
+    explained_folders = set()
+    for folders in splits.values():
+        for folder in folders.values():
+            explained_folders |= {str(folder), str(folder.parent)}
+    return Fit(
+        f"images with their {' and '.join(maps)} files",
+        partial(_read_column_folders, tree, splits, maps),
+        targets=_targets(maps),
+        explains=explained_folders,
+    )
+
+
+def _read_column_folders(tree: Tree, splits: dict[str, _ColumnFolders], maps: list[str]) -> Listing:
+    listing = Listing([])
+    for split, folders in splits.items():
+        for column in ("image", *maps):
+            if column not in folders:
+                raise InputError(
+                    f"The {split} split of {tree.root} has no folder of {_plural(column)}, though another split has."
+                )
+        listing.items += _paired_items(tree, split, folders, maps)
+    if "mask" in maps:
+        listing.names = listed_class_names(tree.root, listing)
+
+    image_folders = {folder_of(item.path) for item in listing.items}
+    if len(image_folders) > len(splits) and all(is_group_folder(Path(folder).name) for folder in image_folders):
         listing.unit = "the folder of each image"
         for item in listing.items:
             item.group = Path(item.path).parent.name
     return listing
 
 
-def _layout(tree: Tree) -> dict[str, Folders]:
-    if above := split_folders(tree.root):
-        return {split: _column_folders(tree, folder) for split, folder in above.items() if split != "unlabeled"}
-    top = _column_folders(tree, tree.root)
-    below = {column: split_folders(folder) for column, folder in top.items()}
-    return {
-        split: {column: folders[split] for column, folders in below.items() if split in folders}
-        for split in below.get("image", ())
-    } or {"": top}
+def _fit_scenes(tree: Tree) -> Fit | None:
+    """scene1/rgb/ beside scene1/depth/. Unless they are named like scenes, those folders could be classes too."""
+    scenes = {}
+    for scene in folders_with_maps(tree):
+        if tree.root in scene.parents:
+            folders = _column_folders(tree, scene)
+            if _has_images_and_maps(folders):
+                scenes[scene] = folders
+    if len(scenes) < 2:
+        return None
+    maps = _map_columns(scenes.values())
+    explained_folders = set()
+    for scene, folders in scenes.items():
+        explained_folders |= {str(scene), *map(str, folders.values())}
+    are_named_like_scenes = all(is_group_folder(scene.name) for scene in scenes)
+    return Fit(
+        f"each folder's images with their {' and '.join(maps)} files",
+        partial(_read_scenes, tree, scenes, maps),
+        targets=_targets(maps),
+        explains=explained_folders,
+        rivals=[] if are_named_like_scenes else ["classes"],
+    )
 
 
-def _column_folders(tree: Tree, parent: Path) -> Folders:
-    folders, stated = list_folders(parent), {} if tree.request.layout == "table" else tree.request.columns
-    taken = {names[0].casefold(): role for role, names in stated.items() if role in ("image", *MAP_ROLES)}
-    roles = {each: taken.get(each.name.casefold()) for each in folders}
-    if tree.request.layout == "masks" and (absent := taken.keys() - {each.name.casefold() for each in folders}):
-        raise unknown_name(f"folder of {parent}", min(absent), [each.name for each in folders])
-    found: Folders = {}
-    for column in ("image", *MAP_ROLES):
-        named = [each for each in folders if roles[each] == column]
-        named = named or [each for each in folders if not roles[each] and folder_role(each.name) == column]
-        filled = [each for each in named if tree.under(each, _MAP_SUFFIXES)]
-        if (
-            len(filled) > 1
-            and (column != "image" or len(folders) > len(filled))
-            and ("image" in found or column == "image")
-        ):
+def _read_scenes(tree: Tree, scenes: dict[Path, _ColumnFolders], maps: list[str]) -> Listing:
+    listing = Listing([])
+    for scene, folders in scenes.items():
+        for column in maps:
+            if column not in folders:
+                raise InputError(f"{scene} has no {column} folder, though others have. Add it, or remove {scene.name}.")
+        split = _first_split(scene.relative_to(tree.root).parts)
+        listing.items += _paired_items(tree, split, folders, maps)
+    if "mask" in maps:
+        listing.names = listed_class_names(tree.root, listing)
+    return listing
+
+
+def _fit_companions(tree: Tree) -> Fit | None:
+    """1_mask.png beside 1.jpg. Where those lie in several folders, the folders could be classes too."""
+    maps_by_image = companions(tree)
+    if not maps_by_image:
+        return None
+    columns = sorted({column for maps in maps_by_image.values() for column in maps})
+    folder_names = {Path(image).parent.name for image in maps_by_image}
+    possible_classes = [name for name in folder_names if not standard_split(name)]
+    return Fit(
+        f"images with the {' and '.join(columns)} file beside each",
+        partial(_read_companions, tree, maps_by_image, columns),
+        targets=columns,
+        rivals=["classes"] if len(possible_classes) > 1 else [],
+    )
+
+
+def _read_companions(tree: Tree, maps_by_image: dict[str, dict[str, str]], columns: list[str]) -> Listing:
+    map_files = {path for maps in maps_by_image.values() for path in maps.values()}
+    listing = Listing([])
+    for path in tree.media:
+        if path in map_files:
+            continue
+        maps = maps_by_image.get(path, {})
+        for column in columns:
+            if column not in maps:
+                raise InputError(f"{path} has no {column} beside it, though others have. Add it, or remove the image.")
+        split = _first_split(tree.relative(path).split("/")[:-1])
+        listing.items.append(Item(path, maps, split))
+    listing.names = listed_class_names(tree.root, listing)
+    return listing
+
+
+def _has_images_and_maps(folders: _ColumnFolders) -> bool:
+    return "image" in folders and len(folders) > 1
+
+
+def _map_columns(folder_sets: Collection[_ColumnFolders]) -> list[str]:
+    return [column for column in MAP_ROLES if any(column in folders for folders in folder_sets)]
+
+
+def _targets(maps: list[str]) -> list[str]:
+    """Return what can be predicted from these maps. Normals can be computed from depth."""
+    return [*maps, "normals"] if "depth" in maps else maps
+
+
+def _plural(column: str) -> str:
+    return column.removesuffix("s") + "s"
+
+
+def _first_split(folder_names: Iterable[str]) -> str:
+    """Return the split that the first such folder names, or ""."""
+    for name in folder_names:
+        if split := standard_split(name):
+            return split
+    return ""
+
+
+def _column_folders_by_split(tree: Tree) -> dict[str, _ColumnFolders]:
+    """Return the folders of train/images/ or of images/train/ alike. With no splits, they are under ""."""
+    if splits := split_folders(tree.root):
+        return {split: _column_folders(tree, folder) for split, folder in splits.items() if split != "unlabeled"}
+    top_folders = _column_folders(tree, tree.root)
+    splits_by_column = {column: split_folders(folder) for column, folder in top_folders.items()}
+    by_split = {}
+    for split in splits_by_column.get("image", ()):
+        by_split[split] = {column: splits[split] for column, splits in splits_by_column.items() if split in splits}
+    return by_split or {"": top_folders}
+
+
+def _column_folders(tree: Tree, parent: Path) -> _ColumnFolders:
+    """Return the folders in `parent` that hold images or maps, as `--columns` or else their names say."""
+    folders = list_folders(parent)
+    stated = _stated_columns(tree, parent, folders)
+    by_column: _ColumnFolders = {}
+    for column in _COLUMNS:
+        named = [folder for folder in folders if stated.get(folder) == column]
+        if not named:
+            named = [folder for folder in folders if folder not in stated and folder_role(folder.name) == column]
+        filled = [folder for folder in named if tree.under(folder, _MAP_SUFFIXES)]
+        if len(filled) == 1:
+            by_column[column] = filled[0]
+        # A choice is needed only where there is something to pair with.
+        may_have_partner = len(folders) > len(filled) if column == "image" else "image" in by_column
+        if len(filled) > 1 and may_have_partner:
             raise InputError(
-                f"Either {filled[0]} or {filled[1]} could hold the {column.removesuffix('s')}s. "
+                f"Either {filled[0]} or {filled[1]} could hold the {_plural(column)}. "
                 f"Choose one with --columns {column}={filled[0].name}."
             )
-        if len(filled) == 1:
-            found[column] = filled[0]
-    return found
+    return by_column
 
 
-def _items(tree: Tree, split: str, folders: Folders, columns: list[str]) -> list[Item]:
-    if absent := [column for column in columns if column not in folders]:
-        kind = absent[0].removesuffix("s")
-        raise InputError(f"The {split} split of {tree.root} has no folder of {kind}s, though another split has.")
-    files = {column: _by_stem(tree, folders[column]) for column in columns}
-    if any(found.keys() != files["image"].keys() for found in files.values()):
-        files = {column: _without_endings(found) for column, found in files.items()}
-    for own, other in (pair for column in columns[1:] for pair in (("image", column), (column, "image"))):
-        if alone := [path for stem, path in files[own].items() if stem not in files[other]]:
-            fix = f"Add it, or remove the {own}."
-            raise InputError(f"{some(alone)}: no {other} of the same name in {folders[other]}. {fix}")
-    return [
-        Item(path, {column: files[column][stem] for column in columns[1:]}, split)
-        for stem, path in files["image"].items()
-    ]
+def _stated_columns(tree: Tree, parent: Path, folders: list[Path]) -> dict[Path, str]:
+    """Return the column of each of `folders` that `--columns` names."""
+    request = tree.request
+    if request.layout == "table":
+        return {}
+    column_by_name = {names[0].casefold(): role for role, names in request.columns.items() if role in _COLUMNS}
+    absent = column_by_name.keys() - {folder.name.casefold() for folder in folders}
+    if absent and request.layout == "masks":
+        raise unknown_name(f"folder of {parent}", min(absent), [folder.name for folder in folders])
+    stated = {}
+    for folder in folders:
+        if column := column_by_name.get(folder.name.casefold()):
+            stated[folder] = column
+    return stated
 
 
-def _by_stem(tree: Tree, folder: Path) -> dict[str, str]:
-    found: dict[str, str] = {}
+def _paired_items(tree: Tree, split: str, folders: _ColumnFolders, maps: list[str]) -> list[Item]:
+    """Return each image with the maps of the same name. A file without its partner is refused."""
+    files = {column: _files_by_stem(tree, folders[column]) for column in ("image", *maps)}
+    if any(files[column].keys() != files["image"].keys() for column in maps):
+        files = {column: _without_endings(paths) for column, paths in files.items()}
+    for map_column in maps:
+        for column, partner in (("image", map_column), (map_column, "image")):
+            unpaired = [path for stem, path in files[column].items() if stem not in files[partner]]
+            if unpaired:
+                raise InputError(
+                    f"{some(unpaired)}: no {partner} of the same name in {folders[partner]}. "
+                    f"Add it, or remove the {column}."
+                )
+    items = []
+    for stem, path in files["image"].items():
+        items.append(Item(path, {column: files[column][stem] for column in maps}, split))
+    return items
+
+
+def _files_by_stem(tree: Tree, folder: Path) -> dict[str, str]:
+    paths: dict[str, str] = {}
     start = len(str(folder)) + len(os.sep)
     for path in tree.under(folder, _MAP_SUFFIXES):
         stem = composed(path[start:]).rpartition(".")[0].casefold()
-        if found.setdefault(stem, path) != path:
-            raise InputError(f"{found[stem]} and {path} have the same name. Rename or remove one.")
-    return found
+        if stem in paths:
+            raise InputError(f"{paths[stem]} and {path} have the same name. Rename or remove one.")
+        paths[stem] = path
+    return paths
 
 
-def _without_endings(found: dict[str, str]) -> dict[str, str]:
+def _without_endings(paths_by_stem: dict[str, str]) -> dict[str, str]:
     """cat_mask.png goes with cat.jpg, as long as names stay distinct."""
-    shortened = {NAME_ENDING.sub("", stem): path for stem, path in found.items()}
-    return shortened if len(shortened) == len(found) else found
-
-
-def _fit_of_scenes(tree: Tree) -> Fit | None:
-    """scene1/rgb/ beside scene1/depth/. Unless they are named like scenes, those folders could be classes too."""
-    scenes = {home: _column_folders(tree, home) for home in folders_with_maps(tree) if tree.root in home.parents}
-    if len(scenes := {home: own for home, own in scenes.items() if "image" in own and len(own) > 1}) < 2:
-        return None
-    columns = [column for column in ("image", *MAP_ROLES) if any(column in own for own in scenes.values())]
-
-    def read() -> Listing:
-        listing = Listing([])
-        for home, folders in scenes.items():
-            if absent := [column for column in columns if column not in folders]:
-                raise InputError(
-                    f"{home} has no {absent[0]} folder, though others have. Add it, or remove {home.name}."
-                )
-            split = next(filter(None, map(standard_split, home.relative_to(tree.root).parts)), "")
-            listing.items += _items(tree, split, folders, columns)
-        listing.names = listed_class_names(tree.root, listing) if "mask" in columns else ()
-        return listing
-
-    return Fit(
-        f"each folder's images with their {' and '.join(columns[1:])} files",
-        read,
-        [*columns[1:], *["normals"] * ("depth" in columns)],
-        {str(each) for home, own in scenes.items() for each in (home, *own.values())},
-        ["classes"] * (not all(names_a_unit(home.name) for home in scenes)),
-    )
-
-
-def _fit_of_companions(tree: Tree) -> Fit | None:
-    if not (maps := companions(tree)):
-        return None
-    columns = sorted({column for own in maps.values() for column in own})
-
-    def read() -> Listing:
-        taken, items = {path for own in maps.values() for path in own.values()}, []
-        for path in (path for path in tree.media if path not in taken):
-            if absent := [column for column in columns if column not in maps.get(path, {})]:
-                raise InputError(
-                    f"{path} has no {absent[0]} beside it, though others have. Add it, or remove the image."
-                )
-            items.append(
-                Item(path, maps[path], next(filter(None, map(standard_split, tree.relative(path).split("/")[:-1])), ""))
-            )
-        listing = Listing(items)
-        listing.names = listed_class_names(tree.root, listing)
-        return listing
-
-    in_classes = (
-        len({Path(folder).name for folder in map(folder_of, maps) if not standard_split(Path(folder).name)}) > 1
-    )
-    return Fit(
-        f"images with the {' and '.join(columns)} file beside each", read, columns, rivals=["classes"] * in_classes
-    )
+    shortened = {NAME_ENDING.sub("", stem): path for stem, path in paths_by_stem.items()}
+    return shortened if len(shortened) == len(paths_by_stem) else paths_by_stem

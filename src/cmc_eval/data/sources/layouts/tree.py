@@ -15,6 +15,7 @@ from cmc_eval.findings import info, report
 
 _UNREADABLE_PICTURES = frozenset({".jxl", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".exr", ".psd"})
 _CONTENT = MEDIA_SUFFIXES | {".parquet"}
+_DATA_SUFFIXES = _CONTENT | SHEET_SUFFIXES | {".mat", ".bin", ".xlsx"}
 _PAPERWORK = ("readme", "license", "licence", "citation")
 
 
@@ -22,7 +23,9 @@ class Tree:
     """`table` is one that the user named. Its folder may hold anything, so that is listed only if need be."""
 
     def __init__(self, folder: Path, request: ReadOptions, table: Path | None = None) -> None:
-        self.name, self.request, self.table = composed(table.stem if table else folder.name), request, table
+        self.name = composed(table.stem if table else folder.name)
+        self.request = request
+        self.table = table
         self.root = folder if table else below_wrapping_folders(folder)
         self._prefix = os.path.join(self.root, "")  # noqa: PTH118
 
@@ -36,51 +39,62 @@ class Tree:
 
     @cached_property
     def others(self) -> list[str]:
+        """Return the files that are neither images, videos nor paperwork."""
         media = set(self.media)
         return [path for path in self.files if path not in media and not is_paperwork(path)]
 
     def under(self, folder: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[str]:
-        files = self.media if suffixes is MEDIA_SUFFIXES else self.files
-        start = bisect_left(files, composed(f"{folder}{os.sep}"), key=composed)
-        end = bisect_left(files, composed(f"{folder}{chr(ord(os.sep) + 1)}"), key=composed)
-        return (
-            files[start:end] if files is self.media else [each for each in files[start:end] if suffix(each) in suffixes]
-        )
+        """Return the files at any depth below `folder` that have one of `suffixes`."""
+        if suffixes is MEDIA_SUFFIXES:
+            return _below(folder, self.media)
+        return [path for path in _below(folder, self.files) if suffix(path) in suffixes]
 
     def filled_folders(self, folder: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[Path]:
-        return [each for each in list_folders(folder) if self.under(each, suffixes)]
+        """Return the folders directly in `folder` that have such files below them."""
+        return [child for child in list_folders(folder) if self.under(child, suffixes)]
 
-    def home_of(self, marker: str) -> Path | None:
-        """The folder, at any depth, from which `marker` is the path of a file that is no picture."""
+    def folder_with(self, marker: str) -> Path | None:
+        """Return the folder, at any depth, from which `marker` is the path of a file that is no picture."""
         ending = os.sep + marker.replace("/", os.sep)
-        homes = [Path(path.removesuffix(ending)) for path in self.others if path.endswith(ending)]
-        if len(homes) > 1:
-            raise InputError(f"Both {homes[0]} and {homes[1]} hold a dataset ({marker}). Give one of those folders.")
-        return homes[0] if homes else None
+        folders = [Path(path.removesuffix(ending)) for path in self.others if path.endswith(ending)]
+        if len(folders) > 1:
+            raise InputError(
+                f"Both {folders[0]} and {folders[1]} hold a dataset ({marker}). Give one of those folders."
+            )
+        return folders[0] if folders else None
 
     def relative(self, path: str) -> str:
+        """Return the path from the root, with forward slashes."""
         inside = path[len(self._prefix) :] if path.startswith(self._prefix) else os.path.relpath(path, self.root)
         return composed(inside).replace(os.sep, "/")
 
     def report_unused(self, used: Iterable[str]) -> None:
-        taken = set(used)
-        unused = [] if self.table else [path for path in self.files if path not in taken and not is_paperwork(path)]
-        if unreadable := [path for path in unused if suffix(path) in _UNREADABLE_PICTURES]:
+        """Report the other files. Pictures in a format that cannot be decoded are refused."""
+        if self.table:
+            return
+        used = set(used)
+        unused = [path for path in self.files if path not in used and not is_paperwork(path)]
+        unreadable = [path for path in unused if suffix(path) in _UNREADABLE_PICTURES]
+        if unreadable:
             raise InputError(f"Cannot decode the format of {some(unreadable)}. Convert to JPEG or PNG, or remove.")
         if unused:
             report(info("unused_files", f"not part of the dataset: {some(map(self.relative, unused))}"))
 
 
 def below_wrapping_folders(folder: Path) -> Path:
-    """The folder that holds the data, where it is wrapped in others as archives wrap it."""
-    while len(inner := list_folders(folder)) == 1 and not standard_split(inner[0].name):
-        beside = [file for file in list_files(folder) if not is_paperwork(file)]
-        if any(suffix(file) in _CONTENT | SHEET_SUFFIXES | {".mat", ".bin", ".xlsx"} for file in beside):
-            break
-        if inner[0].is_symlink() and folder.resolve().is_relative_to(inner[0].resolve()):
-            break
-        folder = inner[0]
-    return folder
+    """Return the folder that holds the data, where it is wrapped in others as archives wrap it."""
+    while True:
+        children = list_folders(folder)
+        if len(children) != 1 or standard_split(children[0].name):
+            return folder
+        [child] = children
+        holds_data = any(suffix(file) in _DATA_SUFFIXES and not is_paperwork(file) for file in list_files(folder))
+        if holds_data:
+            return folder
+        links_back = child.is_symlink() and folder.resolve().is_relative_to(child.resolve())
+        if links_back:
+            return folder
+        folder = child
 
 
 def is_paperwork(path: str | Path) -> bool:
@@ -89,3 +103,11 @@ def is_paperwork(path: str | Path) -> bool:
 
 def folder_of(path: str) -> str:
     return path.rpartition(os.sep)[0]
+
+
+def _below(folder: Path, sorted_paths: list[str]) -> list[str]:
+    """Return the paths below `folder`, which are one stretch of the sorted list."""
+    after_separator = chr(ord(os.sep) + 1)
+    start = bisect_left(sorted_paths, composed(f"{folder}{os.sep}"), key=composed)
+    end = bisect_left(sorted_paths, composed(f"{folder}{after_separator}"), key=composed)
+    return sorted_paths[start:end]

@@ -20,50 +20,59 @@ _PIXELS = 3 * 32 * 32
 _SIZES = [{"train": 50_000, "test": 10_000}]
 
 
-def _read_10(tree: Tree, home: Path, config: str) -> Source:
-    files = {"train": sorted(home.glob("data_batch_*.bin")), "test": [home / "test_batch.bin"]}
-    return _source(tree, files, home / "batches.meta.txt", 1, 0)
-
-
-def _read_100(tree: Tree, home: Path, config: str) -> Source:
-    files = {"train": [home / "train.bin"], "test": [home / "test.bin"]}
-    return _source(tree, files, home / f"{config}_label_names.txt", 2, int(config == "fine"))
-
-
-def _source(tree: Tree, files: Mapping[str, Sequence[Path]], class_list: Path, labels: int, label: int) -> Source:
-    """A record is its `labels` bytes, then the red, green and blue planes, row by row."""
-    names, size = read_lines(class_list), labels + _PIXELS
-    for file in (file for own in files.values() for file in own):
-        if file.stat().st_size % size or not file.stat().st_size:
-            raise InputError(f"{file} is truncated: it is no whole number of {size:,}-byte records. Unpack it again.")
-
-    def rows(own: Sequence[Path]) -> Iterator[Row]:
-        for file in own:
-            for number, record in enumerate(np.frombuffer(read_bytes(file), np.uint8).reshape(-1, size)):
-                if record[label] >= len(names):
-                    raise InputError(
-                        f"{file} holds the label {record[label]}, but {class_list} has {len(names)} names."
-                    )
-                image = Image.fromarray(record[labels:].reshape(3, 32, 32).transpose(1, 2, 0))
-                cell = {"bytes": encode_image(image, compress_level=0), "path": f"{file.stem}_{number:05d}.png"}
-                yield {"image": cell, "label": int(record[label])}
-
-    splits = {
-        split: SourceSplit(
-            sum(file.stat().st_size for file in own) // size, partial(rows, own), partial(list, own), label
+def _find_10(tree: Tree) -> Path | None:
+    pickled = tree.folder_with("batches.meta") or tree.folder_with("cifar-100-python/meta")
+    if pickled:
+        raise InputError(
+            f"{pickled} holds CIFAR's Python version, whose pickles could run code. Give its binary version, or in "
+            "Python pass torchvision's CIFAR10 or CIFAR100 objects."
         )
-        for split, own in files.items()
-    }
+    return tree.folder_with("data_batch_1.bin")
+
+
+def _read_10(tree: Tree, root: Path, config: str) -> Source:
+    files = {"train": sorted(root.glob("data_batch_*.bin")), "test": [root / "test_batch.bin"]}
+    return _source(tree, files, root / "batches.meta.txt", label_bytes=1, label_offset=0)
+
+
+def _read_100(tree: Tree, root: Path, config: str) -> Source:
+    files = {"train": [root / "train.bin"], "test": [root / "test.bin"]}
+    label_offset = 1 if config == "fine" else 0
+    return _source(tree, files, root / f"{config}_label_names.txt", label_bytes=2, label_offset=label_offset)
+
+
+def _source(
+    tree: Tree, files_by_split: Mapping[str, Sequence[Path]], class_list: Path, *, label_bytes: int, label_offset: int
+) -> Source:
+    """A record is its labels, then the red, green and blue planes, row by row. `label_offset` picks the label."""
+    names = read_lines(class_list)
+    record_bytes = label_bytes + _PIXELS
+
+    def rows(files: Sequence[Path]) -> Iterator[Row]:
+        for file in files:
+            records = np.frombuffer(read_bytes(file), np.uint8).reshape(-1, record_bytes)
+            for number, record in enumerate(records):
+                label = int(record[label_offset])
+                if label >= len(names):
+                    raise InputError(f"{file} holds the label {label}, but {class_list} has {len(names)} names.")
+                image = Image.fromarray(record[label_bytes:].reshape(3, 32, 32).transpose(1, 2, 0))
+                cell = {"bytes": encode_image(image, compress_level=0), "path": f"{file.stem}_{number:05d}.png"}
+                yield {"image": cell, "label": label}
+
+    splits = {}
+    for split, files in files_by_split.items():
+        size = sum(_count_records(file, record_bytes) for file in files)
+        splits[split] = SourceSplit(size, partial(rows, files), files=partial(list, files), settings=label_offset)
     return Source(DatasetFacts(tree.name, split_origin="the official files"), labeled_features(names), splits)
 
 
-def _find_10(tree: Tree) -> Path | None:
-    if home := tree.home_of("batches.meta") or tree.home_of("cifar-100-python/meta"):
+def _count_records(file: Path, record_bytes: int) -> int:
+    count, extra_bytes = divmod(file.stat().st_size, record_bytes)
+    if extra_bytes or not count:
         raise InputError(
-            f"{home} holds CIFAR's Python version, whose pickles could run code. Give its binary version, or in "
-            "Python pass torchvision's CIFAR10 or CIFAR100 objects."
+            f"{file} is truncated: it is no whole number of {record_bytes:,}-byte records. Unpack it again."
         )
-    return tree.home_of("data_batch_1.bin")
+    return count
 
 
 SETS = {

@@ -10,31 +10,31 @@ from cmc_eval.data.sources.layouts.tree import Tree
 from cmc_eval.data.sources.official.matlab import matlab_variables
 
 
-def _read_flowers(tree: Tree, home: Path, config: str) -> Listing:
+def _read_flowers(tree: Tree, root: Path, config: str) -> Listing:
     from torchvision.datasets import Flowers102  # for the names, which the set itself does not give
 
     names = list(Flowers102.classes)
-    with matlab_variables(home / "imagelabels.mat") as stored:
+    with matlab_variables(root / "imagelabels.mat") as stored:
         labels = [names[label - 1] for label in np.ravel(stored["labels"]).astype(int).tolist()]
-    with matlab_variables(home / "setid.mat") as stored:
-        items = [
-            Item(str(home / "jpg" / f"image_{number:05d}.jpg"), {"label": labels[number - 1]}, split)
-            for split, key in (("train", "trnid"), ("validation", "valid"), ("test", "tstid"))
-            for number in np.ravel(stored[key]).astype(int).tolist()
-        ]
+    items = []
+    with matlab_variables(root / "setid.mat") as stored:
+        for split, variable in (("train", "trnid"), ("validation", "valid"), ("test", "tstid")):
+            for number in np.ravel(stored[variable]).astype(int).tolist():
+                path = root / "jpg" / f"image_{number:05d}.jpg"
+                items.append(Item(str(path), {"label": labels[number - 1]}, split))
     return Listing(items, "setid.mat", names=names)
 
 
-def _read_cars(tree: Tree, home: Path, config: str) -> Listing:
-    with matlab_variables(home / "devkit" / "cars_meta.mat") as stored:
+def _read_cars(tree: Tree, root: Path, config: str) -> Listing:
+    with matlab_variables(root / "devkit" / "cars_meta.mat") as stored:
         names = [str(name) for name in stored["class_names"]]
-    items, tables = [], {"train": "devkit/cars_train_annos.mat", "test": "cars_test_annos_withlabels.mat"}
+    tables = {"train": "devkit/cars_train_annos.mat", "test": "cars_test_annos_withlabels.mat"}
+    items = []
     for split, table in tables.items():
-        with matlab_variables(home / table) as stored:
-            items += [
-                Item(str(home / f"cars_{split}" / each["fname"]), {"label": names[int(each["class"]) - 1]}, split)
-                for each in stored["annotations"]
-            ]
+        with matlab_variables(root / table) as stored:
+            for annotation in stored["annotations"]:
+                path = root / f"cars_{split}" / annotation["fname"]
+                items.append(Item(str(path), {"label": names[int(annotation["class"]) - 1]}, split))
     return Listing(items, ", ".join(tables.values()), names=names)
 
 

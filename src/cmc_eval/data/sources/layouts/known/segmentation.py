@@ -6,7 +6,7 @@ import numpy as np
 
 from cmc_eval.data.source import Row
 from cmc_eval.data.sources.layouts.fit import Item, Listing
-from cmc_eval.data.sources.layouts.known.known_set import KnownSet, fields, marked_by
+from cmc_eval.data.sources.layouts.known.known_set import KnownSet, marked_by, read_fields
 from cmc_eval.data.sources.layouts.paired_folders import listed_class_names
 from cmc_eval.data.sources.layouts.tree import Tree
 from cmc_eval.errors import InputError
@@ -43,70 +43,85 @@ _CITYSCAPES_CLASSES = {  # by label id, in the order of their training ids
 _VOID = 255
 
 
-def _read_voc(tree: Tree, home: Path, config: str) -> Listing:
+def _read_voc(tree: Tree, root: Path, config: str) -> Listing:
     listing = Listing([], "ImageSets/Segmentation", facts={"ignore_index": _VOID})
     for split, name in (("train", "train"), ("validation", "val"), ("test", "test")):
-        file = home / "ImageSets" / "Segmentation" / f"{name}.txt"
-        items = [
-            Item(f"{home / 'JPEGImages' / stem}.jpg", {"mask": f"{home / 'SegmentationClass' / stem}.png"}, split)
-            for stem in (read_lines(file) if file.exists() else ())
-        ]
+        file = root / "ImageSets" / "Segmentation" / f"{name}.txt"
+        if not file.exists():
+            continue
+        items = []
+        for stem in read_lines(file):
+            image = root / "JPEGImages" / stem
+            mask = root / "SegmentationClass" / stem
+            items.append(Item(f"{image}.jpg", {"mask": f"{mask}.png"}, split))
         if split != "test" or any(Path(item.truth["mask"]).exists() for item in items):  # withheld since 2008
             listing.items += items
-    listing.names = listed_class_names(home, listing) or _VOC_CLASSES
+    listing.names = listed_class_names(root, listing) or _VOC_CLASSES
     return listing
 
 
 def _find_ade(tree: Tree) -> Path | None:
-    has_its_names = any((tree.root / "images" / "training").glob("ADE_train_*.jpg"))
-    home = tree.home_of("objectInfo150.txt") or (tree.root if has_its_names else None)
-    return home if home and (home / "annotations" / "training").is_dir() else None
+    root = tree.folder_with("objectInfo150.txt")
+    if root is None and any((tree.root / "images" / "training").glob("ADE_train_*.jpg")):
+        root = tree.root
+    return root if root and (root / "annotations" / "training").is_dir() else None
 
 
-def _read_ade(tree: Tree, home: Path, config: str) -> Listing:
+def _read_ade(tree: Tree, root: Path, config: str) -> Listing:
     """Masks keep their ids: 0 is unlabelled, and 1 to 150 are the classes."""
-    items = [
-        Item(path, {"mask": f"{home / 'annotations' / folder / Path(path).stem}.png"}, split)
-        for split, folder in (("train", "training"), ("validation", "validation"))
-        for path in tree.under(home / "images" / folder)
-    ]
-    table = home / "objectInfo150.txt"
-    known = {int(row[0]): row[4] for row in fields(table, 5) if row[0].isdecimal()} if table.exists() else {}
-    names = [known.get(number, f"class {number}") for number in range(1, max(known, default=150) + 1)]
+    items = []
+    for split, folder in (("train", "training"), ("validation", "validation")):
+        for path in tree.under(root / "images" / folder):
+            mask = root / "annotations" / folder / f"{Path(path).stem}.png"
+            items.append(Item(path, {"mask": str(mask)}, split))
+    names = _ade_class_names(root / "objectInfo150.txt")
     return Listing(items, names=["unlabelled", *names], facts={"ignore_index": 0})
 
 
+def _ade_class_names(table: Path) -> list[str]:
+    names = {}
+    if table.exists():
+        for number, *_, name in read_fields(table, 5):
+            if number.isdecimal():  # not the header
+                names[int(number)] = name
+    return [names.get(number, f"class {number}") for number in range(1, max(names, default=150) + 1)]
+
+
 def _find_cityscapes(tree: Tree) -> Path | None:
-    return tree.root if all(_cityscapes_folder(tree, name) for name in ("leftImg8bit", "gtFine")) else None
+    return tree.root if _cityscapes_folder(tree, "leftImg8bit") and _cityscapes_folder(tree, "gtFine") else None
 
 
 def _cityscapes_folder(tree: Tree, name: str) -> Path | None:
-    """Each of its two archives may have been unpacked into a folder of its own."""
-    own = [each for each in list_folders(tree.root) if each.name.startswith(name)]
-    return next((each / name for each in (tree.root, *own) if (each / name).is_dir()), None)
+    """Return leftImg8bit/ or gtFine/. Each of the two archives may have been unpacked into a folder of its own."""
+    archive_folders = [folder for folder in list_folders(tree.root) if folder.name.startswith(name)]
+    for parent in (tree.root, *archive_folders):
+        if (parent / name).is_dir():
+            return parent / name
+    return None
 
 
-def _read_cityscapes(tree: Tree, home: Path, config: str) -> Listing:
+def _read_cityscapes(tree: Tree, root: Path, config: str) -> Listing:
     """The masks of its test split are blank, so that is left out."""
-    images, masks = _cityscapes_folder(tree, "leftImg8bit"), _cityscapes_folder(tree, "gtFine")
+    images = _cityscapes_folder(tree, "leftImg8bit")
+    masks = _cityscapes_folder(tree, "gtFine")
     assert images and masks
     items = []
     for split, folder in (("train", "train"), ("validation", "val")):
         for path in tree.under(images / folder):
             stem = str(Path(path).relative_to(images)).rpartition("_leftImg8bit")[0]
             items.append(Item(path, {"mask": f"{masks / stem}_gtFine_labelIds.png"}, split))
-    return Listing(
-        items, names=[*_CITYSCAPES_CLASSES.values()], facts={"ignore_index": _VOID}, recode=_with_training_ids
-    )
+    names = list(_CITYSCAPES_CLASSES.values())
+    return Listing(items, names=names, facts={"ignore_index": _VOID}, recode=_with_training_ids)
 
 
 def _with_training_ids(row: Row) -> Row:
-    ids, name = read_mask(row["mask"]), source_name(row["mask"], "mask")
+    ids = read_mask(row["mask"])
+    name = source_name(row["mask"], "mask")
     if ((ids > max(_CITYSCAPES_CLASSES)) & (ids != _VOID)).any():
         raise InputError(f"{name} holds the id {ids[ids != _VOID].max()}, and Cityscapes' end at 33. Restore the file.")
-    lookup = np.full(256, _VOID, np.uint8)
-    lookup[list(_CITYSCAPES_CLASSES)] = range(len(_CITYSCAPES_CLASSES))
-    return row | {"mask": {"bytes": encode_map(lookup[ids]), "path": f"{name} (converted)"}}
+    training_ids = np.full(256, _VOID, np.uint8)
+    training_ids[list(_CITYSCAPES_CLASSES)] = range(len(_CITYSCAPES_CLASSES))
+    return row | {"mask": {"bytes": encode_map(training_ids[ids]), "path": f"{name} (converted)"}}
 
 
 SETS = {
