@@ -23,15 +23,11 @@ def files(tmp_path, monkeypatch):
 
 def test_the_table_is_in_percent(capsys):
     assert main([*TOPK, "--k", "1,2"]) == 0
-    assert capsys.readouterr().out.split() == [
-        "top1_accuracy",
-        "50.00%",
-        "top2_accuracy",
-        "100.00%",
-        "n",
-        "2",
-        "tied",
-        "0",
+    assert capsys.readouterr().out.splitlines() == [
+        "top1_accuracy   50.00%  95% interval [1.3, 98.7]",
+        "top2_accuracy  100.00%  95% interval [15.8, 100.0]",
+        "n                    2",
+        "tied                 0",
     ]
     assert main([*MASKS, "--num-labels", "4", "--ignore-index", "255"]) == 0
     assert capsys.readouterr().out.splitlines()[-1].split() == ["3", "-", "-"]
@@ -58,7 +54,20 @@ def test_class_names_come_from_a_file(tmp_path, capsys):
     (tmp_path / "labels.csv").write_text("cat\nfox\n")
     (tmp_path / "names.txt").write_text("cat\r\ndog\r\nfox\r\n")
     assert main([*TOPK, "--class-names", "names.txt", "--json"]) == 0
-    assert json.loads(capsys.readouterr().out) == {"top1_accuracy": 1.0, "top5_accuracy": 1.0, "n": 2, "tied": 0}
+    result = json.loads(capsys.readouterr().out)
+    assert result.pop("intervals") == dict.fromkeys(["top1_accuracy", "top5_accuracy"], pytest.approx([0.025**0.5, 1]))
+    assert result == {"top1_accuracy": 1.0, "top5_accuracy": 1.0, "n": 2, "tied": 0}
+
+
+def test_an_interval_that_would_not_hold_is_withheld(capsys):
+    many_absent_classes = [*MASKS, "--num-labels", "10", "--ignore-index", "255"]
+    assert main(many_absent_classes) == 0
+    lines = capsys.readouterr().out.splitlines()
+    assert lines[0].split() == ["mean_iou", "5.00%"] and lines[-1].startswith("Caveat: No reliable interval")
+    assert main([*many_absent_classes, "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["intervals"]["mean_iou"] is None and len(result["intervals"]["pixel_accuracy"]) == 2
+    assert [(finding["code"], finding["level"]) for finding in result["findings"]] == [("no_interval", "caveat")]
 
 
 @pytest.mark.parametrize(

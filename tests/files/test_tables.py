@@ -1,6 +1,7 @@
 import pytest
 
 from cmc_eval import InputError
+from cmc_eval.files.column_names import find_columns
 from cmc_eval.files.tables import read_table
 
 ROWS = [["a.jpg", 'A dog, "Rex"; brown'], ["b.jpg", "Two cats, asleep"]]
@@ -37,7 +38,7 @@ def read(tmp_path):
 )
 def test_free_text_survives_every_form(read, text):
     table = read(text)
-    assert (table.find(["image"]), table.find(["caption"]), table.rows) == ([0], [1], ROWS)
+    assert (find_columns(table.header, ["caption", "image"]), table.rows) == ([1, 0], ROWS)
 
 
 @pytest.mark.parametrize(

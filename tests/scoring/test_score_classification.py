@@ -140,7 +140,7 @@ def test_labels_in_every_form(name, tmp_path):
 def test_both_in_one_file(name, tmp_path):
     path = save(tmp_path, name, JOINT_FORMS[name])
     check(read_classification(path))
-    assert score_files("topk_accuracy", path, k=(1, 2)) == {
+    assert score_files("topk_accuracy", path, k=(1, 2)).scores == {
         "top1_accuracy": 0.6,
         "top2_accuracy": 0.8,
         "n": 5,
@@ -178,7 +178,7 @@ def test_class_names_and_keys_may_be_given(tmp_path):
 
 def test_predicted_names(tmp_path):
     path = save(tmp_path, "x.csv", "y_true,y_pred,confidence\ncat,Cat,0.9\ndog,cat,0.6\ndog,fox,0.5\ndog,dog,0.7\n")
-    assert score_files("topk_accuracy", path) == {"top1_accuracy": 0.5, "n": 4, "tied": 0}
+    assert score_files("topk_accuracy", path).scores == {"top1_accuracy": 0.5, "n": 4, "tied": 0}
 
 
 @pytest.mark.parametrize(
@@ -228,7 +228,7 @@ def test_what_is_wrong_or_ambiguous_is_named(scores, labels, message, tmp_path):
         ("x.json", '{"a": [1], "a": [2]}', "'a' occurs twice"),
         ("x.json", pd.DataFrame(np.eye(2)).to_json(), "Cannot tell rows from columns"),
         ("x.json", "[" * 100_000, "Cannot read"),
-        ("x.jsonl", "[1, 2]\n\n[3, 4\n", "line 3: not valid JSON"),
+        ("x.jsonl", "[1, 2]\n\n[3, 4\n", "line 3 is not valid JSON"),
         ("x.jsonl", '{"logits": [1, 2]}\n{"logit": [3, 4]}\n', "line 2: expected the keys"),
         ("x.parquet", pd.DataFrame({"a": [0.5, None], "b": [0.5, 0.1]}).to_parquet, "row 1: expected a number"),
     ],

@@ -68,7 +68,7 @@ def try_every_role(path, partner):
     for metric, options in (("topk_accuracy", {}), ("mean_iou", {"num_labels": 3})):
         for paths in ((path, None), (path, partner), (partner, path), (path, path)):
             with contextlib.suppress(InputError):
-                assert 0 <= next(iter(score_files(metric, *paths, limits=LIMITS, **options).values())) <= 1
+                assert 0 <= next(iter(score_files(metric, *paths, limits=LIMITS, **options).scores.values())) <= 1
     for arguments in ({}, {"image_ids": path, "text_ids": path}):
         with contextlib.suppress(InputError):
             score_files("clip_diagonal_accuracy", path, limits=LIMITS, **arguments)
@@ -91,7 +91,7 @@ def stock_numbers(path):
 
 def is_scored_rightly(path, references):
     try:
-        top1 = score_files("topk_accuracy", path, references, limits=LIMITS)["top1_accuracy"]
+        top1 = score_files("topk_accuracy", path, references, limits=LIMITS).scores["top1_accuracy"]
     except InputError as error:
         assert path.name in str(error) or references.name in str(error)
         return False

@@ -72,8 +72,8 @@ def as_parquet_lists(path, masks):
 def test_masks_pair_by_name_in_every_form(form, tmp_path):
     paths = form(tmp_path / "p", PREDICTIONS), folder_of(tmp_path / "r", REFERENCES)
     limits = Limits(max_bytes=10**6, max_files=20, max_pixels=8)
-    assert score_files("mean_iou", *paths, num_labels=2, limits=limits)["mean_iou"] == pytest.approx(0.775)
-    assert score_files("mean_iou", *paths, num_labels=2, per_image=True)["mean_iou"] == pytest.approx(0.6875)
+    assert score_files("mean_iou", *paths, num_labels=2, limits=limits).scores["mean_iou"] == pytest.approx(0.775)
+    assert score_files("mean_iou", *paths, num_labels=2, per_image=True).scores["mean_iou"] == pytest.approx(0.6875)
 
 
 def test_stacks_pair_by_position(tmp_path):
@@ -82,7 +82,7 @@ def test_stacks_pair_by_position(tmp_path):
     np.save(tmp_path / "p.npy", stacks["predictions"])
     (tmp_path / "r.jsonl").write_text("\n".join(map(json.dumps, stacks["references"])))
     for paths in (["both.npz"], ["p.npy", "r.jsonl"]):
-        result = score_files("mean_iou", *(tmp_path / path for path in paths), num_labels=2, per_image=True)
+        result = score_files("mean_iou", *(tmp_path / path for path in paths), num_labels=2, per_image=True).scores
         assert result["mean_iou"] == pytest.approx(0.6875)
 
 
@@ -101,7 +101,7 @@ def test_equal_names_in_subfolders_pair_by_their_path(tmp_path):
     for side in "pr":
         folder_of(tmp_path / side / side / "a", {"0": [[0]]})
         folder_of(tmp_path / side / side / "b", {"0": [[1]]})
-    assert score_files("mean_iou", tmp_path / "p", tmp_path / "r", num_labels=2)["mean_iou"] == 1
+    assert score_files("mean_iou", tmp_path / "p", tmp_path / "r", num_labels=2).scores["mean_iou"] == 1
 
 
 @pytest.mark.parametrize(

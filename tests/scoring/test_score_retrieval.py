@@ -16,7 +16,7 @@ def in_scratch(tmp_path, monkeypatch):
 
 
 def both_ways(predictions=None, **arguments):
-    result = score_files("clip_diagonal_accuracy", predictions, **arguments)
+    result = score_files("clip_diagonal_accuracy", predictions, **arguments).scores
     return result["clip_diagonal_accuracy"], result["text_to_image_accuracy"]
 
 

@@ -18,7 +18,7 @@ def scored(folder, predictions, references=None, **options):
     paths = [folder / name for name, each in (("p.csv", predictions), ("r.csv", references)) if each is not None]
     for path, frame in zip(paths, (predictions, references), strict=False):
         frame.to_csv(path, index=False)
-    found = score_files("topk_accuracy", *paths, k=(1, 2), **options)
+    found = score_files("topk_accuracy", *paths, k=(1, 2), **options).scores
     return {key: found[key] for key in EXPECTED}
 
 
@@ -82,7 +82,7 @@ def test_rows_pair_by_whatever_ids_both_have(tmp_path, ids, own, other, rows):
     predictions.to_parquet(tmp_path / "p.parquet")
     references.to_csv(tmp_path / "r.csv", index=False)
     found = score_files("topk_accuracy", tmp_path / "p.parquet", tmp_path / "r.csv")
-    assert found["top1_accuracy"] == pytest.approx(EXPECTED["top1_accuracy"])
+    assert found.scores["top1_accuracy"] == pytest.approx(EXPECTED["top1_accuracy"])
 
 
 @pytest.mark.parametrize("ids", IDS)
@@ -95,4 +95,4 @@ def test_ids_in_arrays_in_the_last_column_and_in_pandas_index(tmp_path, ids):
     references.set_index("uid").rename_axis(None).to_csv(tmp_path / "indexed.csv")
     for name in ("r.csv", "indexed.csv"):
         found = score_files("topk_accuracy", tmp_path / "p.npz", tmp_path / name)
-        assert found["top1_accuracy"] == pytest.approx(EXPECTED["top1_accuracy"])
+        assert found.scores["top1_accuracy"] == pytest.approx(EXPECTED["top1_accuracy"])

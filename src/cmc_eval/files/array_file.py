@@ -2,27 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
 from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.files.tables import column_key
-
-PREDICTION_NAMES = (
-    *("logits", "logits_per_image", "scores", "probabilities", "probs", "similarities", "predictions", "prediction"),
-    *("preds", "pred", "predicted", "predicted_label", "predicted_class", "pred_label", "pred_class", "y_pred"),
-)
-REFERENCE_NAMES = (
-    *("references", "reference", "labels", "label", "label_ids", "label_id", "targets", "target", "y_true"),
-    *("true_label", "true_class", "ground_truth", "gt", "truth", "actual", "class", "class_id", "class_name"),
-)
-ROW_NAMES = (
-    *("id", "ids", "image_id", "image_ids", "sample_id", "item_id", "file", "file_name", "filename", "path"),
-    *("image_path", "image_name", "image", "name", "sample", "item", "key", "row", "index", "idx"),
-)
-TEXT_ID_NAMES = ("text_ids", "text_id")
+from cmc_eval.files.column_names import REFERENCE_NAMES as REFERENCE_NAMES
+from cmc_eval.files.column_names import column_key, find_columns
 
 
 @dataclass(frozen=True)
@@ -41,9 +27,12 @@ class Limits:
 NO_LIMITS = Limits()
 
 
-@dataclass(frozen=True)
-class Entry:
-    """An array or a column. Text, image bytes and arrays of several sizes have the dtype `object`."""
+@dataclass(frozen=True, eq=False)
+class NamedArray:
+    """An array or a column. Text, image bytes and arrays of several sizes have the dtype `object`.
+
+    It equals only itself, as two columns may have the same name and values.
+    """
 
     name: str  # empty where the file gives none
     values: np.ndarray
@@ -52,45 +41,66 @@ class Entry:
     def is_text(self) -> bool:
         return self.values.dtype == object and isinstance(self.values.flat[0], str)
 
+    @property
+    def is_float(self) -> bool:
+        return self.values.dtype.kind == "f"
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.values.dtype.kind in "fiu"
+
 
 @dataclass(frozen=True)
 class ArrayFile:
     path: Path
-    entries: list[Entry]
-    is_table: bool = False  # the entries are the columns of one set of rows
+    arrays: list[NamedArray]
+    is_table: bool = False  # the arrays are the columns of one set of rows
     lines: Sequence[int] | None = None  # each row's line in a text file
     index: np.ndarray | None = None  # pandas' row numbers
 
-    def named(self, names: Sequence[str], *, key: str | None = None) -> Entry | None:
-        """The entry called `key`, which must exist; or else the one with the earliest of `names`, if any."""
-        for name in names if key is None else [key]:
-            found = self._by_key.get(column_key(name), [])
-            if len(found) > 1:
-                raise InputError(f"{self.path} has {len(found)} columns named {name!r:.60}. Rename or remove one.")
-            if found:
-                return found[0]
+    @property
+    def names(self) -> list[str]:
+        return [array.name for array in self.arrays if array.name]
+
+    @property
+    def is_text_without_header(self) -> bool:
+        return bool(self.lines) and self.is_table and not self.names
+
+    def find(self, names: Sequence[str], *, key: str | None = None) -> NamedArray | None:
+        """Return the array called `key`, which must exist; or else the one with the earliest of `names`, if any."""
+        matches = self._matching(names if key is None else [key])
+        if matches:
+            self._refuse_namesakes(matches[0], matches)
+            return matches[0]
         if key is not None:
             raise InputError(f"{self.path}: {unknown_name('array or column', key, self.names)}")
         return None
 
-    def without(self, *unwanted: Entry | None) -> list[Entry]:
-        gone = set(map(id, unwanted))
-        return [entry for entry in self.entries if id(entry) not in gone]
+    def find_all(self, names: Sequence[str]) -> list[NamedArray]:
+        """Return every array that has one of `names`, in the order of those names."""
+        matches = self._matching(names)
+        for match in matches:
+            self._refuse_namesakes(match, matches)
+        return matches
+
+    def without(self, *unwanted: NamedArray | None) -> list[NamedArray]:
+        left_out = set(unwanted)
+        return [array for array in self.arrays if array not in left_out]
 
     def place(self, row: int) -> str:
+        """Return a row's name, for messages."""
         return f"{self.path}, line {self.lines[row]}" if self.lines else f"{self.path}, row {row}"
 
     def cannot_choose(self, what: str, usual_name: str) -> InputError:
-        held = ", ".join(f"{name!r:.40}" for name in self.names[:8]) or f"{len(self.entries)} unnamed columns"
-        return InputError(f"Cannot tell the {what} in {self.path}, which holds {held}. Name them {usual_name!r}.")
+        contents = ", ".join(f"{name!r:.40}" for name in self.names[:8]) or f"{len(self.arrays)} unnamed columns"
+        return InputError(f"Cannot tell the {what} in {self.path}, which holds {contents}. Name them {usual_name!r}.")
 
-    @cached_property
-    def _by_key(self) -> dict[str, list[Entry]]:
-        by_key: dict[str, list[Entry]] = {}
-        for entry in self.entries:
-            by_key.setdefault(column_key(entry.name), []).append(entry)
-        return by_key
+    def _matching(self, names: Sequence[str]) -> list[NamedArray]:
+        positions = find_columns([array.name for array in self.arrays], names)
+        return [self.arrays[position] for position in positions]
 
-    @property
-    def names(self) -> list[str]:
-        return [entry.name for entry in self.entries if entry.name]
+    def _refuse_namesakes(self, array: NamedArray, others: list[NamedArray]) -> None:
+        key = column_key(array.name)
+        count = len(find_columns([other.name for other in others], [key]))
+        if count > 1:
+            raise InputError(f"{self.path} has {count} columns named {key!r:.60}. Rename or remove one.")

@@ -12,18 +12,18 @@ import numpy as np
 import safetensors
 
 from cmc_eval.errors import InputError, explained
-from cmc_eval.files.array_file import ArrayFile, Entry, Limits
+from cmc_eval.files.array_file import ArrayFile, Limits, NamedArray
 
 
 def read_npy(path: Path, limits: Limits) -> ArrayFile:
     with damage_named(path, "a NumPy .npy"), path.open("rb") as stream:
         _check_header(stream, path.stat().st_size, path)
         values = np.asarray(np.load(path, mmap_mode="r", allow_pickle=False))
-        return ArrayFile(path, [Entry("", _with_plain_text(values))])
+        return ArrayFile(path, [NamedArray("", _with_text_as_objects(values))])
 
 
 def read_npz(path: Path, limits: Limits) -> ArrayFile:
-    entries = []
+    arrays = []
     with damage_named(path, "a NumPy .npz"), zipfile.ZipFile(path) as archive:
         limits.check_bytes(sum(member.file_size for member in archive.infolist()), path)
         for member in archive.infolist():
@@ -33,21 +33,26 @@ def read_npz(path: Path, limits: Limits) -> ArrayFile:
                 _check_header(stream, member.file_size, path)
                 stream.seek(0)
                 values = np.lib.format.read_array(stream, allow_pickle=False)
-            entries.append(Entry(member.filename.removesuffix(".npy"), _with_plain_text(values)))
-    return ArrayFile(path, entries)
+            arrays.append(NamedArray(member.filename.removesuffix(".npy"), _with_text_as_objects(values)))
+    return ArrayFile(path, arrays)
 
 
 def read_safetensors(path: Path, limits: Limits) -> ArrayFile:
     import ml_dtypes  # gives NumPy bfloat16, and takes a second to import
 
+    arrays = []
     with damage_named(path, "a safetensors"), safetensors.safe_open(path, "numpy") as file:
-        tensors = {name: file.get_tensor(name) for name in sorted(file.keys())}
-    widened = {name: each.astype(np.float32) for name, each in tensors.items() if each.dtype == ml_dtypes.bfloat16}
-    return ArrayFile(path, [Entry(*named) for named in (tensors | widened).items()])
+        for name in sorted(file.keys()):
+            values = file.get_tensor(name)
+            if values.dtype == ml_dtypes.bfloat16:
+                values = values.astype(np.float32)
+            arrays.append(NamedArray(name, values))
+    return ArrayFile(path, arrays)
 
 
 @contextmanager
 def damage_named(path: Path, kind: str) -> Iterator[None]:
+    """Turn a parser's error into one that names the file and its `kind`."""
     # A damaged header is parsed as Python text, which warns before it fails.
     with explained(f"Cannot read {path} as {kind} file", "Save it again."), warnings.catch_warnings(action="ignore"):
         yield
@@ -55,8 +60,8 @@ def damage_named(path: Path, kind: str) -> Iterator[None]:
 
 def _check_header(stream: IO[bytes], size: int, path: Path) -> None:
     version = np.lib.format.read_magic(stream)
-    read = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
-    shape, _, dtype = read(stream)
+    read_header = np.lib.format.read_array_header_1_0 if version == (1, 0) else np.lib.format.read_array_header_2_0
+    shape, _, dtype = read_header(stream)
     if dtype.hasobject:
         raise InputError(
             f"{path} holds pickled Python objects, which could run code. Save plain arrays of numbers or strings; "
@@ -65,11 +70,12 @@ def _check_header(stream: IO[bytes], size: int, path: Path) -> None:
     if dtype.kind not in "biufUS" or dtype.itemsize == 0:
         raise InputError(f"{path}: expected numbers or strings, got the type {str(dtype)[:60]}.")
     promised = math.prod(shape) * dtype.itemsize
-    if promised != size - stream.tell():
-        raise ValueError(f"its header promises {promised:,} bytes of data and it has {size - stream.tell():,}")
+    stored = size - stream.tell()
+    if promised != stored:
+        raise ValueError(f"its header promises {promised:,} bytes of data and it has {stored:,}")
 
 
-def _with_plain_text(values: np.ndarray) -> np.ndarray:
+def _with_text_as_objects(values: np.ndarray) -> np.ndarray:
     if values.dtype.kind == "U":
         little_endian = np.ascontiguousarray(values, values.dtype.newbyteorder("<"))
         little_endian.tobytes().decode("utf-32-le")  # NumPy itself lets through what is no character

@@ -1,6 +1,5 @@
 """A table, a list or a JSON file about images or videos, as named columns."""
 
-import json
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
@@ -8,14 +7,16 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from cmc_eval.errors import InputError, explained
+from cmc_eval.errors import InputError
+from cmc_eval.files.column_names import column_key
+from cmc_eval.files.json_text import read_json
 from cmc_eval.files.listing import MEDIA_SUFFIXES, is_media_name, suffix
-from cmc_eval.files.tables import column_key, read_table
-from cmc_eval.files.text import read_text
+from cmc_eval.files.tables import read_table
 
 SHEET_SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".json", ".jsonl", ".token", ".lst", ".list"})
 _FILE_AND_MORE = re.compile(rf"(.+?(?:{'|'.join(map(re.escape, MEDIA_SUFFIXES))})(?:#\d+)?)\s+(\S.*)", re.IGNORECASE)
-_SPLIT_KEY = re.compile(r"(train|val|valid|validation|dev|test)(ing)?", re.IGNORECASE)
+_SPLIT_NAME = re.compile(r"(train|val|valid|validation|dev|test)(ing)?", re.IGNORECASE)
+_REPEAT_NUMBER = re.compile(r"(?<=[a-z])\.\d+$")  # pandas names a second `caption` column `caption.1`
 
 
 @dataclass(frozen=True)
@@ -33,72 +34,85 @@ class Sheet:
         return self.titles.get(key, key)
 
     def texts(self, key: str) -> list[str]:
-        """One name or number for each row; "" where there is none."""
-        for row, cell in enumerate(cells := self.columns[key]):
+        """Return one name or number for each row, and "" where there is none."""
+        texts = []
+        for row, cell in enumerate(self.columns[key]):
             if isinstance(cell, dict | list):
                 raise InputError(f"{self.place(row)}: expected one name or number as {key}, got {cell!r:.60}.")
-        return ["" if cell is None else str(cell).strip() for cell in cells]
+            texts.append("" if cell is None else str(cell).strip())
+        return texts
 
 
 def read_sheet(path: str, header_words: Collection[str]) -> Sheet:
-    return _read_json(path) if suffix(path) in (".json", ".jsonl") else _read_text_table(path, header_words)
+    """Return the file's columns. In a table of text, a row with one of `header_words` is the header."""
+    if suffix(path) in (".json", ".jsonl"):
+        return _read_json_sheet(path)
+    return _read_text_sheet(path, header_words)
 
 
-def _read_text_table(path: str, header_words: Collection[str]) -> Sheet:
+def _read_text_sheet(path: str, header_words: Collection[str]) -> Sheet:
     table = read_table(path, column_names=header_words)
-    header, rows, lines = table.header, table.rows, table.lines
-    if header is None or len(header) == 1:
-        rows = _split_after_file_names(rows, lambda row: f"{path}, line {lines[row]}")
-        header = None if header is None or len(rows[0]) == len(header) else header[0].split()
-        header = header if header and len(header) == len(rows[0]) else table.header if len(rows[0]) == 1 else None
-    alike = defaultdict(list)
-    for position, cells in enumerate(zip(*rows, strict=True)):
-        name = re.sub(r"(?<=[a-z])\.\d+$", "", column_key(header[position])) if header else str(position)
-        if name or any(cells):  # not a spreadsheet's empty margin
-            alike[name].append(cells)  # a repeated name; pandas numbers them caption.1
-    columns = {
-        key: list(each[0]) if len(each) == 1 else [list(row) for row in zip(*each, strict=True)]
-        for key, each in alike.items()
-    }
+    lines = table.lines
+
+    def place(row: int) -> str:
+        return f"{path}, line {lines[row]}"
+
+    header = table.header
+    rows = table.rows
+    if len(rows[0]) == 1:
+        rows = _split_after_file_names(rows, place)
+        if header is not None and len(rows[0]) > 1:
+            words = header[0].split()
+            header = words if len(words) == len(rows[0]) else None
     titles = {column_key(name): name for name in header or ()}
-    return Sheet(path, columns, lambda row: f"{path}, line {lines[row]}", header is not None, titles)
+    return Sheet(path, _as_columns(header, rows), place, header is not None, titles)
+
+
+def _as_columns(header: list[str] | None, rows: list[list[str]]) -> dict[str, list[Any]]:
+    """Return the cells by column. Columns that share a name become one, with a list in each row."""
+    namesakes = defaultdict(list)
+    for position, cells in enumerate(zip(*rows, strict=True)):
+        key = _REPEAT_NUMBER.sub("", column_key(header[position])) if header else str(position)
+        if key or any(cells):  # not a spreadsheet's empty margin
+            namesakes[key].append(cells)
+    columns: dict[str, list[Any]] = {}
+    for key, parts in namesakes.items():
+        if len(parts) == 1:
+            columns[key] = list(parts[0])
+        else:
+            columns[key] = [list(row) for row in zip(*parts, strict=True)]
+    return columns
 
 
 def _split_after_file_names(rows: list[list[str]], place: Callable[[int], str]) -> list[list[str]]:
     """Lists often have only a space between a file, whose name may hold spaces too, and its label."""
-    if len(rows[0]) > 1:
-        return rows
-    found = [_FILE_AND_MORE.fullmatch(cell) for (cell,) in rows]
-    if not any(found) or all(is_media_name(cell) and not each for (cell,), each in zip(rows, found, strict=True)):
-        words = [cell.split() for (cell,) in rows]
-        has_labels = all(len(each) == 2 and each[1].lstrip("-").isdecimal() for each in words)
-        return words if has_labels else rows
-    if None in found:
-        raise InputError(f"{place(found.index(None))}: expected a file's name and its label, as on the other lines.")
-    return [list(each.groups()) for each in found if each]
+    matches = [_FILE_AND_MORE.fullmatch(cell) for [cell] in rows]
+    if not any(matches):
+        rows_of_words = [cell.split() for [cell] in rows]
+        has_labels = all(len(words) == 2 and words[1].lstrip("-").isdecimal() for words in rows_of_words)
+        return rows_of_words if has_labels else rows
+    split_rows = []
+    for row, match in enumerate(matches):
+        if match is None:
+            raise InputError(f"{place(row)}: expected a file's name and its label, as on the other lines.")
+        split_rows.append(list(match.groups()))
+    return split_rows
 
 
-def _read_json(path: str) -> Sheet:
-    text = read_text(path)
-    lines = [(number, line) for number, line in enumerate(re.split(r"\r\n?|\n", text), 1) if line.strip()]
-    if suffix(path) == ".jsonl" or (len(lines) > 1 and all(re.fullmatch(r"\{.*\}\s*", line) for _, line in lines)):
-        entries, kind = [_parse(line, f"{path}, line {number}") for number, line in lines], "line"
-        numbers: Sequence[int] = [number for number, _ in lines]
-    else:
-        entries, kind = _entries(_parse(text, path), path), "entry"
-        numbers = range(1, len(entries) + 1)
-    records = [_record(entry, f"{path}, {kind} {number}") for number, entry in zip(numbers, entries, strict=True)]
+def _read_json_sheet(path: str) -> Sheet:
+    content, lines = read_json(path, parse_constant=lambda name: None)  # pandas writes an empty cell as NaN
+    entries = content if lines is not None else _entries_of(content, path)
+
+    def place(row: int) -> str:
+        return f"{path}, entry {row + 1}" if lines is None else f"{path}, line {lines[row]}"
+
+    records = [_as_record(entry, place(row)) for row, entry in enumerate(entries)]
     keys = dict.fromkeys(key for record in records for key in record)
     columns = {key: [record.get(key) for record in records] for key in keys}
-    return Sheet(path, columns, lambda row: f"{path}, {kind} {numbers[row]}")
+    return Sheet(path, columns, place)
 
 
-def _parse(text: str, where: str) -> Any:
-    with explained(f"{where} is not valid JSON"):
-        return json.loads(text, parse_constant=lambda name: None)  # pandas writes an empty cell as NaN
-
-
-def _record(entry: object, where: str) -> dict[str, Any]:
+def _as_record(entry: object, where: str) -> dict[str, Any]:
     if isinstance(entry, dict):
         return {column_key(key): value for key, value in entry.items()}
     if isinstance(entry, str | int):
@@ -108,22 +122,48 @@ def _record(entry: object, where: str) -> dict[str, Any]:
     raise InputError(f'{where}: expected an object such as {{"file_name": ..., "caption": ...}}.')
 
 
-def _entries(document: object, path: str) -> list[Any]:
-    if not isinstance(document, dict):
-        return document if isinstance(document, list) else [document]
-    if "images" in document and "annotations" in document:
-        return _coco_entries(document, path)
-    values = list(document.values())
-    if document and all(map(is_media_name, document)):
-        target = "label" if "label" in Path(path).name.lower() else "captions"
-        target = "split" if all(isinstance(each, str) and _SPLIT_KEY.fullmatch(each) for each in values) else target
-        return [{"file_name": name, target: value} for name, value in document.items()]
-    if "images" not in document and values and all(isinstance(each, list) for each in values):
-        key = "split" if all(map(_SPLIT_KEY.fullmatch, document)) else "label"
-        if key == "split" or all(isinstance(cell, str) and "/" in cell for each in values for cell in each):
-            return [_record(entry, path) | {key: name} for name, listed in document.items() for entry in listed]
-    found = document.get("images", document)
-    return found if isinstance(found, list) else [found]
+def _entries_of(document: object, path: str) -> list[Any]:
+    """Return an entry for each row of a JSON document, whichever way it is arranged."""
+    if isinstance(document, dict):
+        if "images" in document and "annotations" in document:
+            return _coco_entries(document, path)
+        if document and all(map(is_media_name, document)):
+            return _entries_keyed_by_file(document, path)
+        if "images" in document:
+            document = document["images"]
+        elif column := _column_named_by_keys(document):
+            return _entries_of_lists(document, column, path)
+    return document if isinstance(document, list) else [document]
+
+
+def _entries_keyed_by_file(document: dict[str, Any], path: str) -> list[dict[str, Any]]:
+    """Return the rows of {"a.jpg": value, ...}."""
+    if all(isinstance(value, str) and _SPLIT_NAME.fullmatch(value) for value in document.values()):
+        column = "split"
+    elif "label" in Path(path).name.lower():
+        column = "label"
+    else:
+        column = "captions"
+    return [{"file_name": name, column: value} for name, value in document.items()]
+
+
+def _column_named_by_keys(document: dict[str, Any]) -> str | None:
+    """Return "split" for {"train": [...], ...}, "label" for {"cat": ["cat/1.jpg", ...], ...}, and otherwise None."""
+    lists = document.values()
+    if not lists or not all(isinstance(value, list) for value in lists):
+        return None
+    if all(map(_SPLIT_NAME.fullmatch, document)):
+        return "split"
+    if all(isinstance(entry, str) and "/" in entry for entries in lists for entry in entries):
+        return "label"
+    return None
+
+
+def _entries_of_lists(document: dict[str, Sequence[Any]], column: str, path: str) -> list[dict[str, Any]]:
+    records = []
+    for name, entries in document.items():
+        records += [_as_record(entry, path) | {column: name} for entry in entries]
+    return records
 
 
 def _coco_entries(document: dict[str, Any], path: str) -> list[Any]:

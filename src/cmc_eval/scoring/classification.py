@@ -2,17 +2,19 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.files.array_file import NO_LIMITS, REFERENCE_NAMES, ArrayFile, Limits
+from cmc_eval.files.array_file import NO_LIMITS, ArrayFile, Limits, NamedArray
 from cmc_eval.files.arrays import read_arrays
+from cmc_eval.files.column_names import REFERENCE_NAMES
 from cmc_eval.files.listing import composed
 from cmc_eval.files.tables import is_number
-from cmc_eval.scoring.columns import pick_predictions, pick_references, without_shared_prefix
+from cmc_eval.scoring.columns import PickedValues, pick_predictions, pick_references, without_shared_prefix
+from cmc_eval.scoring.groups import find_groups, possible_group_columns
 from cmc_eval.scoring.pairing import reference_rows, shared_id_columns
 from cmc_eval.scoring.strays import refuse_unlikely_class
 
@@ -25,6 +27,7 @@ class ClassificationInputs:
     references: np.ndarray  # class ids (rows,)
     class_names: list[str] | None
     row_names: list[str] | None
+    groups: np.ndarray | None  # each row's, numbered from 0, where a column plainly names them
 
 
 def read_classification(
@@ -36,56 +39,98 @@ def read_classification(
     class_names: Sequence[str] | None = None,
     limits: Limits = NO_LIMITS,
 ) -> ClassificationInputs:
-    """Without `references`, the true classes are a named column or array of the predictions' file."""
+    """Return the predictions and the references, in the order of the predictions' rows.
+
+    Without `references`, the true classes are a named column or array of the predictions' file.
+    """
     predicted_file = read_arrays(predictions, limits=limits)
     true_file = predicted_file if references is None else read_arrays(references, limits=limits)
-    own_labels = None
+    labels_beside = None
     if true_file.path == predicted_file.path:
-        own_labels = predicted_file.named(REFERENCE_NAMES, key=references_key)
-        if own_labels is None or len(predicted_file.entries) == 1:
-            raise InputError(
-                f"{predictions} does not hold both predictions and a column or array named 'label'. "
-                "Give the references too."
-            )
+        true_file = predicted_file
+        labels_beside = _labels_beside_predictions(predicted_file, references_key)
     true = pick_references(true_file, key=references_key)
-    labels = _as_vector(true.values)
-    names = None if class_names is None else [composed(name) for name in class_names]
-    known = names or (set(labels.tolist()) if labels.dtype == object else ())
-    ids = [] if own_labels else shared_id_columns(predicted_file, true_file)
-    predicted = pick_predictions(predicted_file, key=predictions_key, references=own_labels, classes=known, ids=ids)
-    if own_labels is not None and predicted.values is own_labels.values:
+
+    given_names = None if class_names is None else [composed(name) for name in class_names]
+    known_classes: Collection[str] = given_names or ()
+    if not known_classes and true.values.dtype == object:
+        known_classes = set(true.values.tolist())
+
+    ids = [] if labels_beside else shared_id_columns(predicted_file, true_file)
+    predicted = pick_predictions(
+        predicted_file, key=predictions_key, references=labels_beside, classes=known_classes, ids=ids
+    )
+    if labels_beside is not None and predicted.values is labels_beside.values:
         raise predicted_file.cannot_choose("predictions", "predictions")
-    rows = reference_rows(predicted, true, predicted_file, predicted_file if own_labels else true_file)
+
+    rows = reference_rows(predicted, true)
+    scores, labels, names = _with_common_classes(predicted, true, given_names, known_classes)
+    groups = _groups_of_rows(predicted, true, rows, known_classes)
+    return ClassificationInputs(scores, labels[rows], names, predicted.row_names, groups)
+
+
+def _labels_beside_predictions(file: ArrayFile, key: str | None) -> NamedArray:
+    labels = file.find(REFERENCE_NAMES, key=key)
+    if labels is None or len(file.arrays) == 1:
+        raise InputError(
+            f"{file.path} does not hold both predictions and a column or array named 'label'. Give the references too."
+        )
+    return labels
+
+
+def _groups_of_rows(
+    predicted: PickedValues, true: PickedValues, rows: np.ndarray, classes: Collection[str]
+) -> np.ndarray | None:
+    """Return each prediction's group, from either file. `rows` are those of the predictions' references."""
+    columns = possible_group_columns(predicted.unread, len(predicted.values), classes)
+    if true.file is not predicted.file:
+        for name, keys in possible_group_columns(true.unread, len(true.values), classes).items():
+            columns[name] = keys[rows]
+    return find_groups(columns, _as_vector(true.values)[rows])
+
+
+def _with_common_classes(
+    predicted: PickedValues, true: PickedValues, given_names: list[str] | None, known_classes: Collection[str]
+) -> tuple[np.ndarray, np.ndarray, list[str] | None]:
+    """Return the predictions and the labels in one numbering of the classes, and the classes' names if known."""
     scores = _as_vector(predicted.values)
+    labels = _as_vector(true.values)
+    names = given_names
     if scores.ndim == 2 and predicted.column_names:
-        header = without_shared_prefix(predicted.column_names, known)
-        scores, names = _in_class_order(scores, header, names, predicted_file)
-        labels = _by_column_number(labels, names, true_file) if class_names is None else labels
+        header = without_shared_prefix(predicted.column_names, known_classes)
+        scores, names = _in_class_order(scores, header, given_names, predicted.file)
+        if given_names is None:
+            labels = _by_column_number(labels, names, true.file)
     if names is not None and scores.ndim == 2 and len(names) != scores.shape[1]:
-        raise InputError(f"{predictions} has {scores.shape[1]} columns of scores, for {len(names)} class names.")
+        raise InputError(
+            f"{predicted.file.path} has {scores.shape[1]} columns of scores, for {len(names)} class names."
+        )
     if names is None and scores.dtype == labels.dtype == object:
-        names = _shared_names(scores, labels, predicted_file, true_file)
-    scores, labels = _as_class_ids(scores, names, predicted_file), _as_class_ids(labels, names, true_file)
-    if scores.ndim == 2 and names and class_names is None and _column_numbers(names) is None:
-        refuse_unlikely_class(predicted_file, scores, names, labels)
-    return ClassificationInputs(scores, labels[rows], names, predicted.row_names)
+        names = _shared_names(scores, labels, predicted.file, true.file)
+
+    scores = _as_class_ids(scores, names, predicted.file)
+    labels = _as_class_ids(labels, names, true.file)
+    if scores.ndim == 2 and names and given_names is None and _column_numbers(names) is None:
+        refuse_unlikely_class(predicted.file, scores, names, labels)
+    return scores, labels, names
 
 
 def _as_vector(values: np.ndarray) -> np.ndarray:
-    return values[:, 0] if values.shape[1:] == (1,) and values.dtype.kind in "iu" else values
+    """Return a single column of integers as a vector, and anything else as it is."""
+    if values.shape[1:] == (1,) and values.dtype.kind in "iu":
+        return values[:, 0]
+    return values
 
 
 def _in_class_order(
     scores: np.ndarray, header: list[str], class_names: list[str] | None, file: ArrayFile
 ) -> tuple[np.ndarray, list[str]]:
-    """Columns are put in the order of the given names, or of their own numbers: p0, p1, p10, p2 is a common one."""
+    """Return the scores and their names, in the order of the given names or of the header's own numbers.
+
+    p0, p1, p10, p2 is a common order for a header.
+    """
     header = [composed(name) for name in header]
-    if (
-        class_names is not None
-        and set(header) >= set(class_names)
-        and len(set(class_names)) == len(class_names)
-        and len(set(header)) == len(header)
-    ):
+    if class_names is not None and set(header) >= set(class_names) and _all_differ(class_names) and _all_differ(header):
         column_of = {name: column for column, name in enumerate(header)}
         return scores[:, [column_of[name] for name in class_names]], class_names
     numbers = _column_numbers(header)
@@ -97,14 +142,25 @@ def _in_class_order(
     return scores[:, order], class_names or [header[column] for column in order]
 
 
+def _all_differ(values: Sequence[object]) -> bool:
+    return len(set(values)) == len(values)
+
+
 def _column_numbers(header: list[str]) -> list[int] | None:
-    matches = [match for name in header if (match := _NUMBERED.fullmatch(name))]
-    numbers = [int(match[2]) for match in matches]
-    return numbers if len(set(numbers)) == len(header) and len({match[1] for match in matches}) == 1 else None
+    """Return each column's number, where all are named with one prefix and a number of their own."""
+    prefixes = set()
+    numbers = []
+    for name in header:
+        match = _NUMBERED.fullmatch(name)
+        if match is None:
+            return None
+        prefixes.add(match[1])
+        numbers.append(int(match[2]))
+    return numbers if len(prefixes) == 1 and _all_differ(numbers) else None
 
 
 def _by_column_number(labels: np.ndarray, header: list[str], file: ArrayFile) -> np.ndarray:
-    """Under a header such as class_1, class_2, a label is a column's number or its position, whichever fits."""
+    """Return the labels as positions of columns. Under class_1, class_2 they may be the header's numbers instead."""
     numbers = _column_numbers(header)
     if numbers is None or numbers == list(range(len(numbers))) or labels.dtype == object:
         return labels
@@ -122,46 +178,58 @@ def _by_column_number(labels: np.ndarray, header: list[str], file: ArrayFile) ->
 def _shared_names(
     predicted: np.ndarray, true: np.ndarray, predicted_file: ArrayFile, true_file: ArrayFile
 ) -> list[str]:
-    known = {name.casefold() for name in true}
-    if not any(name.casefold() in known for name in predicted):
+    """Return the sorted classes of two columns of names, each spelt as it first is in the references."""
+    true_names = {name.casefold() for name in true}
+    if not any(name.casefold() in true_names for name in predicted):
         raise InputError(
             f"{predicted_file.path} and {true_file.path} have no class name in common "
             f"({predicted[0]!r:.40}, {true[0]!r:.40}). Spell them alike."
         )
-    # Two first lines that occur nowhere below may be headers, which would be scored as one more row.
-    below = {name.casefold() for name in [*true[1:], *predicted[1:]]}
-    headless = all(file.lines and file.is_table and not file.names for file in (predicted_file, true_file))
-    if headless and len(below) < len(true) - 1 and not {true[0].casefold(), predicted[0].casefold()} & below:
-        raise InputError(
-            f"{true_file.place(0)} could be a header or a class. Head the columns 'prediction' and 'label'."
-        )
-    spellings = {name.casefold(): name for name in [*predicted[::-1], *true[::-1]]}
+    if predicted_file.is_text_without_header and true_file.is_text_without_header:
+        # Two first lines that occur nowhere below may be headers, which would be scored as one more row.
+        first_lines = {true[0].casefold(), predicted[0].casefold()}
+        below = {name.casefold() for name in [*true[1:], *predicted[1:]]}
+        names_recur = len(below) < len(true) - 1
+        if names_recur and first_lines.isdisjoint(below):
+            raise InputError(
+                f"{true_file.place(0)} could be a header or a class. Head the columns 'prediction' and 'label'."
+            )
+    spellings: dict[str, str] = {}
+    for name in [*true, *predicted]:
+        spellings.setdefault(name.casefold(), name)
     return sorted(spellings.values())
 
 
 def _as_class_ids(values: np.ndarray, names: list[str] | None, file: ArrayFile) -> np.ndarray:
+    """Return numbers as they are, and names as their positions in `names`."""
     if values.dtype != object:
         return values
-    exact = _unique_positions(names or [])
-    folded = _unique_positions([name.casefold() for name in names or []])
-    ids = [exact.get(value, folded.get(value.casefold())) for value in values]
+    by_name = _unique_positions(names or [])
+    by_folded_name = _unique_positions([name.casefold() for name in names or []])
+    ids = [by_name.get(value, by_folded_name.get(value.casefold())) for value in values]
     if None not in ids:
         return np.array(ids)
     if all(value.isascii() and value.isdecimal() and len(value) < 10 for value in values):  # JSON's quoted numbers
         return values.astype(np.int64)
-    row = ids.index(None)
-    row = next((at for at, value in enumerate(values) if ids[at] is None and not is_number(value)), row)
+    unknown_rows = [row for row, class_id in enumerate(ids) if class_id is None]
+    rows_with_words = [row for row in unknown_rows if not is_number(values[row])]
+    row = (rows_with_words or unknown_rows)[0]
+    raise _unknown_class_error(values[row], names, file.place(row))
+
+
+def _unknown_class_error(value: str, names: list[str] | None, place: str) -> InputError:
     if names is None:
-        raise InputError(
-            f"{file.place(row)}: expected a class id, got {values[row]!r:.60}. To use class names, put them in the "
+        return InputError(
+            f"{place}: expected a class id, got {value!r:.60}. To use class names, put them in the "
             "header of the scores or give a file of class names."
         )
-    if values[row].casefold() in map(str.casefold, names):
-        raise InputError(f"{file.place(row)}: several classes are named {values[row]!r:.60}. Use class ids.")
-    raise InputError(f"{file.place(row)}: {unknown_name('class', values[row][:100], [name[:100] for name in names])}")
+    if value.casefold() in map(str.casefold, names):
+        return InputError(f"{place}: several classes are named {value!r:.60}. Use class ids.")
+    return InputError(f"{place}: {unknown_name('class', value[:100], [name[:100] for name in names])}")
 
 
 def _unique_positions(names: list[str]) -> dict[str, int | None]:
+    """Return each name's position, or None for a name that occurs twice."""
     positions: dict[str, int | None] = {}
     for position, name in enumerate(names):
         positions[name] = None if name in positions else position

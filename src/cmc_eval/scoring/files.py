@@ -1,7 +1,7 @@
 """Scores predictions that were saved to files.
 
 `score_files` does it all. To see the arrays as well, call `read_classification`, `read_retrieval` or
-`open_mask_pairs`, and pass what they give to `score_arrays` or `score_masks`.
+`open_mask_pairs`, and pass what they give to `score_arrays` or `score_masks`, which return the scores alone.
 """
 
 import dataclasses
@@ -14,86 +14,177 @@ import numpy as np
 
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.array_file import NO_LIMITS, Limits
+from cmc_eval.files.text import read_lines
+from cmc_eval.findings import Finding, collecting
 from cmc_eval.metrics.catalog import NAMESPACE, SCORERS, make_scorer
+from cmc_eval.metrics.contrastive import ContrastiveScorer
 from cmc_eval.metrics.iou_scorer import IouScorer
 from cmc_eval.metrics.pixel_pairs import PixelPairs
+from cmc_eval.metrics.scorer import Reduced
+from cmc_eval.metrics.topk_scorer import TopkScorer
 from cmc_eval.scoring.classification import read_classification
+from cmc_eval.scoring.intervals import (
+    Intervals,
+    Scores,
+    iou_with_intervals,
+    retrieval_with_intervals,
+    topk_with_intervals,
+)
 from cmc_eval.scoring.retrieval import read_retrieval
 
 if TYPE_CHECKING:
     from cmc_eval.scoring.mask_sets import MaskPair
+
+FilePath = str | os.PathLike[str]
 
 _READER_ARGUMENTS = {
     "clip_diagonal_accuracy": ("predictions_key", "image_embeddings", "text_embeddings", "image_ids", "text_ids"),
     "mean_iou": ("references", "predictions_key", "references_key"),
     "topk_accuracy": ("references", "predictions_key", "references_key", "class_names"),
 }
+_FILE_ARGUMENTS = ("references", "image_embeddings", "text_embeddings", "image_ids", "text_ids")
+
+
+@dataclasses.dataclass(frozen=True)
+class FileScores:
+    """What saved predictions score."""
+
+    scores: dict[str, Any]  # the metric's result, as its card describes it
+    intervals: dict[str, list[float] | None]  # at 95%, for each score that is one number; None where it is withheld
+    findings: list[Finding]
 
 
 def score_files(
     metric: str,
-    predictions: str | os.PathLike[str] | None,
-    references: str | os.PathLike[str] | None = None,
+    predictions: FilePath | None = None,
+    references: FilePath | None = None,
     *,
+    predictions_key: str | None = None,
+    references_key: str | None = None,
+    class_names: FilePath | Sequence[str] | None = None,
+    image_embeddings: FilePath | None = None,
+    text_embeddings: FilePath | None = None,
+    image_ids: FilePath | None = None,
+    text_ids: FilePath | None = None,
     limits: Limits = NO_LIMITS,
-    **arguments: Any,
-) -> dict[str, Any]:
-    """The metric's result. `arguments` are its options and its reader's; None leaves one at its default."""
-    given = {name: value for name, value in {"references": references, **arguments}.items() if value is not None}
+    **options: Any,
+) -> FileScores:
+    """Return the scores of predictions saved in files, with their 95% intervals and any findings.
+
+    `metric` is `topk_accuracy`, `mean_iou` or `clip_diagonal_accuracy`, and `options` are its own, such as `k` or
+    `num_labels`. `class_names` is a list, or a file with a name on each line. The other arguments are the flags of
+    `cmc-eval score`. None leaves any of them at its default, and one that the metric does not use is refused.
+    """
     metric = metric.removeprefix(f"{NAMESPACE}/")
-    for name in given:
-        if name not in arguments_of(metric):
-            raise InputError(f"`{name}` does not apply to {metric}.")
-    reading = {name: given.pop(name) for name in _READER_ARGUMENTS[metric] if name in given}
+    if isinstance(class_names, str | os.PathLike):
+        class_names = read_lines(class_names)
+    reader_arguments = _without_none(
+        references=references,
+        predictions_key=predictions_key,
+        references_key=references_key,
+        class_names=class_names,
+        image_embeddings=image_embeddings,
+        text_embeddings=text_embeddings,
+        image_ids=image_ids,
+        text_ids=text_ids,
+    )
+    options = _without_none(**options)
+    _refuse_foreign_arguments(metric, [*reader_arguments, *options])
     with _as_input_error():
-        make_scorer(metric, **given)  # bad options fail before a large file is read
-    if metric == "clip_diagonal_accuracy":
-        inputs = read_retrieval(predictions, limits=limits, **reading)
-    elif predictions is None:
-        raise InputError(f"{metric} needs a file of predictions.")
-    elif metric == "topk_accuracy":
-        read = read_classification(predictions, limits=limits, **reading)
-        inputs = {"predictions": read.predictions, "references": read.references}
-    else:
-        from cmc_eval.scoring.mask_sets import open_mask_pairs  # Pillow and the archive formats take a while to import
+        scorer = make_scorer(metric, **options)  # bad options fail before a large file is read
 
-        with open_mask_pairs(predictions, limits=limits, **reading) as pairs:
-            return score_masks(pairs, **given)
-    paths = [predictions, *(value for name, value in reading.items() if not name.endswith(("_key", "_names")))]
-    with _as_input_error(" and ".join(str(path) for path in paths if path is not None)):
-        return score_arrays(metric, inputs, **given)
-
-
-def arguments_of(metric: str) -> list[str]:
-    if metric not in SCORERS:
-        raise unknown_name("metric", metric, SCORERS)
-    return [*_READER_ARGUMENTS[metric], *(field.name for field in dataclasses.fields(SCORERS[metric]))]
+    with collecting([]) as findings:
+        if isinstance(scorer, ContrastiveScorer):
+            scores, intervals = _score_retrieval_files(scorer, predictions, reader_arguments, limits)
+        elif predictions is None:
+            raise InputError(f"{metric} needs a file of predictions.")
+        elif isinstance(scorer, TopkScorer):
+            scores, intervals = _score_classification_files(scorer, predictions, reader_arguments, limits)
+        else:
+            assert isinstance(scorer, IouScorer)
+            scores, intervals = _score_mask_files(scorer, predictions, reader_arguments, limits)
+    return FileScores(scores, intervals, findings)
 
 
 def score_arrays(metric: str, inputs: dict[str, np.ndarray], **options: Any) -> dict[str, Any]:
+    """Return the metric's result for the arrays that one of the readers gave."""
     with _as_input_error():
         return make_scorer(metric, **options).score(**inputs)
 
 
 def score_masks(pairs: Sequence["MaskPair"], **options: Any) -> dict[str, Any]:
-    """`mean_iou`, with one pair in memory at a time."""
+    """Return the result of `mean_iou`, with one pair in memory at a time."""
+    with _as_input_error():
+        scorer = IouScorer().with_options(options)
+    parts = _count_masks(scorer, pairs)
+    with _as_input_error():
+        return scorer.summarise(parts)
+
+
+def _without_none(**arguments: Any) -> dict[str, Any]:
+    return {name: value for name, value in arguments.items() if value is not None}
+
+
+def _refuse_foreign_arguments(metric: str, names: Sequence[str]) -> None:
+    if metric not in SCORERS:
+        raise unknown_name("metric", metric, SCORERS)
+    option_names = [field.name for field in dataclasses.fields(SCORERS[metric])]
+    for name in names:
+        if name not in _READER_ARGUMENTS[metric] and name not in option_names:
+            raise InputError(f"`{name}` does not apply to {metric}.")
+
+
+def _score_retrieval_files(
+    scorer: ContrastiveScorer, predictions: FilePath | None, reader_arguments: dict[str, Any], limits: Limits
+) -> tuple[Scores, Intervals]:
+    inputs = read_retrieval(predictions, limits=limits, **reader_arguments)
+    with _as_input_error(_file_names(predictions, reader_arguments)):
+        return retrieval_with_intervals(scorer, inputs)
+
+
+def _score_classification_files(
+    scorer: TopkScorer, predictions: FilePath, reader_arguments: dict[str, Any], limits: Limits
+) -> tuple[Scores, Intervals]:
+    inputs = read_classification(predictions, limits=limits, **reader_arguments)
+    with _as_input_error(_file_names(predictions, reader_arguments)):
+        return topk_with_intervals(scorer, inputs.predictions, inputs.references, inputs.groups)
+
+
+def _score_mask_files(
+    scorer: IouScorer, predictions: FilePath, reader_arguments: dict[str, Any], limits: Limits
+) -> tuple[Scores, Intervals]:
+    from cmc_eval.scoring.mask_sets import open_mask_pairs  # Pillow and the archive formats take a while to import
+
+    with open_mask_pairs(predictions, limits=limits, **reader_arguments) as pairs:
+        parts = _count_masks(scorer, pairs)
+    with _as_input_error():
+        return iou_with_intervals(scorer, parts)
+
+
+def _count_masks(scorer: IouScorer, pairs: Sequence["MaskPair"]) -> list[Reduced]:
+    """Return, for each pair of masks, how often each pair of labels occurs in it."""
     from tqdm import tqdm
 
     with _as_input_error():
-        scorer = IouScorer().with_options(options)
         rules = scorer.label_rules()
     parts = []
     for prediction, reference in tqdm(pairs, desc="Scoring", unit="mask", delay=2, leave=False):
         batch = {"predictions": [prediction.read()], "references": [reference.read()]}
         with _as_input_error(f"{prediction.origin} and {reference.origin}"):
-            parts += scorer.reduce(batch)
-            rules.scored(PixelPairs(**parts[-1]))  # a stray label is refused now, while its file is known
-    with _as_input_error():
-        return scorer.summarise(parts)
+            [part] = scorer.reduce(batch)
+            rules.scored(PixelPairs(**part))  # a stray label is refused now, while its file is known
+        parts.append(part)
+    return parts
+
+
+def _file_names(predictions: FilePath | None, reader_arguments: dict[str, Any]) -> str:
+    paths = [predictions, *map(reader_arguments.get, _FILE_ARGUMENTS)]
+    return " and ".join(str(path) for path in paths if path is not None)
 
 
 @contextmanager
 def _as_input_error(files: str = "") -> Iterator[None]:
+    """Turn a metric's `ValueError` into an `InputError` that names the files."""
     try:
         yield
     except ValueError as error:

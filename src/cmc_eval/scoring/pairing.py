@@ -6,117 +6,159 @@ import numpy as np
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.array_file import ArrayFile
+from cmc_eval.files.column_names import column_key
 from cmc_eval.files.listing import composed
-from cmc_eval.files.tables import column_key
 from cmc_eval.findings import caveat, report
-from cmc_eval.scoring.columns import Picked
+from cmc_eval.scoring.columns import PickedValues
+
+_PANDAS_INDEX = ""  # in place of a column's name
 
 
-def reference_rows(predicted: Picked, true: Picked, predicted_file: ArrayFile, true_file: ArrayFile) -> np.ndarray:
-    """For each prediction, the row of its reference."""
-    count, true_count = len(predicted.values), len(true.values)
-    for picked, file in ((predicted, predicted_file), (true, true_file)):
-        if picked.row_names and len(picked.row_names) != len(picked.values):
-            raise InputError(f"{file.path} has {len(picked.row_names)} ids for {len(picked.values)} rows.")
-    if predicted_file is true_file and count == true_count:
-        return np.arange(count)
-    if (rows := _by_any_shared_ids(predicted, true, predicted_file, true_file)) is not None:
+def reference_rows(predicted: PickedValues, true: PickedValues) -> np.ndarray:
+    """Return, for each prediction, the row of its reference."""
+    for side in (predicted, true):
+        if side.row_names and len(side.row_names) != len(side.values):
+            raise InputError(f"{side.file.path} has {len(side.row_names)} ids for {len(side.values)} rows.")
+    if predicted.file is true.file and len(predicted.values) == len(true.values):
+        return np.arange(len(true.values))
+    rows = _rows_by_shared_ids(predicted, true)
+    if rows is not None:
         return rows
-    if predicted.row_names and true.row_names and predicted.row_names != true.row_names:
-        _refuse_unmatched(predicted.row_names, true.row_names, predicted_file, true_file)
-    # pandas heads an unnamed column "0", which looks like a label.
-    if true_count == count + 1 and _starts_with_zero(true, true_file) and (predicted.column_names or [""])[0] == "0":
-        return np.arange(1, true_count)
-    if count != true_count:
-        hint = " If a first line is a header, call the column of classes 'label'." * (abs(count - true_count) == 1)
-        raise InputError(f"{predicted_file.path} has {count} rows and {true_file.path} has {true_count}.{hint}")
-    if _starts_with_zero(predicted, predicted_file) and _starts_with_zero(true, true_file):
-        message = (
-            f"{predicted_file.path} and {true_file.path} both begin with 0, which is scored as a row. If it is "
-            "pandas' header, save them with header=False, or name the columns 'prediction' and 'label'."
-        )
-        report(caveat("first_row_scored", message))
-    if (
-        predicted_file.index is not None
-        and true_file.index is not None
-        and not (predicted.row_names and true.row_names)
-    ):
-        own_index, other_index = (list(map(str, index)) for index in (predicted_file.index, true_file.index))
-        if own_index != other_index and set(own_index) == set(other_index):
-            raise InputError(
-                f"{predicted_file.path} and {true_file.path} have the same row numbers in another order. "
-                "Head that column 'id' in both to pair rows by it, or remove it to pair them by position."
-            )
-    return np.arange(count)
+    if _row_names_differ(predicted, true):
+        _refuse_unmatched_names(predicted, true)
+    return _rows_by_position(predicted, true)
 
 
 def shared_id_columns(file: ArrayFile, other: ArrayFile) -> list[str]:
-    """The names of the columns of `file` that hold, once each, the same values as one of that name in `other`."""
-    theirs = {column_key(entry.name): _as_ids(entry.values) for entry in other.entries if entry.name}
-    return [
-        entry.name
-        for entry in file.entries
-        if (known := theirs.get(column_key(entry.name))) and set(_as_ids(entry.values) or ()) == set(known)
-    ]
+    """Return the names of the columns that both files have, with the same values, once each."""
+    other_ids = {column_key(array.name): _as_ids(array.values) for array in other.arrays if array.name}
+    names = []
+    for array in file.arrays:
+        expected = other_ids.get(column_key(array.name))
+        if expected and set(_as_ids(array.values) or ()) == set(expected):
+            names.append(array.name)
+    return names
 
 
-def _starts_with_zero(picked: Picked, file: ArrayFile) -> bool:
-    is_bare = bool(file.lines) and file.is_table and len(file.entries) == 1 and not file.names
-    return is_bare and str(picked.values[0]) == "0"
+def _rows_by_shared_ids(predicted: PickedValues, true: PickedValues) -> np.ndarray | None:
+    """Return the pairing that the files' ids give, whatever their columns are called, or None if they share none."""
+    pairings: dict[bytes, tuple[str, np.ndarray]] = {}  # each distinct one, with a column that gives it
+    both_count_rows = False
+    column_pairs = itertools.product(_possible_ids(predicted).items(), _possible_ids(true).items())
+    for (name, ids), (true_name, true_ids) in column_pairs:
+        if set(ids) != set(true_ids) or name == true_name == _PANDAS_INDEX:
+            continue
+        if ids == true_ids and _are_row_numbers(ids):
+            both_count_rows = True
+            continue
+        row_of_id = {item_id: row for row, item_id in enumerate(true_ids)}
+        rows = np.array([row_of_id[item_id] for item_id in ids])
+        pairings[rows.tobytes()] = (name or true_name, rows)
+
+    if len(pairings) > 1:
+        names = [name for name, _ in pairings.values()]
+        raise InputError(
+            f"{predicted.file.path} and {true.file.path} pair up in one way by {names[0]!r} and in another by "
+            f"{names[1]!r}. Remove the column that is no id."
+        )
+    if pairings:
+        [(_, rows)] = pairings.values()
+        return rows
+    # Row numbers 0, 1, 2 on both sides agree in any order of the items, so other ids outrank them.
+    if both_count_rows and not _row_names_differ(predicted, true):
+        return np.arange(len(true.values))
+    return None
+
+
+def _rows_by_position(predicted: PickedValues, true: PickedValues) -> np.ndarray:
+    count = len(predicted.values)
+    true_count = len(true.values)
+    # pandas heads an unnamed column "0", which looks like a label.
+    scores_have_pandas_header = predicted.column_names is not None and predicted.column_names[0] == "0"
+    if true_count == count + 1 and scores_have_pandas_header and _starts_with_zero(true):
+        return np.arange(1, true_count)
+    if count != true_count:
+        message = f"{predicted.file.path} has {count} rows and {true.file.path} has {true_count}."
+        if abs(count - true_count) == 1:
+            message += " If a first line is a header, call the column of classes 'label'."
+        raise InputError(message)
+    if _starts_with_zero(predicted) and _starts_with_zero(true):
+        message = (
+            f"{predicted.file.path} and {true.file.path} both begin with 0, which is scored as a row. If it is "
+            "pandas' header, save them with header=False, or name the columns 'prediction' and 'label'."
+        )
+        report(caveat("first_row_scored", message))
+    if not (predicted.row_names and true.row_names):
+        _refuse_reordered_index(predicted.file, true.file)
+    return np.arange(count)
+
+
+def _possible_ids(side: PickedValues) -> dict[str, list[str]]:
+    """Return every column that was not read as scores or classes, and has another value in each row."""
+    columns = {array.name or "the first column": array.values for array in side.unread}
+    if side.file.index is not None:
+        columns[_PANDAS_INDEX] = side.file.index
+    possible = {}
+    for name, values in columns.items():
+        ids = _as_ids(values)
+        if ids and len(ids) == len(side.values):
+            possible[name] = ids
+    return possible
 
 
 def _as_ids(values: np.ndarray) -> list[str] | None:
-    if values.ndim != 1 or (values.dtype.kind == "f" and not np.array_equal(values, np.trunc(values))):
+    """Return the values as text, or None if they are fractions or not all different."""
+    is_float = values.dtype.kind == "f"
+    if values.ndim != 1 or (is_float and not np.array_equal(values, np.trunc(values))):
         return None
-    ids = [composed(str(cell)).removesuffix(".0" * (values.dtype.kind == "f")) for cell in values.tolist()]
+    ids = [composed(str(cell)) for cell in values.tolist()]
+    if is_float:
+        ids = [text.removesuffix(".0") for text in ids]
     return ids if len(set(ids)) == len(ids) else None
 
 
-def _possible_ids(picked: Picked, file: ArrayFile) -> dict[str, list[str]]:
-    """Every column that was not read as scores or classes, and has another value in each row."""
-    spare = {entry.name or "the first column": entry.values for entry in picked.spare}
-    spare |= {} if file.index is None else {"": file.index}
-    found = {name: _as_ids(values) for name, values in spare.items() if len(values.shape) == 1}
-    return {name: ids for name, ids in found.items() if ids and len(ids) == len(picked.values)}
+def _are_row_numbers(ids: list[str]) -> bool:
+    if ids[0] not in ("0", "1"):
+        return False
+    return all(text == str(number) for number, text in enumerate(ids, start=int(ids[0])))
 
 
-def _by_any_shared_ids(
-    predicted: Picked, true: Picked, predicted_file: ArrayFile, true_file: ArrayFile
-) -> np.ndarray | None:
-    """Row numbers 0, 1, 2 on both sides agree in any order of the items, so other ids outrank them."""
-    orders: dict[bytes, tuple[str, np.ndarray]] = {}
-    by_counting = None
-    sides = _possible_ids(predicted, predicted_file).items(), _possible_ids(true, true_file).items()
-    for (name, own), (other_name, other) in itertools.product(*sides):
-        if set(own) != set(other) or name == other_name == "":
-            continue
-        places = {each: row for row, each in enumerate(other)}
-        rows = np.array([places[each] for each in own])
-        if own == other and own in ([*map(str, range(start, start + len(own)))] for start in (0, 1)):
-            by_counting = rows
-        else:
-            orders[rows.tobytes()] = name or other_name, rows
-    if len(orders) > 1:
-        first, second = (name for name, _ in list(orders.values())[:2])
+def _row_names_differ(predicted: PickedValues, true: PickedValues) -> bool:
+    return bool(predicted.row_names and true.row_names) and predicted.row_names != true.row_names
+
+
+def _starts_with_zero(side: PickedValues) -> bool:
+    is_bare_column = side.file.is_text_without_header and len(side.file.arrays) == 1
+    return is_bare_column and str(side.values[0]) == "0"
+
+
+def _refuse_reordered_index(file: ArrayFile, other: ArrayFile) -> None:
+    if file.index is None or other.index is None:
+        return
+    index = [str(number) for number in file.index]
+    other_index = [str(number) for number in other.index]
+    if index != other_index and set(index) == set(other_index):
         raise InputError(
-            f"{predicted_file.path} and {true_file.path} pair up in one way by {first!r} and in another by "
-            f"{second!r}. Remove the column that is no id."
+            f"{file.path} and {other.path} have the same row numbers in another order. "
+            "Head that column 'id' in both to pair rows by it, or remove it to pair them by position."
         )
-    has_other_names = predicted.row_names and true.row_names and predicted.row_names != true.row_names
-    return next((rows for _, rows in orders.values()), None if has_other_names else by_counting)
 
 
-def _refuse_unmatched(own: list[str], other: list[str], file: ArrayFile, other_file: ArrayFile) -> None:
-    positions = _positions(own, file), _positions(other, other_file)
-    for (ids, home), (other_ids, elsewhere) in itertools.permutations(zip(positions, (file, other_file), strict=True)):
-        for name, row in ids.items():
-            if name not in other_ids:
-                raise InputError(f"{home.place(row)}: the id {name!r:.60} is not in {elsewhere.path}.")
+def _refuse_unmatched_names(predicted: PickedValues, true: PickedValues) -> None:
+    _refuse_repeated_names(predicted)
+    _refuse_repeated_names(true)
+    for side, other in ((predicted, true), (true, predicted)):
+        other_names = set(other.row_names or ())
+        for row, name in enumerate(side.row_names or ()):
+            if name not in other_names:
+                raise InputError(f"{side.file.place(row)}: the id {name!r:.60} is not in {other.file.path}.")
 
 
-def _positions(ids: list[str], file: ArrayFile) -> dict[str, int]:
-    positions: dict[str, int] = {}
-    for row, name in enumerate(ids):
-        if positions.setdefault(name, row) != row:
-            raise InputError(f"{file.place(row)}: the id {name!r:.60} occurs twice, so rows cannot be paired by id.")
-    return positions
+def _refuse_repeated_names(side: PickedValues) -> None:
+    seen = set()
+    for row, name in enumerate(side.row_names or ()):
+        if name in seen:
+            raise InputError(
+                f"{side.file.place(row)}: the id {name!r:.60} occurs twice, so rows cannot be paired by id."
+            )
+        seen.add(name)

@@ -1,23 +1,23 @@
 """Reads image-text logits or embeddings, and their ids, from files."""
 
 import os
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.array_file import NO_LIMITS, TEXT_ID_NAMES, ArrayFile, Limits
+from cmc_eval.files.array_file import NO_LIMITS, ArrayFile, Limits
 from cmc_eval.files.arrays import read_arrays
-from cmc_eval.scoring.columns import checked_values, pick_predictions
+from cmc_eval.files.column_names import IMAGE_EMBEDDING_NAMES, IMAGE_ID_NAMES, TEXT_EMBEDDING_NAMES, TEXT_ID_NAMES
+from cmc_eval.scoring.columns import PickedValues, checked_values, pick_predictions
 
 _PathOrNone = str | os.PathLike[str] | None
-_NAMES = {
-    "image_embeddings": ("image_embeddings", "image_embedding", "image_embeds", "image_features"),
-    "text_embeddings": ("text_embeddings", "text_embedding", "text_embeds", "text_features"),
-    "image_ids": ("image_ids", "image_id"),
+_USUAL_NAMES = {
+    "image_embeddings": IMAGE_EMBEDDING_NAMES,
+    "text_embeddings": TEXT_EMBEDDING_NAMES,
+    "image_ids": IMAGE_ID_NAMES,
     "text_ids": TEXT_ID_NAMES,
 }
-_EMBEDDINGS = ("image_embeddings", "text_embeddings")
 _IDS = ("image_ids", "text_ids")
 
 
@@ -31,63 +31,87 @@ def read_retrieval(
     text_ids: _PathOrNone = None,
     limits: Limits = NO_LIMITS,
 ) -> dict[str, np.ndarray]:
-    """The inputs of `clip_diagonal_accuracy` by name: `logits` or both embeddings, and the ids if there are any.
+    """Return the inputs of `clip_diagonal_accuracy` by name: `logits` or both embeddings, and any ids.
 
     `predictions` holds the logits, or the embeddings under their names, and may hold the ids too.
     """
-    if (predictions is None) == (image_embeddings is None and text_embeddings is None):
+    has_embedding_files = image_embeddings is not None or text_embeddings is not None
+    if (predictions is not None) == has_embedding_files:
         raise InputError("Give either the predictions (logits), or the image embeddings and the text embeddings.")
-    inputs = {} if predictions is None else _read_joint(read_arrays(predictions, limits=limits), predictions_key)
-    row_names = []
-    for name, ids_name, path in zip(_EMBEDDINGS, _IDS, (image_embeddings, text_embeddings), strict=True):
-        if path is not None:
-            file = read_arrays(path, limits=limits)
-            entry = file.named(_NAMES[name]) or file.named(("embeddings", "embedding"))
-            picked = pick_predictions(file, key=entry.name if entry else None, references=file.named(TEXT_ID_NAMES))
-            inputs[name] = picked.values
-            inputs.update(_named_inputs(file, [ids_name]))
-            row_names.append(picked.row_names)
-    if len(row_names) == 2:
-        _match_by_names(inputs, *row_names)
-    for name, path in zip(_IDS, (image_ids, text_ids), strict=True):
+    if predictions is not None:
+        inputs = _read_joint_file(read_arrays(predictions, limits=limits), predictions_key)
+    else:
+        inputs = _read_embedding_files({"image": image_embeddings, "text": text_embeddings}, limits)
+    for name, path in (("image_ids", image_ids), ("text_ids", text_ids)):
         if path is not None:
             inputs[name] = _read_ids(read_arrays(path, limits=limits), name)
     return _with_comparable_ids(inputs, limits)
 
 
-def _read_joint(file: ArrayFile, key: str | None) -> dict[str, Any]:
-    embeddings = _named_inputs(file, _EMBEDDINGS) if key is None else {}
+def _read_joint_file(file: ArrayFile, key: str | None) -> dict[str, np.ndarray]:
+    embeddings = _named_inputs(file, ["image_embeddings", "text_embeddings"]) if key is None else {}
     ids = _named_inputs(file, _IDS)
     if embeddings:
-        return {**embeddings, **ids}
-    picked = pick_predictions(file, key=key, references=file.named(TEXT_ID_NAMES))
-    if set(picked.row_names or ()) == set(picked.column_names or ()):
-        _match_by_names(ids, picked.row_names, picked.column_names)
-    return {"logits": picked.values, **ids}
+        return embeddings | ids
+    logits = pick_predictions(file, key=key, references=file.find(TEXT_ID_NAMES))
+    inputs = {"logits": logits.values, **ids}
+    if set(logits.row_names or ()) == set(logits.column_names or ()):
+        return _with_shared_names_as_ids(inputs, logits.row_names, logits.column_names)
+    return inputs
 
 
-def _match_by_names(inputs: dict[str, Any], images: list[str] | None, texts: list[str] | None) -> None:
+def _read_embedding_files(paths: dict[str, _PathOrNone], limits: Limits) -> dict[str, np.ndarray]:
+    """`paths` has the file of each side, "image" and "text"."""
+    inputs = {}
+    row_names = {}
+    for side, path in paths.items():
+        if path is None:
+            continue
+        file = read_arrays(path, limits=limits)
+        embeddings = _pick_embeddings(file, f"{side}_embeddings")
+        inputs[f"{side}_embeddings"] = embeddings.values
+        inputs |= _named_inputs(file, [f"{side}_ids"])
+        row_names[side] = embeddings.row_names
+    return _with_shared_names_as_ids(inputs, row_names.get("image"), row_names.get("text"))
+
+
+def _pick_embeddings(file: ArrayFile, name: str) -> PickedValues:
+    named = file.find((*_USUAL_NAMES[name], "embeddings", "embedding"))
+    return pick_predictions(file, key=named.name if named else None, references=file.find(TEXT_ID_NAMES))
+
+
+def _with_shared_names_as_ids(
+    inputs: dict[str, np.ndarray], image_names: list[str] | None, text_names: list[str] | None
+) -> dict[str, np.ndarray]:
     """Names that images and texts share are ids, whatever their columns are called."""
-    if not inputs.keys() >= set(_IDS) and images and texts and set(images) & set(texts):
-        inputs.update(image_ids=np.array(images, object), text_ids=np.array(texts, object))
+    has_ids = all(name in inputs for name in _IDS)
+    if has_ids or not image_names or not text_names or set(image_names).isdisjoint(text_names):
+        return inputs
+    return inputs | {"image_ids": np.array(image_names, object), "text_ids": np.array(text_names, object)}
 
 
-def _named_inputs(file: ArrayFile, names: Any) -> dict[str, np.ndarray]:
-    entries = {name: file.named(_NAMES[name]) for name in names}
-    return {name: checked_values(file, entry) for name, entry in entries.items() if entry is not None}
+def _named_inputs(file: ArrayFile, names: Iterable[str]) -> dict[str, np.ndarray]:
+    """Return those of the inputs `names` that the file holds under a usual name."""
+    inputs = {}
+    for name in names:
+        array = file.find(_USUAL_NAMES[name])
+        if array is not None:
+            inputs[name] = checked_values(file, array)
+    return inputs
 
 
 def _read_ids(file: ArrayFile, name: str) -> np.ndarray:
-    entry = file.entries[0] if len(file.entries) == 1 else file.named((*_NAMES[name], "id", "ids"))
-    if entry is None:
+    ids = file.arrays[0] if len(file.arrays) == 1 else file.find((*_USUAL_NAMES[name], "id", "ids"))
+    if ids is None:
         raise file.cannot_choose("ids", name)
-    return checked_values(file, entry)
+    return checked_values(file, ids)
 
 
-def _with_comparable_ids(inputs: dict[str, Any], limits: Limits) -> dict[str, np.ndarray]:
-    """The id 7 is text in one file and a number in another."""
-    if any(inputs[name].dtype == object for name in _IDS if name in inputs):
-        for name in inputs.keys() & set(_IDS):
+def _with_comparable_ids(inputs: dict[str, np.ndarray], limits: Limits) -> dict[str, np.ndarray]:
+    """The id 7 may be text in one file and a number in another. Then both become text."""
+    present = [name for name in _IDS if name in inputs]
+    if any(inputs[name].dtype == object for name in present):
+        for name in present:
             ids = [str(value) for value in inputs[name].tolist()]
             limits.check_bytes(4 * len(ids) * max(map(len, ids)), name)
             inputs[name] = np.array(ids)

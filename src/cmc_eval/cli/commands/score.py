@@ -7,10 +7,13 @@ of them, paired by name.
 import argparse
 import json
 import math
-from typing import Any
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
 
 from cmc_eval.errors import InputError
-from cmc_eval.findings import Finding, collecting
+
+if TYPE_CHECKING:
+    from cmc_eval.scoring.files import FileScores
 
 _COUNTS = ("n", "tied", "empty_masks")
 
@@ -49,21 +52,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.files.text import read_lines
     from cmc_eval.scoring.files import score_files
 
     arguments = {name: value for name, value in vars(args).items() if name not in ("json", "run_command")}
     if args.k:
-        arguments["k"] = [k for group in args.k for k in group]
-    if args.class_names:
-        arguments["class_names"] = read_lines(args.class_names)
+        arguments["k"] = [k for cutoffs in args.k for k in cutoffs]
     try:
-        with collecting([]) as findings:
-            result = score_files(**arguments)
+        result = score_files(**arguments)
     except InputError as error:
         raise InputError(_with_flags(str(error), arguments)) from None
-    result = {key: value.tolist() if hasattr(value, "tolist") else value for key, value in result.items()}
-    print(_as_json(result, findings) if args.json else _as_table(result, findings))
+    print(_as_json(result) if args.json else _as_table(result))
 
 
 def _cutoffs(text: str) -> list[int]:
@@ -74,39 +72,64 @@ def _cutoffs(text: str) -> list[int]:
 
 
 def _label_map(text: str) -> dict[int, int]:
+    label_map = {}
     try:
-        return {int(old): int(new) for old, new in (pair.split("=") for pair in text.split(","))}
+        for pair in text.split(","):
+            old, new = pair.split("=")
+            label_map[int(old)] = int(new)
     except ValueError:
         raise argparse.ArgumentTypeError(f"expected pairs such as 7=0,8=1, got {text!r}") from None
+    return label_map
 
 
-def _with_flags(message: str, arguments: dict[str, Any]) -> str:
-    for name in arguments:
-        message = message.replace(f"`{name}`", f"--{name.replace('_', '-')}")
+def _with_flags(message: str, keywords: Iterable[str]) -> str:
+    """Return the message with Python's keywords spelt as the command's flags."""
+    for keyword in keywords:
+        message = message.replace(f"`{keyword}`", f"--{keyword.replace('_', '-')}")
     return message
 
 
-def _as_json(result: dict[str, Any], findings: list[Finding]) -> str:
-    strict = {
-        key: [None if math.isnan(item) else item for item in value] if isinstance(value, list) else value
-        for key, value in result.items()
-    }
-    if findings:
-        strict["findings"] = [finding.to_dict() for finding in findings]
-    return json.dumps(strict, indent=2, allow_nan=False)
+def _as_json(result: "FileScores") -> str:
+    content: dict[str, Any] = {}
+    for key, value in result.scores.items():
+        if isinstance(value, int | float):
+            content[key] = value
+        else:
+            content[key] = [None if math.isnan(score) else score for score in value.tolist()]
+    content["intervals"] = result.intervals
+    if result.findings:
+        content["findings"] = [finding.to_dict() for finding in result.findings]
+    return json.dumps(content, indent=2, allow_nan=False)
 
 
-def _as_table(result: dict[str, Any], findings: list[Finding]) -> str:
-    scalars = {key: value for key, value in result.items() if not isinstance(value, list)}
-    width = max(map(len, scalars))
-    lines = [f"{key:<{width}}  {value if key in _COUNTS else _percent(value):>7}" for key, value in scalars.items()]
-    if "per_category_iou" in result:
-        lines += ["", f"{'class':>5}  {'IoU':>7}  {'accuracy':>8}"]
-        classes = zip(result["per_category_iou"], result["per_category_accuracy"], strict=True)
-        lines += [f"{label:>5}  {_percent(iou):>7}  {_percent(right):>8}" for label, (iou, right) in enumerate(classes)]
-    if findings:
-        lines += ["", *(f"{'Caveat' if finding.is_caveat else 'Note'}: {finding.message}" for finding in findings)]
-    return "\n".join(lines)
+def _as_table(result: "FileScores") -> str:
+    sections = [_score_lines(result)]
+    if "per_category_iou" in result.scores:
+        sections.append(_class_lines(result.scores["per_category_iou"], result.scores["per_category_accuracy"]))
+    if result.findings:
+        sections.append([f"{'Caveat' if item.is_caveat else 'Note'}: {item.message}" for item in result.findings])
+    return "\n\n".join("\n".join(lines) for lines in sections)
+
+
+def _score_lines(result: "FileScores") -> list[str]:
+    numbers = {key: value for key, value in result.scores.items() if isinstance(value, int | float)}
+    width = max(map(len, numbers))
+    lines = []
+    for key, value in numbers.items():
+        shown = str(value) if key in _COUNTS else _percent(value)
+        line = f"{key:<{width}}  {shown:>7}"
+        if interval := result.intervals.get(key):
+            low, high = interval
+            line += f"  95% interval [{100 * low:.1f}, {100 * high:.1f}]"
+        lines.append(line)
+    return lines
+
+
+def _class_lines(ious: Iterable[float], accuracies: Iterable[float]) -> list[str]:
+    lines = [f"{'class':>5}  {'IoU':>7}  {'accuracy':>8}"]
+    for label, (iou, accuracy) in enumerate(zip(ious, accuracies, strict=True)):
+        lines.append(f"{label:>5}  {_percent(iou):>7}  {_percent(accuracy):>8}")
+    return lines
 
 
 def _percent(fraction: float) -> str:
