@@ -27,11 +27,12 @@ def digits_source() -> Source:
             cell = {"bytes": encode_image(Image.fromarray(pixels[number])), "path": f"{number:04d}.png"}
             yield {"image": cell, "label": labels[number]}
 
-    is_test = np.array(draw_test_rows([str(row) for row in range(len(labels))], np.arange(len(labels)), labels))
-    parts = {"train": np.flatnonzero(~is_test).tolist(), "test": np.flatnonzero(is_test).tolist()}
-    splits = {name: SourceSplit(len(own), partial(rows, own), tuple, ("digits", own)) for name, own in parts.items()}
-    return Source(
-        DatasetFacts("digits", findings=(SEEDED_TEST,), split_origin=SEEDED, has_settled_groups=True),
-        labeled_features(list("0123456789")),
-        splits,
-    )
+    numbers = np.arange(len(labels))
+    single_item_groups = [str(number) for number in numbers]
+    is_test = np.array(draw_test_rows(single_item_groups, numbers, labels))
+    splits = {}
+    for name, in_split in (("train", ~is_test), ("test", is_test)):
+        kept = numbers[in_split].tolist()
+        splits[name] = SourceSplit(len(kept), partial(rows, kept), files=tuple, settings=("digits", kept))
+    facts = DatasetFacts("digits", findings=(SEEDED_TEST,), split_origin=SEEDED, has_settled_groups=True)
+    return Source(facts, labeled_features(list("0123456789")), splits)
