@@ -35,8 +35,8 @@ def measure(method: str, paths: list[Path], labels: np.ndarray) -> tuple[float, 
     """Seconds and accuracy."""
     import torch
 
+    from cmc_eval.engine.linear_probe import fit_linear_probe
     from cmc_eval.methods.knn import find_neighbours
-    from cmc_eval.methods.logistic import fit_linear_probe
 
     features, (queries, answers) = FeatureArray(paths, [SHARD] * len(paths)), draw(QUERIES, SHARDS)
     start = time.perf_counter()

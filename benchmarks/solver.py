@@ -17,7 +17,7 @@ from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.data.draws import split_for_validation
 from cmc_eval.encoders.readers import StackReader
 from cmc_eval.features.extraction import Extractor, Readout
-from cmc_eval.methods.sweep import L2_STRENGTHS
+from cmc_eval.methods.l2_search import L2_STRENGTHS
 
 FEATURES = [
     ("timm/resnet18.a1_in1k", 96, "stage2", "default"),

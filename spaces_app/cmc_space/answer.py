@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 import numpy as np
 
-from cmc_eval.core.sections import Picture, Section
+from cmc_eval.display import Picture, Section
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent),

@@ -5,9 +5,8 @@ from typing import Any
 
 import gradio as gr
 
-from cmc_eval.core.sections import thumbnail
-from cmc_eval.errors import InputError
-from cmc_eval.files.images import read_image
+from cmc_eval import InputError, read_image
+from cmc_eval.display import thumbnail
 from cmc_space import limits
 from cmc_space.answer import render
 from cmc_space.form import LIGHT_QUEUE, html_box, line_box, waiting_in

@@ -2,7 +2,7 @@
 
 import os
 
-from cmc_eval.errors import InputError
+from cmc_eval import InputError
 
 # Loading a model seeds torch's global generator, and memory is short: one such job at a time.
 MODEL_QUEUE = "models"

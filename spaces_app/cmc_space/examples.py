@@ -1,6 +1,7 @@
 """Each tab's example, made on first use from generated data or from what scikit-learn ships."""
 
 import functools
+import io
 import tempfile
 import threading
 import zipfile
@@ -16,8 +17,7 @@ from sklearn.datasets import load_digits, load_sample_image
 from sklearn.decomposition import PCA
 from sklearn.linear_model import LogisticRegression
 
-from cmc_eval.engine.entry import probe
-from cmc_eval.files.images import encode_image
+from cmc_eval import probe
 from cmc_space.archives import zipped
 from cmc_space.encoders import probe_encoders
 
@@ -30,7 +30,8 @@ _DIGIT_NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "
 
 
 def _made_once(make: Callable[[Path], Any]) -> Callable[[], Any]:
-    made, lock = functools.cache(make), threading.Lock()
+    made = functools.cache(make)
+    lock = threading.Lock()
 
     def example() -> Any:
         with lock:
@@ -84,7 +85,9 @@ def captioned_images(folder: Path) -> list[Any]:
     captions = ["a pagoda above a lake", "an orange dahlia"]
     for colour, shape, corners in (("red", "triangle", 3), ("blue", "square", 4), ("green", "circle", 90)):
         image = Image.new("RGB", (448, 448), "#f1f5f9")
-        ImageDraw.Draw(image).regular_polygon((224, 224 + 40 * (corners == 3), 180), corners, fill=colour)
+        ImageDraw.Draw(image).regular_polygon(
+            (224, 224 + (40 if shape == "triangle" else 0), 180), corners, fill=colour
+        )
         image.save(folder / f"{shape}.png")
         files.append(str(folder / f"{shape}.png"))
         captions.append(f"a {colour} {shape}")
@@ -97,7 +100,7 @@ def digit_folders(folder: Path) -> str:
     with zipfile.ZipFile(folder / "digits.zip", "w") as archive:
         for number, (pixels, label) in enumerate(zip(digits.images[:600], digits.target, strict=False)):
             name = f"{'train' if number % 3 else 'test'}/{_DIGIT_NAMES[label]}/{number:03d}.png"
-            archive.writestr(name, encode_image(Image.fromarray((255 - pixels * 255 / 16).astype(np.uint8))))
+            archive.writestr(name, _as_png(Image.fromarray((255 - pixels * 255 / 16).astype(np.uint8))))
     return str(folder / "digits.zip")
 
 
@@ -132,4 +135,10 @@ def _landscape(sun_x: float, sun_y: float, house: float, tree: float, horizon: f
     outline = [(0, 0), (0, 42), (28, 66), (56, 42), (56, 0)]
     draw.polygon([(house + right, foot - up) for right, up in outline], fill=3)
     draw.polygon([(tree, foot), (tree + 20, foot - 80), (tree + 40, foot)], fill=4)
-    return encode_image(mask)
+    return _as_png(mask)
+
+
+def _as_png(image: Image.Image) -> bytes:
+    buffer = io.BytesIO()
+    image.save(buffer, "PNG")
+    return buffer.getvalue()

@@ -13,7 +13,7 @@ from typing import Any
 
 import gradio as gr
 
-from cmc_eval.errors import InputError
+from cmc_eval import InputError
 from cmc_space.answer import Answer, render
 from cmc_space.stopping import Stopped, stop, stoppable
 from cmc_space.wording import in_page_terms
@@ -83,7 +83,7 @@ def add_form(
         with gr.Column(scale=4, min_width=280) as below:
             panel = html_box(render("waiting", promise, command), min_height=120)
     signature = inspect.signature(functools.partial(work, None))
-    fields = {name: each.label for name, each in zip(signature.parameters, inputs, strict=True)}
+    fields = {name: field.label for name, field in zip(signature.parameters, inputs, strict=True)}
     downloaded = gr.State()
     shows = [panel, file, downloaded]
 
@@ -111,7 +111,7 @@ def add_form(
             raise _as_gradio_error(error) from None
         except Stopped:
             return gr.skip()
-        return dict(zip(inputs, [*values, *(each.value for each in inputs[len(values) :])], strict=True))
+        return dict(zip(inputs, [*values, *(field.value for field in inputs[len(values) :])], strict=True))
 
     def cancelled(request: gr.Request) -> Any:
         return _instead(render("cancelled", promise, command)) if stop(request, endpoint) else gr.skip()
@@ -134,7 +134,7 @@ def add_form(
         trigger(None, inputs, js=_ASKED.format(endpoint, _STATE))
         # After a fault of ours, the last answer must not pass for this one.
         event.failure(_failed, None, shows, api_visibility="private")
-    gr.on([each.change for each in inputs], None, inputs, js=_CHANGED.format(endpoint, _STATE))
+    gr.on([field.change for field in inputs], None, inputs, js=_CHANGED.format(endpoint, _STATE))
     cancel.click(cancelled, None, shows, cancels=[filled, *shown], api_visibility="private", queue=False)
     outputs = [gr.JSON(label="numbers", visible=False), *([gr.File(label=download, visible=False)] if download else [])]
     gr.Button(visible=False).click(serve, inputs, outputs, api_name=endpoint, **waiting_in(queue))
@@ -152,8 +152,8 @@ def scratch_folder(values: Sequence[Any], fields: dict[str, str]) -> Iterator[Pa
         try:
             yield Path(name)
         except InputError as error:
-            uploads = [each for value in values for each in (value if isinstance(value, list) else [value])]
-            folders = [str(Path(each).parent) for each in uploads if isinstance(each, gr.utils.NamedString)]
+            uploads = [item for value in values for item in (value if isinstance(value, list) else [value])]
+            folders = [str(Path(item).parent) for item in uploads if isinstance(item, gr.utils.NamedString)]
             raise InputError(in_page_terms(str(error), fields, [f"{name}/typed", name, *folders])) from None
 
 

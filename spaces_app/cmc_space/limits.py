@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from cmc_eval.errors import InputError
-from cmc_eval.files.array_file import Limits
-from cmc_eval.files.images import read_header
+from cmc_eval import InputError
+from cmc_eval.uploads import Limits, image_sizes
 
 UPLOAD_BYTES = 150 << 20  # Gradio counts so in its own refusal
 UNPACKED_BYTES = 300_000_000
@@ -22,11 +21,17 @@ MATCH_PAIRS = 12
 CAPTION_CHARACTERS = 500
 RUNS = 8
 RUN_TEST_ITEMS = 100_000
-RECORD_BYTES = 2_000_000
 WAITING_JOBS = 32
-KEEP_SECONDS, SWEEP_SECONDS = 3_000, 600
+KEEP_SECONDS = 3_000
+SWEEP_SECONDS = 600
 
-FILE_LIMITS = Limits(max_bytes=UNPACKED_BYTES, max_files=FILES, max_pixels=TOTAL_PIXELS)
+FILE_LIMITS = Limits(
+    max_bytes=UNPACKED_BYTES,
+    max_files=FILES,
+    max_pixels=TOTAL_PIXELS,
+    max_image_pixels=IMAGE_PIXELS,
+    max_values=MATRIX_VALUES,
+)
 STATED = {
     "Upload": f"{UPLOAD_BYTES >> 20} MB a file",
     "Unpacked or in memory": f"{UNPACKED_BYTES // 10**6} MB and {FILES:,} files",
@@ -51,10 +56,4 @@ def require_not_elongated(size: tuple[int, int], name: str) -> None:
 
 
 def require_small_images(paths: Sequence[str | Path]) -> None:
-    """Reads headers only."""
-    total = 0
-    for path in paths:
-        (width, height), _ = read_header(Path(path))
-        require_at_most(width * height, IMAGE_PIXELS, f"pixels in an image such as {path}")
-        total += width * height
-    require_at_most(total, TOTAL_PIXELS, "pixels in all")
+    image_sizes(map(Path, paths), FILE_LIMITS)

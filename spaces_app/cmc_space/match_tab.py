@@ -10,12 +10,8 @@ import gradio as gr
 import numpy as np
 from sklearn.metrics.pairwise import cosine_similarity
 
-from cmc_eval.core.sections import Picture, thumbnail
-from cmc_eval.encoders.image_text import ImageTextEncoder
-from cmc_eval.errors import InputError
-from cmc_eval.files.images import read_image
-from cmc_eval.files.listing import IMAGE_SUFFIXES, suffix
-from cmc_eval.scoring.files import score_arrays
+from cmc_eval import ImageTextEncoder, InputError, read_image, score
+from cmc_eval.display import Picture, thumbnail
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, HeatMap, command_line
 from cmc_space.caption_rows import caption_rows
@@ -51,28 +47,34 @@ def match(scratch: Path, images: list[str] | None, captions: str | None, encoder
     require_listed(encoder, image_text_encoders())
     paths = [Path(image) for image in images or ()]
     texts = [line.strip() for line in (captions or "").splitlines() if line.strip()]
-    if len(lines := (captions or "").split("\n")) == len(paths) > len(texts):
-        raise InputError(f"{paths[[line.strip() for line in lines].index('')].name} has no caption. Give it one.")
+    lines = [line.strip() for line in (captions or "").split("\n")]
+    if len(lines) == len(paths) > len(texts):
+        raise InputError(f"{paths[lines.index('')].name} has no caption. Give it one.")
     _check_pairs(paths, texts)
     thumbnails = [thumbnail(read_image(path), 160) for path in paths]
     gr.Progress()(0, "Loading the model")
     model = _load(encoder)
     gr.Progress()(0.5, "Encoding")
-    embeddings = {"image_embeddings": model.embed_images(paths), "text_embeddings": model.embed_texts(texts)}
-    scores = score_arrays("clip_diagonal_accuracy", embeddings)
-    cosines = cosine_similarity(*embeddings.values())
-    rows = [
-        Picture(picture, [text, *[f"its image prefers caption {best + 1}"] * bool(best != row)])
-        for row, (picture, text, best) in enumerate(zip(thumbnails, texts, cosines.argmax(axis=1), strict=True))
-    ]
-    text = "Cosines of each image with each caption. The true pairs, on the diagonal, are outlined."
-    cut = model.tokenize(texts)[1]
+    image_embeddings = model.embed_images(paths)
+    text_embeddings = model.embed_texts(texts)
+    np.savez(scratch / "embeddings.npz", image_embeddings=image_embeddings, text_embeddings=text_embeddings)
+    scored = score("clip_diagonal_accuracy", scratch / "embeddings.npz")
+    cosines = cosine_similarity(image_embeddings, text_embeddings)
+    rows = []
+    for row, (picture, text) in enumerate(zip(thumbnails, texts, strict=True)):
+        best = cosines[row].argmax()
+        rows.append(Picture(picture, [text] if best == row else [text, f"its image prefers caption {best + 1}"]))
+    notes = tie_notes(scored.scores)
+    _, cut_count = model.tokenize(texts)
+    if cut_count:
+        notes.append(f"{cut_count} captions are cut to the model's {model.max_length} tokens.")
+    explanation = "Cosines of each image with each caption. The true pairs, on the diagonal, are outlined."
     return Answer(
-        {**scores, "similarities": cosines},
+        {**scored.scores, "similarities": cosines},
         _command(encoder),
-        [HeatMap("Similarities", text, cosines, np.eye(len(texts), dtype=bool), rows)],
-        pair_cards(scores, cosines.shape),
-        [*tie_notes(scores), *[f"{cut} captions are cut to the model's {model.max_length} tokens."] * (cut > 0)],
+        [HeatMap("Similarities", explanation, cosines, np.eye(len(texts), dtype=bool), rows)],
+        pair_cards(scored, *cosines.shape),
+        notes,
         _as_dataset(paths, texts, scratch / _PAIRS),
     )
 
@@ -97,8 +99,11 @@ def _load(name: str) -> ImageTextEncoder:
 
 
 def _as_dataset(paths: list[Path], texts: list[str], target: Path) -> Path:
-    """What `cmc-eval retrieve` reads."""
-    names = [f"{n:02d}{suffix(path) if suffix(path) in IMAGE_SUFFIXES else '.png'}" for n, path in enumerate(paths, 1)]
+    """Return a zip that `cmc-eval retrieve` reads. A picture is known by its content, so any image suffix will do."""
+    names = []
+    for number, path in enumerate(paths, 1):
+        suffix = path.suffix.lower()
+        names.append(f"{number:02d}{suffix if suffix in ('.jpg', '.jpeg', '.webp') else '.png'}")
     rows = [{"image": name, "caption": text} for name, text in zip(names, texts, strict=True)]
     with zipfile.ZipFile(target, "w") as archive:
         archive.writestr("captions.json", json.dumps(rows, indent=2))

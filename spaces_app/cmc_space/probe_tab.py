@@ -5,12 +5,8 @@ from typing import Any
 
 import gradio as gr
 
-from cmc_eval.core.record import score_kinds
-from cmc_eval.encoders.frozen import FrozenEncoder
-from cmc_eval.engine.entry import probe
-from cmc_eval.errors import InputError
-from cmc_eval.report.page import score_card, scores_section
-from cmc_eval.report.result import Result
+from cmc_eval import FrozenEncoder, InputError, Result, probe
+from cmc_eval.display import score_card, scores_section
 from cmc_space import examples, probe_use
 from cmc_space.answer import Answer, Card, command_line, render
 from cmc_space.archives import zipped
@@ -27,7 +23,8 @@ _QUIETLY = {"api_visibility": "private", "show_progress": "minimal"}
 
 
 def build() -> None:
-    models, preview = probe_encoders(), html_box(render=False, elem_classes="cmc-read")
+    models = probe_encoders()
+    preview = html_box(render=False, elem_classes="cmc-read")
     form = add_form(
         "probe",
         probe_upload,
@@ -61,20 +58,26 @@ def probe_upload(
     require_listed(encoder, probe_encoders())
     if image_size not in _IMAGE_SIZES:
         raise InputError(f"Choose an image size from {', '.join(map(str, _IMAGE_SIZES))}.")
-    progress, run, name = gr.Progress(), scratch / ".runs" / "run", f"{Path(encoder).name}-run.zip"
+    progress = gr.Progress()
+    run = scratch / ".runs" / "run"
+    name = f"{Path(encoder).name}-run.zip"
     progress(0, "Reading the images")
     upload = read_upload(scratch, dataset, target, num_labels, ignore_index, depth_scale, columns, layout)
+    data = upload.preview.data
+    options = upload.preview.options
     if upload.is_on_maps:
         progress(0.1, "Encoding, then fitting a head on the last layer")
-        flags, result = upload.flags, probe(encoder, upload.data, image_size=image_size, out=run, **upload.options)
+        flags = upload.flags
+        result = probe(encoder, data, image_size=image_size, out=run, **options)
     else:
         progress(0, "Loading the encoder")
-        model, flags = FrozenEncoder.from_pretrained(encoder, image_size=image_size), {"layers": "all"} | upload.flags
-        _report_encoding(model, sum(len(rows) for split, rows in upload.data.items() if split != "unlabeled"), progress)
-        result = probe(model, upload.data, layers="all", out=run, **upload.options)
+        flags = {"layers": "all"} | upload.flags
+        model = FrozenEncoder.from_pretrained(encoder, image_size=image_size)
+        _report_encoding(model, sum(len(rows) for split, rows in data.items() if split != "unlabeled"), progress)
+        result = probe(model, data, layers="all", out=run, **options)
     usage = probe_use.usage(result.task, name)
     (run / "README.md").write_text(probe_use.readme(usage), encoding="utf-8")
-    infos = [finding.message for finding in result.findings if not finding.is_caveat]
+    infos = [finding.message for finding in result.infos]
     return Answer(
         result.to_dict(),
         _command(encoder, upload.archive.name, image_size, flags),
@@ -97,7 +100,7 @@ def _inputs(models: list[str], preview: gr.HTML) -> list[Any]:
             line_box("Label to ignore", "none"),
             line_box("Metres per unit", "0.001 for depth in millimetres"),
             line_box("Columns", "label=breed, group=patient_id"),
-            gr.Dropdown([(each or "Recognise it", each) for each in LAYOUTS], value="", label="Layout"),
+            gr.Dropdown([(layout or "Recognise it", layout) for layout in LAYOUTS], value="", label="Layout"),
         ]
     encoder = gr.Dropdown(models, value=models[0], label="Encoder")
     size = gr.Radio(_IMAGE_SIZES, value=_DEFAULT_SIZE, label="Image size", info="Larger is slower, and often better")
@@ -113,12 +116,12 @@ def _add_preview(form: Form, preview: gr.HTML) -> None:
                 upload = read_upload(scratch, *values)
                 notes = [in_page_terms(note, form.fields, [str(scratch)]) for note in upload.notes]
                 caveats = [in_page_terms(caveat, form.fields, [str(scratch)]) for caveat in upload.caveats]
-                return render("read", upload.method.job.read, caveats, notes, upload.samples())
+                return render("read", upload.preview.summary, caveats, notes, upload.preview.samples())
         except InputError as error:
             return render("unread", str(error))
 
     inputs = [form.inputs[0], *form.inputs[3:]]
-    changes = [each.change for each in inputs]
+    changes = [field.change for field in inputs]
     gr.on(changes, show, inputs, preview, trigger_mode="always_last", **_QUIETLY, **waiting_in(LIGHT_QUEUE))
 
 
@@ -155,7 +158,7 @@ def _report_encoding(model: FrozenEncoder, total: int, progress: gr.Progress) ->
 
 
 def _cards(result: Result) -> list[Card]:
-    label, value, interval = score_card(result, next(iter(score_kinds(result).values())))
+    label, value, interval = score_card(result)
     choice = f"of {len(result.layers)}, chosen on validation" if len(result.layers) > 1 else "the last"
     return [
         (f"{label} on test", value, interval),

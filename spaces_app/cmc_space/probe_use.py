@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,14 @@ from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from transformers import AutoModel, pipeline
 
-from cmc_eval.core.sections import Picture, Section, Table, thumbnail
-from cmc_eval.errors import InputError
-from cmc_eval.files.archives import unpack
-from cmc_eval.files.images import read_image
-from cmc_eval.files.palette import class_colours
-from cmc_eval.models.registration import register_models
-from cmc_eval.report.result import Result
+from cmc_eval import InputError, Result, read_image, register
+from cmc_eval.display import Picture, Section, Table, class_colours, thumbnail
 from cmc_space import limits
 from cmc_space.answer import Bars, Code
 from cmc_space.score_pictures import sharp_thumbnail
 
-_SIDE, _BEST = 320, 5
+_SIDE = 320
+_BEST = 5
 _BY_PIPELINE = """from transformers import pipeline
 
 import cmc_eval
@@ -66,27 +63,24 @@ def try_probe(scratch: Path, download: str | None, image: str) -> list[Section |
     if not download or not Path(download).is_file():
         raise InputError("The probe has been deleted, as every file here is within an hour. Train it again.")
     limits.require_small_images([image])
-    picture, run = read_image(image), unpack(Path(download), scratch / "run")
-    register_models()
-    task, original = Result.load(run).task, Picture(thumbnail(picture, _SIDE), [Path(image).name])
+    picture = read_image(image)
+    run = scratch / "run"
+    with zipfile.ZipFile(download) as archive:
+        archive.extractall(run)
+    register()
+    task = Result.load(run).task
+    original = Picture(thumbnail(picture, _SIDE), [Path(image).name])
     if task in _CODE:
         limits.require_not_elongated(picture.size, image)
         model = AutoModel.from_pretrained(run / "probe")
         return _segmented(model, picture, original) if task == "segmentation" else _with_depth(model, picture, original)
-    found = pipeline("image-classification", model=str(run / "probe"), device="cpu")(picture, top_k=_BEST)
+    answers = pipeline("image-classification", model=str(run / "probe"), device="cpu")(picture, top_k=_BEST)
     shown = Section("New image", pictures=[original])
     if task == "regression":
-        return [
-            shown,
-            Section(
-                "Predicted",
-                table=Table(["number", "value"], [[each["label"], f"{each['score']:.4g}"] for each in found]),
-            ),
-        ]
-    return [
-        shown,
-        Bars("Predicted", "Probability, in percent.", [(each["label"], each["score"], "#4f46e5") for each in found]),
-    ]
+        rows = [[answer["label"], f"{answer['score']:.4g}"] for answer in answers]
+        return [shown, Section("Predicted", table=Table(["number", "value"], rows))]
+    bars = [(answer["label"], answer["score"], "#4f46e5") for answer in answers]
+    return [shown, Bars("Predicted", "Probability, in percent.", bars)]
 
 
 def _segmented(model: Any, picture: Any, original: Picture) -> list[Section | Bars]:

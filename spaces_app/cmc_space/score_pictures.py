@@ -1,7 +1,7 @@
 """The pictures beside the Score tab's numbers."""
 
 import math
-from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,18 +10,13 @@ from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.metrics.pairwise import cosine_similarity
 
-from cmc_eval.core.sections import Picture, Section, data_uri
-from cmc_eval.files.images import encode_image
-from cmc_eval.files.palette import class_colours
-from cmc_eval.report.charts import as_svg
-from cmc_eval.scoring.files import score_arrays
-from cmc_eval.scoring.mask_sets import MaskPair
+from cmc_eval import score
+from cmc_eval.display import Picture, Section, as_svg, class_colours, thumbnail
 from cmc_space.answer import Bars, HeatMap
 
 _HEAT_MAP_SIDE = 24
 _CURVE_POINTS = 20
 _BARS = 40
-_MASKS = 3
 _MASK_SIDE = 320
 _WRONG, _RIGHT = np.array([[220, 38, 38], [241, 245, 249]], np.uint8)
 
@@ -40,12 +35,13 @@ def similarities(inputs: dict[str, np.ndarray]) -> HeatMap:
     return HeatMap("Similarities", text.format(*values.shape), values, matches)
 
 
-def topk_curve(inputs: dict[str, np.ndarray]) -> Section:
+def topk_curve(inputs: dict[str, np.ndarray], scratch: Path) -> Section:
     if inputs["predictions"].ndim == 1:
         return Section("Accuracy by k", "Class ids give top-1 alone. Give a score for each class to see the curve.")
     classes = inputs["predictions"].shape[1]
     cutoffs = list(range(1, min(classes, _CURVE_POINTS) + 1))
-    scores = score_arrays("topk_accuracy", inputs, k=cutoffs, percent=True)
+    np.savez(scratch / "curve.npz", predictions=inputs["predictions"], references=inputs["references"])
+    scores = score("topk_accuracy", scratch / "curve.npz", k=cutoffs, percent=True).scores
     figure = Figure(figsize=(7.4, 3.8))
     axes = figure.subplots()
     axes.plot(cutoffs, [scores[f"top{k}_accuracy"] for k in cutoffs], "o-", color="#4f46e5", label="these scores")
@@ -65,23 +61,20 @@ def class_bars(scores: dict[str, Any]) -> Bars:
     return Bars("IoU by class", f"In percent, for {which}the {len(present)} classes that occur.", bars)
 
 
-def coloured_masks(pairs: Sequence[MaskPair], ignore_index: int | None) -> Section:
+def coloured_masks(inputs: dict[str, Any], ignore_index: int | None) -> Section:
     pictures = []
-    for number, (prediction, reference) in enumerate(pairs[:_MASKS], 1):
-        predicted, true = prediction.read(), reference.read()
+    pairs = zip(inputs["names"], inputs["predictions"], inputs["references"], strict=True)
+    for number, (name, predicted, true) in enumerate(pairs, 1):
         scored = true != ignore_index
         for title, pixels in (
             ("predicted", class_colours(predicted)),
             ("true", class_colours(true) * scored[..., None]),
             ("wrong pixels", np.where(((predicted != true) & scored)[..., None], _WRONG, _RIGHT)),
         ):
-            pictures.append(Picture(sharp_thumbnail(pixels), [title, prediction.name or f"mask {number}"]))
-    text = f"The first {len(pictures) // 3} of {len(pairs):,}. Ignored pixels are black."
+            pictures.append(Picture(sharp_thumbnail(pixels), [title, name or f"mask {number}"]))
+    text = f"The first {len(inputs['names'])} of {inputs['count']:,}. Ignored pixels are black."
     return Section("Masks", text, pictures=pictures, wide_pictures=True)
 
 
 def sharp_thumbnail(pixels: np.ndarray) -> str:
-    """Smoothing would make colours that belong to no class."""
-    image = Image.fromarray(pixels)
-    size = [max(round(side * _MASK_SIDE / max(image.size)), 1) for side in image.size]
-    return data_uri(encode_image(image.resize((size[0], size[1]), Image.Resampling.NEAREST)), "image/png")
+    return thumbnail(Image.fromarray(pixels), _MASK_SIDE, exact_colours=True)

@@ -8,16 +8,11 @@ from typing import Any
 
 import gradio as gr
 
-from cmc_eval.core.score import Score, percent
-from cmc_eval.errors import InputError
-from cmc_eval.scoring.classification import read_classification
-from cmc_eval.scoring.files import score_arrays, score_masks
-from cmc_eval.scoring.mask_sets import open_mask_pairs
-from cmc_eval.scoring.retrieval import read_retrieval
+from cmc_eval import FileScores, InputError, Score, score
 from cmc_space import examples, limits, score_pictures
 from cmc_space.answer import Answer, Card, command_line
 from cmc_space.form import add_form, file_box, line_box, required
-from cmc_space.typed import Typed, listed, whole_number
+from cmc_space.typed import Typed, whole_number
 
 _FORMATS = ".npy, .npz, .safetensors, .csv, .json or .parquet"
 _MOST_CUTOFFS = 6
@@ -71,20 +66,22 @@ def score_pairs(
     text_ids: str = "",
 ) -> Answer:
     """Diagonal accuracy of logits, or of image and text embeddings. An .npz may also hold image_ids and text_ids."""
-    typed, cutoffs = Typed(scratch), _cutoffs(k)
+    typed = Typed(scratch)
+    cutoffs = _cutoffs(k)
     first = required(typed.matrix(predictions, typed_predictions, "logits"), "the logits or the image embeddings")
     files: dict[str, Any] = {"predictions": first}
     if text_embeddings:
         files = {"image_embeddings": first, "text_embeddings": Path(text_embeddings)}
-    files |= {name: typed.labels(None, text, name) for name, text in (("image_ids", image_ids), ("text_ids", text_ids))}
-    inputs = read_retrieval(**files, limits=limits.FILE_LIMITS)
-    rows = [count for name, values in inputs.items() if name.endswith("_embeddings") for count in values.shape[:1]]
-    size = inputs["logits"].size if "logits" in inputs else math.prod(rows)
-    limits.require_at_most(size, limits.MATRIX_VALUES, "similarities")
-    scores = score_arrays("clip_diagonal_accuracy", inputs, k=cutoffs)
-    cards = pair_cards(scores, inputs["logits"].shape if "logits" in inputs else rows)
+    files["image_ids"] = typed.labels(None, image_ids, "image_ids")
+    files["text_ids"] = typed.labels(None, text_ids, "text_ids")
+    scored = score("clip_diagonal_accuracy", **files, k=cutoffs, limits=limits.FILE_LIMITS)
+    inputs = scored.inputs
+    if "logits" in inputs:
+        cards = pair_cards(scored, *inputs["logits"].shape)
+    else:
+        cards = pair_cards(scored, len(inputs["image_embeddings"]), len(inputs["text_embeddings"]))
     blocks = [score_pictures.similarities(inputs)]
-    return _answer(typed, "clip_diagonal_accuracy", files | {"k": _joined(cutoffs)}, scores, blocks, cards)
+    return _answer(typed, "clip_diagonal_accuracy", files | {"k": _joined(cutoffs)}, scored, blocks, cards)
 
 
 def score_classes(
@@ -97,19 +94,19 @@ def score_classes(
     class_names: str = "",
 ) -> Answer:
     """Top-k accuracy of class scores or class ids. Without references, the predictions hold a column named label."""
-    typed, cutoffs = Typed(scratch), _cutoffs(k)
+    typed = Typed(scratch)
+    cutoffs = _cutoffs(k)
     predicted = required(typed.matrix(predictions, typed_predictions, "scores"), "the class scores")
-    true, names = typed.labels(references, typed_references, "true_classes"), typed.names(class_names, "class_names")
-    read = read_classification(predicted, true, class_names=listed(class_names) or None, limits=limits.FILE_LIMITS)
-    limits.require_at_most(read.predictions.size, limits.MATRIX_VALUES, "scores")
-    inputs = {"predictions": read.predictions, "references": read.references}
-    scores = score_arrays("topk_accuracy", inputs, k=cutoffs)
-    classes = read.predictions.shape[1] if read.predictions.ndim == 2 else math.inf
-    cutoff_of = {key: int(found[1]) for key in scores if (found := re.fullmatch(r"top(\d+)_accuracy", key))}
-    telling = [key for key, cutoff in cutoff_of.items() if cutoff < classes] or list(cutoff_of)
-    cards = [_card(scores, key, f"of {scores['n']:,} items") for key in telling]
+    true = typed.labels(references, typed_references, "true_classes")
+    names = typed.names(class_names, "class_names")
+    scored = score("topk_accuracy", predicted, true, class_names=names, k=cutoffs, limits=limits.FILE_LIMITS)
+    shape = scored.inputs["predictions"].shape
+    class_count = shape[1] if len(shape) == 2 else math.inf
+    cutoff_of = {key: int(match[1]) for key in scored.scores if (match := re.fullmatch(r"top(\d+)_accuracy", key))}
+    telling_keys = [key for key, cutoff in cutoff_of.items() if cutoff < class_count] or list(cutoff_of)
+    cards = [_card(scored, key, f"of {scored.scores['n']:,} items") for key in telling_keys]
     flags = {"predictions": predicted, "references": true, "class_names": names, "k": _joined(cutoffs)}
-    return _answer(typed, "topk_accuracy", flags, scores, [score_pictures.topk_curve(inputs)], cards)
+    return _answer(typed, "topk_accuracy", flags, scored, [score_pictures.topk_curve(scored.inputs, scratch)], cards)
 
 
 def score_segmentation(
@@ -128,49 +125,55 @@ def score_segmentation(
     if not num_labels:
         raise InputError("Give the number of classes: the mean is taken over all of them.")
     limits.require_at_most(num_labels, limits.MASK_CLASSES, "classes")
-    options = {"num_labels": num_labels, "ignore_index": whole_number(ignore_index, "The label to ignore")}
-    with open_mask_pairs(predicted, true, limits=limits.FILE_LIMITS) as pairs:
-        for mask in (mask for pair in pairs for mask in pair):
-            limits.require_at_most(mask.count_pixels(), limits.IMAGE_PIXELS, f"pixels in a mask such as {mask.origin}")
-        scores = score_masks(pairs, **options)
-        blocks = [score_pictures.class_bars(scores), score_pictures.coloured_masks(pairs, options["ignore_index"])]
+    ignored = whole_number(ignore_index, "The label to ignore")
+    scored = score("mean_iou", predicted, true, num_labels=num_labels, ignore_index=ignored, limits=limits.FILE_LIMITS)
+    blocks = [score_pictures.class_bars(scored.scores), score_pictures.coloured_masks(scored.inputs, ignored)]
     cards = [
-        _card(scores, "mean_iou", "an absent class scores 0"),
-        _card(scores, "mean_iou_present", "absent classes left out"),
-        _card(scores, "pixel_accuracy", f"over {len(pairs):,} masks"),
+        _card(scored, "mean_iou", "an absent class scores 0"),
+        _card(scored, "mean_iou_present", "absent classes left out"),
+        _card(scored, "pixel_accuracy", f"over {scored.inputs['count']:,} masks"),
     ]
-    return _answer(typed, "mean_iou", {"predictions": predicted, "references": true, **options}, scores, blocks, cards)
+    flags = {"predictions": predicted, "references": true, "num_labels": num_labels, "ignore_index": ignored}
+    return _answer(typed, "mean_iou", flags, scored, blocks, cards)
 
 
 def _answer(
-    typed: Typed, metric: str, flags: dict[str, Any], scores: dict[str, Any], blocks: Sequence[Any], cards: list[Card]
+    typed: Typed, metric: str, flags: dict[str, Any], scored: FileScores, blocks: Sequence[Any], cards: list[Card]
 ) -> Answer:
-    download, command = typed.download(), command_line("score", metric, **flags)
-    command = f"python -m zipfile -e {download.name} . && {command}" if download else command
-    return Answer(scores, command, blocks, cards, tie_notes(scores) if "tied" in scores else (), download)
+    download = typed.download()
+    command = command_line("score", metric, **flags)
+    if download:
+        command = f"python -m zipfile -e {download.name} . && {command}"
+    notes = tie_notes(scored.scores) + [finding.message for finding in scored.findings if not finding.is_caveat]
+    caveats = [finding.message for finding in scored.findings if finding.is_caveat]
+    return Answer(scored.scores, command, blocks, cards, notes, download, caveats=caveats)
 
 
-def pair_cards(scores: dict[str, Any], sizes: Sequence[int]) -> list[Card]:
-    """`sizes` counts the images and the texts. A recall among all of them would tell nothing."""
+def pair_cards(scored: FileScores, image_count: int, text_count: int) -> list[Card]:
     cards = [
-        _card(scores, "clip_diagonal_accuracy", f"image to text, of {scores['n']:,}"),
-        _card(scores, "text_to_image_accuracy", "the other way"),
+        _card(scored, "clip_diagonal_accuracy", f"image to text, of {scored.scores['n']:,}"),
+        _card(scored, "text_to_image_accuracy", "the other way"),
     ]
-    cutoffs = {key: int(key.rpartition("_")[2]) for key in scores if "recall" in key}
-    return cards + [
-        _card(scores, key, f"among the best {k}") for key, k in cutoffs.items() if k < sizes[key.startswith("image")]
-    ]
+    for key in scored.scores:
+        direction, _, k = key.partition("_recall_at_")
+        gallery_size = text_count if direction == "image_to_text" else image_count
+        if k and int(k) < gallery_size:  # a recall among all of them would tell nothing
+            cards.append(_card(scored, key, f"among the best {k}"))
+    return cards
 
 
 def tie_notes(scores: dict[str, Any]) -> list[str]:
-    tied = scores["tied"]
-    return [f"In {tied:,} of {scores['n']:,} rows a wrong answer ties with the right one. The earlier wins."] * (
-        tied > 0
-    )
+    if not scores.get("tied"):
+        return []
+    return [f"In {scores['tied']:,} of {scores['n']:,} rows a wrong answer ties with the right one. The earlier wins."]
 
 
-def _card(scores: dict[str, Any], key: str, detail: str) -> Card:
-    return Score.fraction(key).label, f"{percent(scores[key])}%", detail
+def _card(scored: FileScores, key: str, detail: str) -> Card:
+    kind = Score.fraction(key)
+    interval = scored.intervals.get(key)
+    if interval:
+        detail += f"; 95%: {kind.show_bound(interval[0])} to {kind.show_bound(interval[1])}"
+    return kind.label, f"{kind.show(scored.scores[key])}%", detail
 
 
 def _typing_box(label: str, placeholder: str, lines: int = 3) -> gr.Textbox:

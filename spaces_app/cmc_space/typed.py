@@ -4,12 +4,15 @@ import json
 import re
 from pathlib import Path
 
-from cmc_eval.errors import InputError
-from cmc_eval.files.array_file import REFERENCE_NAMES
+from cmc_eval import InputError
 from cmc_space import limits
 from cmc_space.archives import zipped
 
-_HEADINGS = (*REFERENCE_NAMES, "id", "ids", "image_id", "text_id")
+# What stands above a column that is pasted with its heading.
+_HEADING = re.compile(
+    r"(reference|label|target|id)s?|(label|class|image|text)_ids?|class(_name)?|y_true|true_(label|class)|"
+    r"(ground_)?truth|gt|actual"
+)
 _AS_PYTHON_PRINTS = re.compile(r"(?:[\w.]+\()?(\[.*\])(?:,[^][]*)?\)?", re.DOTALL)
 
 
@@ -41,7 +44,8 @@ class Typed:
         if not _is_given(upload, text, name):
             return Path(upload) if upload else None
         items = listed(text)
-        items = items[1:] if items[0].lower() in _HEADINGS and items.count(items[0]) == 1 else items
+        if _HEADING.fullmatch(items[0].lower()) and items.count(items[0]) == 1:
+            items = items[1:]
         are_numbers = all(re.fullmatch(r"-?[0-9]{1,15}(\.0*)?", item) for item in items)
         return self._written(f"{name}.json", json.dumps([int(float(item)) for item in items] if are_numbers else items))
 
@@ -64,7 +68,7 @@ def listed(text: str | None) -> list[str]:
     line = (text or "").strip()
     if bracketed := _AS_PYTHON_PRINTS.fullmatch(line):
         line = " ".join(re.sub(r"[][]", "", bracketed[1]).split())
-    separator = next((each for each in ("\n", "\t", ";", ",") if each in line), None)
+    separator = next((mark for mark in "\n\t;," if mark in line), None)
     return [item for part in line.split(separator) if (item := part.strip().rstrip(",").strip("'\""))]
 
 

@@ -2,9 +2,8 @@
 
 from pathlib import Path
 
-from cmc_eval.cmc.views.pictures import channel_files, split_into_channels
-from cmc_eval.core.sections import Picture, Section, thumbnail
-from cmc_eval.files.images import read_image
+from cmc_eval import color_views, read_image
+from cmc_eval.display import Picture, Section, thumbnail
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, command_line
 from cmc_space.archives import zipped
@@ -33,21 +32,24 @@ def split_image(scratch: Path, image: str | None) -> Answer:
     path = required(image, "an image")
     limits.require_small_images([path])
     picture = read_image(path)
-    spaces = split_into_channels(picture)
+    views = color_views(picture)
     (scratch / "views").mkdir()
-    for name, content in channel_files(spaces).items():
+    for name, content in views.files().items():
         (scratch / "views" / name).write_bytes(content)
     original = Picture(thumbnail(picture, _SIDE), [path.name, "{} x {}".format(*picture.size)])
     sections = [Section("Image", pictures=[original], wide_pictures=True)]
-    for space, channels in spaces.items():
-        pictures = [Picture(thumbnail(each.picture(), _SIDE), [each.name, f"view {each.view}"]) for each in channels]
+    numbers = {}
+    for space, channels in views.spaces.items():
+        pictures = []
+        for channel in channels:
+            pictures.append(Picture(thumbnail(channel.picture(), _SIDE), [channel.name, f"view {channel.view}"]))
         text = f"One network sees {channels[0].view}, the other {channels[1].view}."
         sections.append(Section(space, text, pictures=pictures, wide_pictures=True))
-    numbers = {space: {each.name: each.summary() for each in channels} for space, channels in spaces.items()}
-    size = next(iter(spaces.values()))[0].values.shape[::-1]
-    notes = ["The views are {} x {} pixels, reduced from {} x {}.".format(*size, *picture.size)] * (
-        size != picture.size
-    )
+        numbers[space] = {channel.name: channel.summary() for channel in channels}
+    height, width = views.spaces["Lab"][0].values.shape
+    notes = []
+    if (width, height) != picture.size:
+        notes.append(f"The views are {width} x {height} pixels, reduced from {picture.width} x {picture.height}.")
     return Answer(numbers, _command(path.name), sections, notes=notes, download=zipped(scratch / "views", "views.zip"))
 
 

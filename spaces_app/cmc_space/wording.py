@@ -12,14 +12,16 @@ def in_page_terms(message: str, fields: Mapping[str, str], folders: Iterable[str
     for folder in folders:
         message = re.sub(f"{re.escape(folder)}[/\\\\]", "", message)
 
-    def named(found: re.Match[str]) -> str:
-        name = (found[1] or found[2]).replace("-", "_")
+    def named(match: re.Match[str]) -> str:
+        name = (match[1] or match[2]).replace("-", "_")
         return f"“{fields[name]}”" if name in fields else name.replace("_", " ")
 
     def is_out_of_reach(sentence: str) -> bool:
-        flags = [found[1].replace("-", "_") for found in _FLAG.finditer(sentence) if found[1]]
+        flags = [match[1].replace("-", "_") for match in _FLAG.finditer(sentence) if match[1]]
         return "`cmc-eval" in sentence or (bool(flags) and not fields.keys() & set(flags))
 
     cause, *advice = re.split(r"(?<=\.) (?=[A-Z])", re.sub(r", or in Python .*", ".", message))
     kept = [sentence for sentence in advice if not is_out_of_reach(sentence)]
-    return _FLAG.sub(named, " ".join([cause, *kept, *[_ELSEWHERE] * (len(kept) < len(advice))]))
+    if len(kept) < len(advice):
+        kept.append(_ELSEWHERE)
+    return _FLAG.sub(named, " ".join([cause, *kept]))

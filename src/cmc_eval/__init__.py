@@ -1,6 +1,6 @@
 """How good are a frozen vision encoder's features?
 
-The names in `__all__` are the public interface. Submodules are private and may change.
+The names in `__all__` are the public interface. Of the submodules, only `display`, `testing` and `uploads` are.
 """
 
 import importlib

@@ -1,8 +1,11 @@
 # The public names. Editors and type checkers read them here, and so does `__init__.py`.
+from . import display as display
 from . import testing as testing
+from . import uploads as uploads
 from .cmc.encoder.config import CMCConfig as CMCConfig
 from .cmc.encoder.model import CMCModel as CMCModel
 from .cmc.pretraining.pretrain import pretrain as pretrain
+from .cmc.views.pictures import color_views as color_views
 from .core.score import Score as Score
 from .core.score import make_score as make_score
 from .core.statistics import ScoreStatistics as ScoreStatistics
@@ -15,8 +18,11 @@ from .engine.entry import retrieve as retrieve
 from .engine.extract import extract as extract
 from .engine.linear_probe import fit_linear_probe as fit_linear_probe
 from .engine.monitor import ProbeMonitor as ProbeMonitor
+from .engine.preview import Preview as Preview
+from .engine.preview import preview as preview
 from .engine.probe_callback import ProbeCallback as ProbeCallback
 from .errors import InputError as InputError
+from .files.images import read_image as read_image
 from .findings import Finding as Finding
 from .methods.base import Method as Method
 from .methods.selection import Candidate as Candidate
@@ -37,6 +43,8 @@ from .models.trainer import LinearProbeTrainer as LinearProbeTrainer
 from .report.compare.comparison import compare as compare
 from .report.model_card import model_card_data as model_card_data
 from .report.result import Result as Result
+from .scoring.files import FileScores as FileScores
+from .scoring.files import score as score
 from .suites.sweep import sweep as sweep
 from .targets.base import Outcome as Outcome
 from .targets.base import Target as Target

@@ -2,7 +2,8 @@
 
 import pytest
 
-from cmc_eval.data.groups import GroupEvidence, settle_groups
+from cmc_eval.data.groups import find_groups
+from cmc_eval.data.listed_rows import ListedRows
 from cmc_eval.data.request import ReadOptions
 
 ROWS = range(24)
@@ -12,7 +13,9 @@ BY_FOUR = [list(range(start, start + 4)) for start in range(0, 24, 4)]
 
 def groups_of(paths=("",) * 24, options=None, classes=CLASSES, **columns):
     """The rows of each group, or None."""
-    found = settle_groups(GroupEvidence(paths, classes, columns), ReadOptions.of(options or {}))
+    rows = ListedRows(paths, paths, [""] * 24, {"label": classes}, str, None, None, group_columns=columns)
+    options = ReadOptions.of(options or {})
+    found = None if options.has_independent_rows else find_groups(rows, options)
     if found is None:
         return None
     return [[row for row in ROWS if found.values[row] == name] for name in dict.fromkeys(found.values)]

@@ -76,7 +76,7 @@ def test_a_run_on_voc_segments_and_says_what_it_read(tmp_path, caplog):
     assert (result.task, result.dataset["test_size"]) == ("segmentation", 4)
     assert result.dataset["read"] == (
         "voc (layout voc) as segmentation, 21 classes (background, aeroplane, bicycle and 18 more); train 20, "
-        "validation 4, from ImageSets/Segmentation; units: each image, with its copies"
+        "validation 4, from ImageSets/Segmentation; groups: each image, with its copies"
     )
     assert caplog.text.count(f"Read {result.dataset['read']}.") == 1
 

@@ -33,7 +33,7 @@ def test_image_folders_score_as_their_folder_does_and_keep_their_transform(folde
 def test_one_dataset_gets_a_seeded_split(folder):
     whole = ImageFolder(folder / "train", NORMALISED)
     data = load_dataset(ConcatDataset([Subset(whole, range(15)), Subset(whole, range(30, 40))]))
-    assert data.num_rows == {"train": 20, "test": 5} and "seeded" in notes_of(describe(data))[-1]
+    assert data.num_rows == {"train": 20, "test": 5} and "seeded" in str(notes_of(describe(data)))
     assert sorted(data["test"]["label"]) == [0, 0, 0, 2, 2]
 
 

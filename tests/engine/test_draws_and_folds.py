@@ -79,7 +79,7 @@ def test_runs_that_joined_different_items_are_paired_on_common_units():
 
     def paired(*units):
         runs = [
-            made_up_run(name, own, units=unit, outcomes={"unit": unit})
+            made_up_run(name, own, groups=unit, outcomes={"unit": unit})
             for name, own, unit in zip("AB", hits, units, strict=True)
         ]
         return compare(runs).pairs[0].interval

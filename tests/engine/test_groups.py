@@ -8,7 +8,8 @@ from torchvision.datasets import ImageFolder
 
 import cmc_eval
 from cmc_eval import InputError, probe
-from cmc_eval.engine.engine import prepare, set_up
+from cmc_eval.engine.folds import plan_fits
+from cmc_eval.engine.run import prepare_run
 from tests.patients import codes, patients, pixel_encoder, write_csv, write_images, write_table
 
 pytestmark = pytest.mark.usefixtures("undrawn_charts")
@@ -104,9 +105,9 @@ def test_a_seeded_split_holds_out_whole_patients(source, tmp_path):
     assert "groups_found" in codes(result) and "overlap_dropped" not in codes(result)
 
 
-def plans_of(data, **options):
-    setups, _ = set_up(prepare("probe", pixel_encoder(), data, options))
-    return [fold for setup in setups for fold in setup.folds]
+def folds_of(data, **options):
+    repetitions, _ = plan_fits(prepare_run("probe", pixel_encoder(), data, options))
+    return [fold for folds in repetitions for fold in folds]
 
 
 def given_split(root, overlapping=0):
@@ -120,16 +121,16 @@ def given_split(root, overlapping=0):
 
 @pytest.mark.parametrize("options", [{"seeds": 2}, {"folds": 4}, {"fractions": [0.33, 0.77]}], ids=str)
 def test_validation_folds_and_fractions_hold_whole_groups(options, tmp_path):
-    for plan, test in plans_of(given_split(tmp_path), **options):
-        parts = [plan.fitting, plan.validation, test]
-        sizes = [np.unique(part.groups, return_counts=True)[1] for part in parts]
+    for fold in folds_of(given_split(tmp_path), **options):
+        parts = [fold.fitting, fold.validation, fold.test]
+        sizes = [np.unique(part.group_names, return_counts=True)[1] for part in parts]
         assert (np.concatenate(sizes) == 10).all()
-        assert len(np.unique(np.concatenate([part.groups for part in parts]))) == sum(map(len, sizes))
+        assert len(np.unique(np.concatenate([part.group_names for part in parts]))) == sum(map(len, sizes))
 
 
 def test_shots_come_from_as_many_patients_as_they_can(tmp_path):
-    for plan, _ in plans_of(given_split(tmp_path), shots=8):
-        assert len(plan.train) == len(set(plan.train.groups)) == 16
+    for fold in folds_of(given_split(tmp_path), shots=8):
+        assert len(fold.train) == len(set(fold.train.group_names)) == 16
 
 
 def test_patients_in_both_train_and_test_leave_train(tmp_path):
@@ -174,8 +175,8 @@ def test_a_blank_tile_in_every_patient_does_not_join_them(tmp_path):
     rows = [row | {"image": blank} if row["item"] == 0 else row for row in ROWS]
     write_table(tmp_path, rows, patient_id=patient_id)
     assert len(set(probe(pixel_encoder(), tmp_path, folds=5, l2=0.1).outcomes["unit"])) == 40
-    for plan, test in [*plans_of(tmp_path), *plans_of(tmp_path, folds=5)]:
-        assert len(test) == 80 and not np.isin(plan.train.keys, test.keys).any()
+    for fold in [*folds_of(tmp_path), *folds_of(tmp_path, folds=5)]:
+        assert len(fold.test) == 80 and not np.isin(fold.train.copy_keys, fold.test.copy_keys).any()
 
 
 def test_one_patient_filed_under_three_ids_is_one_unit(tmp_path):

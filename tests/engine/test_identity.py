@@ -14,15 +14,15 @@ from torchvision.datasets import ImageFolder
 
 from cmc_eval import extract
 from cmc_eval.encoders.image_text import ImageTextEncoder
-from cmc_eval.engine.engine import prepare
 from cmc_eval.engine.identity import run_identity
+from cmc_eval.engine.run import prepare_run
 from tests.image_text_models import save_model
 from tests.mask_scenes import scene_data
 from tests.tiny import save_tiny_vit, tinted_data, tiny_encoder, write_class_folders
 
 
 def identity(encoder, dataset, command="probe", **options):
-    return run_identity(prepare(command, encoder, dataset, options))
+    return run_identity(prepare_run(command, encoder, dataset, options))
 
 
 def changed(before, after):

@@ -10,7 +10,8 @@ from sklearn.preprocessing import StandardScaler
 
 from cmc_eval import InputError, Result, compare, load_dataset, probe
 from cmc_eval.cli.main import main
-from cmc_eval.engine import engine
+from cmc_eval.engine.folds import plan_fits
+from cmc_eval.engine.run import prepare_run
 from tests import mask_scenes, other_targets
 from tests.data.builders import write
 from tests.planted import planted
@@ -23,8 +24,8 @@ LABELS = RNG.choice(4, 600, p=[0.5, 0.3, 0.1, 0.1])
 FEATURES = RNG.normal(size=(600, 8)) + 1.2 * np.eye(8)[LABELS]
 
 
-def setups(encoder, data, **options):
-    return engine.set_up(engine.prepare("probe", encoder, data, options))[0]
+def repetitions_of(encoder, data, **options):
+    return plan_fits(prepare_run("probe", encoder, data, options))[0]
 
 
 def named(rows, names):
@@ -33,19 +34,19 @@ def named(rows, names):
 
 def test_fractions_are_nested_and_stratified_and_hold_their_own_validation():
     encoder, data = planted(FEATURES, LABELS, train=range(400), validation=range(400, 450), test=range(450, 600))
-    plans = [setup.folds[0].plan for setup in setups(encoder, data, fractions=[0.5, 0.1, 0.25])[1:]]
-    for plan, larger, share in zip(plans, [*plans[1:], None], (0.1, 0.25, 0.5), strict=True):
-        assert np.abs(np.bincount(plan.train.truth) - share * np.bincount(LABELS[:400])).max() <= 0.5
-        assert plan.validation.split.name == "train" and {*plan.fitting.rows, *plan.validation.rows} == {
-            *plan.train.rows
+    folds = [fold for [fold] in repetitions_of(encoder, data, fractions=[0.5, 0.1, 0.25])[1:]]
+    for fold, larger, share in zip(folds, [*folds[1:], None], (0.1, 0.25, 0.5), strict=True):
+        assert np.abs(np.bincount(fold.train.truth) - share * np.bincount(LABELS[:400])).max() <= 0.5
+        assert fold.validation.split.name == "train" and {*fold.fitting.rows, *fold.validation.rows} == {
+            *fold.train.rows
         }
-        assert larger is None or {*plan.train.rows} < {*larger.train.rows}
+        assert larger is None or {*fold.train.rows} < {*larger.train.rows}
 
 
 def test_a_fraction_scores_as_a_run_on_its_items_and_changes_no_other_score(tmp_path):
     encoder, data = planted(FEATURES, LABELS, train=range(400), test=range(400, 600))
     result, plain = probe(encoder, data, fractions=[0.1, 0.5], out=tmp_path), probe(encoder, data)
-    rows = setups(encoder, data, fractions=[0.1])[1].folds[0].plan.train.rows
+    rows = repetitions_of(encoder, data, fractions=[0.1])[1][0].train.rows
     alone, first = probe(encoder, data | {"train": data["train"].select(rows)}), result.details["fractions"][0]
     assert (first["fraction"], first["train_size"], first["scores"]) == (0.1, len(rows), alone.scores)
     assert (result.scores, result.layers) == (plain.scores, plain.layers) and "10%" in str(Result.load(tmp_path))
@@ -67,9 +68,9 @@ def test_folds_are_scikit_learns_cross_validation_in_whole_units():
 
 def test_no_fold_chooses_on_the_items_that_it_scores_and_runs_are_paired(tmp_path):
     write_class_folders(tmp_path, {"": tinted_split(60, 0, 15)})
-    [setup] = setups(tiny_encoder(), tmp_path, folds=3)
-    for plan, test in setup.folds:
-        assert sorted([*plan.fitting.rows, *plan.validation.rows, *test.rows]) == list(range(60))
+    [folds] = repetitions_of(tiny_encoder(), tmp_path, folds=3)
+    for fold in folds:
+        assert sorted([*fold.fitting.rows, *fold.validation.rows, *fold.test.rows]) == list(range(60))
     runs = [probe(tiny_encoder(seed), tmp_path, folds=3, layers="all") for seed in (0, 1)]
     assert len(compare(runs).pairs) == 1 and "60 items in 3 folds" in runs[0].dataset["read"]
     assert not any("seeded" in note for note in runs[0].notes)

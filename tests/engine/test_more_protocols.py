@@ -8,9 +8,8 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from transformers import pipeline
 
-from cmc_eval import AttentiveProbe, FrozenEncoder, probe
+from cmc_eval import AttentiveProbe, FrozenEncoder, Selection, probe
 from cmc_eval.engine import engine
-from cmc_eval.methods.base import Ballot
 from tests.encoders.test_video_models import saved
 from tests.planted import planted
 from tests.tiny import save_tiny_vit, tinted_data, tiny_encoder
@@ -88,18 +87,18 @@ def test_mieb_draws_the_benchmarks_rows():
 
 @pytest.mark.parametrize("is_cut", [False, True])
 def test_cmc_goes_on_after_a_kill_as_if_there_had_been_none(tmp_path, monkeypatch, is_cut):
-    data, offer, epochs = tinted_data(60, 24, 15), Ballot.offer, []
+    data, offer, epochs = tinted_data(60, 24, 15), Selection.offer, []
     options = {"protocol": "cmc", "epochs": 5, "learning_rates": [0.01, 0.1], "train_batch_size": 16, "layers": "all"}
     whole = probe(tiny_encoder(), data, **options)
 
     def watched(kill_at):
-        def watching(ballot, candidate):
-            if candidate.chosen["epoch"] == kill_at:
+        def watching(selection, candidate):
+            if candidate.params["epoch"] == kill_at:
                 raise KeyboardInterrupt
-            epochs.append(candidate.chosen["epoch"])
-            return offer(ballot, candidate)
+            epochs.append(candidate.params["epoch"])
+            return offer(selection, candidate)
 
-        monkeypatch.setattr(Ballot, "offer", watching)
+        monkeypatch.setattr(Selection, "offer", watching)
         epochs.clear()
         return probe(tiny_encoder(), data, cache_dir=tmp_path, **options)
 

@@ -16,7 +16,7 @@ import cmc_eval
 from cmc_eval.cmc.pretraining.trainer import ContrastiveTrainer
 from cmc_eval.core.runtime import machine, workers
 from cmc_eval.core.runtime.precision import full_float32
-from cmc_eval.job import Job
+from cmc_eval.engine.run import start_runtime
 from cmc_eval.methods.resuming import ResumingTrainer
 from tests.engine.test_battery import PAIRS, encoders, for_each, pair  # noqa: F401
 from tests.pretraining.tiny_runs import tiny_run
@@ -91,7 +91,7 @@ def cuda_card(monkeypatch):
 )
 def test_the_default_precision_on_cuda(cuda_card, has_bf16, options, expected):
     cuda_card(has_bf16)
-    assert Job("unused", tinted_data(6, 3), {"workers": 0, **options}).runtime.precision == expected
+    assert start_runtime({"workers": 0, **options}).precision == expected
 
 
 def test_the_monitor_measures_rankme_in_float32(cuda_card):

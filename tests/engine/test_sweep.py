@@ -12,7 +12,7 @@ from cmc_eval import Finding, InputError, Result, probe, sweep
 from cmc_eval.cli.main import main
 from cmc_eval.core.score import Score
 from cmc_eval.report.sweep import Sweep
-from cmc_eval.suites import sweep as checkpoint_sweep
+from cmc_eval.suites import batch
 from cmc_eval.version import __version__
 from tests.data.builders import files_in, write
 from tests.pretraining.tiny_runs import tiny_data, tiny_run
@@ -48,8 +48,8 @@ def test_validation_chooses_where_test_prefers_another(tmp_path, undrawn_charts)
 
 
 def test_only_new_or_changed_checkpoints_run_again_and_a_broken_one_is_named(tmp_path, monkeypatch, capsys):
-    (encoder, folder), ran, evaluate = write_checkpoints(tmp_path), [], checkpoint_sweep.evaluate
-    monkeypatch.setattr(checkpoint_sweep, "evaluate", lambda *given: ran.append(given[3].name) or evaluate(*given))
+    (encoder, folder), ran, evaluate = write_checkpoints(tmp_path), [], batch.execute
+    monkeypatch.setattr(batch, "execute", lambda *given: ran.append(given[1].name) or evaluate(*given))
     data, files = write_class_folders(tmp_path / "tints", tinted_data(30, 9)), sorted(folder.iterdir())
 
     def run(*weights):
@@ -124,29 +124,29 @@ def test_a_sweep_of_the_first_release_is_run_again_and_kept(tmp_path, undrawn_ch
 
 
 def test_a_second_sweep_into_the_folder_is_refused_while_the_first_runs(tmp_path, monkeypatch, undrawn_charts):
-    evaluate, refusals = checkpoint_sweep.evaluate, []
+    evaluate, refusals = batch.execute, []
 
     def evaluate_while_another_starts(*given):
-        monkeypatch.setattr(checkpoint_sweep, "evaluate", evaluate)
+        monkeypatch.setattr(batch, "execute", evaluate)
         with pytest.raises(InputError, match="Another cmc-eval command is writing") as refusal:
             sweep_released_data(tmp_path)
         refusals.append(refusal)
         return evaluate(*given)
 
-    monkeypatch.setattr(checkpoint_sweep, "evaluate", evaluate_while_another_starts)
+    monkeypatch.setattr(batch, "execute", evaluate_while_another_starts)
     assert not sweep_released_data(tmp_path, V1 / "checkpoints/epoch1.safetensors").failures and refusals
 
 
 def test_a_run_that_another_command_saved_meanwhile_is_not_taken_for_the_sweeps(tmp_path, monkeypatch, undrawn_charts):
-    evaluate, weights = checkpoint_sweep.evaluate, V1 / "checkpoints/epoch1.safetensors"
+    evaluate, weights = batch.execute, V1 / "checkpoints/epoch1.safetensors"
 
     def evaluate_and_be_overtaken(*given):
         result = evaluate(*given)
-        probe(V1 / "run/probe/encoder", V1 / "data/tints", protocol="ridge", out=given[3])
+        probe(V1 / "run/probe/encoder", V1 / "data/tints", protocol="ridge", out=given[1])
         return result
 
     with monkeypatch.context() as patch:
-        patch.setattr(checkpoint_sweep, "evaluate", evaluate_and_be_overtaken)
+        patch.setattr(batch, "execute", evaluate_and_be_overtaken)
         found = sweep_released_data(tmp_path, weights)
     for swept in (found, sweep_released_data(tmp_path, weights)):
         assert swept.runs[str(weights)].protocol["name"] == "logreg"

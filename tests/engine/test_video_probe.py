@@ -7,10 +7,11 @@ import torch
 
 from cmc_eval import InputError, LinearProbe, load_dataset, probe
 from cmc_eval.data.content import undecoded
+from cmc_eval.engine.folds import plan_fits
+from cmc_eval.engine.run import prepare_run
 from cmc_eval.features.extraction import Extractor
 from cmc_eval.files.video import evenly_spaced_frames
-from cmc_eval.methods.logreg import LogisticRegression
-from cmc_eval.targets.classes import judge_logits
+from cmc_eval.targets.classes import evaluate_logits
 from tests.data.builders import write
 from tests.tiny import TinyNet, tiny_encoder
 
@@ -46,20 +47,17 @@ def ucf(tmp_path_factory):
 
 def test_clips_vote_for_their_video():
     class_0 = np.array([0.9, 0.4, 0.4, 0.2, 0.2, 0.2])
-    found = judge_logits(np.log(np.stack([class_0, 1 - class_0], axis=1)), np.array([0, 1]))
+    found = evaluate_logits(np.log(np.stack([class_0, 1 - class_0], axis=1)), np.array([0, 1]))
     assert found.scores["top1_accuracy"] == 1.0
     assert found.items["confidence"] == pytest.approx([1.7 / 3, 0.8])
 
 
-def test_groups_stay_on_one_side_of_validation_and_of_the_interval(ucf, monkeypatch):
-    plans, fit = [], LogisticRegression.propose
-    monkeypatch.setattr(
-        LogisticRegression, "propose", lambda self, plan, *rest: plans.append(plan) or fit(self, plan, *rest)
-    )
-    result = probe(tiny_encoder(), "ucf101", seeds=4, **ucf)
-    assert len(plans) == 4
-    for plan in plans:
-        assert len(plan.validation) == 6 and not set(plan.validation.groups) & set(plan.fitting.groups)
+def test_groups_stay_on_one_side_of_validation_and_of_the_interval(ucf):
+    repetitions, _ = plan_fits(prepare_run("probe", tiny_encoder(), "ucf101", {"seeds": 4, **ucf}))
+    assert len(repetitions) == 4
+    for [fold] in repetitions:
+        assert len(fold.validation) == 6 and not set(fold.validation.group_names) & set(fold.fitting.group_names)
+    result = probe(tiny_encoder(), "ucf101", **ucf)
     assert result.task == "video" and result.dataset["partial"] and result.dataset["test_size"] == 18
     assert result.statistics["top1_accuracy"].totals.ravel().tolist() == [3] * 6
     assert result.protocol["interval"].endswith("over groups")

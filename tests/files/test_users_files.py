@@ -10,7 +10,7 @@ import pytest
 from cmc_eval import InputError, Result, compare, probe
 from cmc_eval.cli.main import main
 from cmc_eval.cmc.pretraining.run_folder import refuse_used_folder
-from cmc_eval.engine import engine
+from cmc_eval.engine import entry
 from cmc_eval.report.table_files import write_table
 from tests.data.builders import files_in, write
 from tests.tiny import tinted_data, tiny_encoder, write_class_folders
@@ -38,7 +38,7 @@ def run(*arguments):
 )
 def test_a_run_is_refused_before_its_work_and_when_it_is_saved(tmp_path, monkeypatch, files):
     before = files_in(write(tmp_path, files))
-    monkeypatch.setattr(engine, "prepare", lambda *_: pytest.fail("the work began"))
+    monkeypatch.setattr(entry, "prepare_run", lambda *_: pytest.fail("the work began"))
     with pytest.raises(InputError, match="hoose another"):
         probe(tiny_encoder(), "digits", out=tmp_path)
     with pytest.raises(InputError, match="hoose another"):

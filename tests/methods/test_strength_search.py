@@ -7,11 +7,11 @@ import torch
 import cmc_eval
 from cmc_eval import fit_linear_probe
 from cmc_eval.core.runtime import products
-from cmc_eval.methods import solver, sweep
+from cmc_eval.methods import l2_search, solver
 from tests.methods.test_logreg import blobs
 from tests.tiny import tinted_data, tiny_encoder
 
-ALL_OF_THEM = [*sweep.L2_STRENGTHS[:-1], 1.001e-5]  # any other list is tried in full
+ALL_OF_THEM = [*l2_search.L2_STRENGTHS[:-1], 1.001e-5]  # any other list is tried in full
 
 
 def test_the_grid_ends_once_validation_has_clearly_turned_worse():
@@ -35,7 +35,7 @@ def test_a_close_race_goes_as_it_does_with_every_fit_converged(monkeypatch, seed
     features, labels = blobs(3000, 30, classes=8, seed=seed)
     parts = {"features": features[:1000], "labels": labels[:1000], "validation": (features[1000:], labels[1000:])}
     quick = fit_linear_probe(**parts)
-    monkeypatch.setattr(sweep, "_SWEEP_TOLERANCE", 1e-7)
+    monkeypatch.setattr(l2_search, "_SEARCH_TOLERANCE", 1e-7)
     exact = fit_linear_probe(**parts).validation_accuracy
     assert exact[quick.l2] >= max(exact.values()) - 1.5 / 2000
 
@@ -52,8 +52,8 @@ def test_after_a_sample_the_choice_beats_its_neighbours_on_all_rows(monkeypatch,
     features, labels = blobs(6000, 200, classes=8, seed=seed)
     parts = {"features": features[:2000], "labels": labels[:2000], "validation": (features[2000:], labels[2000:])}
     whole = fit_linear_probe(**parts)
-    monkeypatch.setattr(sweep, "_MANY_LOGITS", 0)
-    monkeypatch.setitem(solver._LOGITS_AT_ONCE, True, 0)
+    monkeypatch.setattr(l2_search, "_MANY_LOGITS", 0)
+    monkeypatch.setattr(solver, "_LOGITS_AT_ONCE_ON_CPU", 0)
     sampled = fit_linear_probe(**parts)
     tried = sorted(sampled.validation_accuracy)
     assert len(tried) < len(whole.validation_accuracy) and tried[0] < sampled.l2 < tried[-1]
@@ -61,13 +61,13 @@ def test_after_a_sample_the_choice_beats_its_neighbours_on_all_rows(monkeypatch,
 
 
 def test_a_fit_to_the_sample_is_never_a_runs_choice(monkeypatch):
-    offered, offer, data = [], cmc_eval.methods.base.Ballot.offer, tinted_data(300, tint=10)
+    offered, offer, data = [], cmc_eval.Selection.offer, tinted_data(300, tint=10)
     monkeypatch.setattr(
-        cmc_eval.methods.base.Ballot, "offer", lambda self, each: offered.append(each.head.mean) or offer(self, each)
+        cmc_eval.Selection, "offer", lambda self, each: offered.append(each.model.mean) or offer(self, each)
     )
     cmc_eval.probe(tiny_encoder(), data)
-    monkeypatch.setattr(sweep, "_MANY_LOGITS", 0)
-    monkeypatch.setattr(sweep, "_SAMPLE_PER_CLASS", 5)
+    monkeypatch.setattr(l2_search, "_MANY_LOGITS", 0)
+    monkeypatch.setattr(l2_search, "_SAMPLE_PER_CLASS", 5)
     cmc_eval.probe(tiny_encoder(), data)
     assert len(offered) == 2 and torch.equal(*offered)
 

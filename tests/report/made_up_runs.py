@@ -10,7 +10,7 @@ from cmc_eval.report.result import Result
 def made_up_run(name, hits, *, groups=None, test="a", key="top1_accuracy", protocol=None, size=96, **fields):
     statistics = hits if isinstance(hits, ScoreStatistics) else ScoreStatistics.of_items(np.asarray(hits, bool))
     if groups is not None:
-        statistics = statistics.by_unit(groups)
+        statistics = statistics.by_group(groups)
     intervals = {key: statistics.interval()}
     layers = [
         {

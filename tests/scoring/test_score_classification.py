@@ -9,9 +9,9 @@ import safetensors.torch
 import torch
 
 from cmc_eval import InputError
-from cmc_eval.files.array_file import Limits
+from cmc_eval.files.limits import Limits
 from cmc_eval.scoring.classification import read_classification
-from cmc_eval.scoring.files import score_files
+from cmc_eval.scoring.files import score
 
 SCORES = np.array([[0.5, 0.25, 0.125], [0.25, 0.375, 0.5], [0.0, 1.0, -2.5], [0.75, 0.5, 0.25], [0.25, 1.5, 0.5]])
 LABELS = np.array([0, 1, 1, 2, 1])
@@ -140,7 +140,7 @@ def test_labels_in_every_form(name, tmp_path):
 def test_both_in_one_file(name, tmp_path):
     path = save(tmp_path, name, JOINT_FORMS[name])
     check(read_classification(path))
-    assert score_files("topk_accuracy", path, k=(1, 2)).scores == {
+    assert score("topk_accuracy", path, k=(1, 2)).scores == {
         "top1_accuracy": 0.6,
         "top2_accuracy": 0.8,
         "n": 5,
@@ -178,7 +178,7 @@ def test_class_names_and_keys_may_be_given(tmp_path):
 
 def test_predicted_names(tmp_path):
     path = save(tmp_path, "x.csv", "y_true,y_pred,confidence\ncat,Cat,0.9\ndog,cat,0.6\ndog,fox,0.5\ndog,dog,0.7\n")
-    assert score_files("topk_accuracy", path).scores == {"top1_accuracy": 0.5, "n": 4, "tied": 0}
+    assert score("topk_accuracy", path).scores == {"top1_accuracy": 0.5, "n": 4, "tied": 0}
 
 
 @pytest.mark.parametrize(
@@ -213,7 +213,7 @@ def test_predicted_names(tmp_path):
 )
 def test_what_is_wrong_or_ambiguous_is_named(scores, labels, message, tmp_path):
     with pytest.raises(InputError, match=message):
-        score_files("topk_accuracy", save(tmp_path, "x.csv", scores), labels and save(tmp_path, "y.csv", labels))
+        score("topk_accuracy", save(tmp_path, "x.csv", scores), labels and save(tmp_path, "y.csv", labels))
 
 
 @pytest.mark.parametrize(

@@ -16,9 +16,9 @@ import pytest
 import safetensors.numpy
 
 from cmc_eval import InputError
-from cmc_eval.files.array_file import Limits
+from cmc_eval.files.limits import Limits
 from cmc_eval.scoring.classification import read_classification
-from cmc_eval.scoring.files import score_files
+from cmc_eval.scoring.files import score
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
@@ -68,12 +68,12 @@ def try_every_role(path, partner):
     for metric, options in (("topk_accuracy", {}), ("mean_iou", {"num_labels": 3})):
         for paths in ((path, None), (path, partner), (partner, path), (path, path)):
             with contextlib.suppress(InputError):
-                assert 0 <= next(iter(score_files(metric, *paths, limits=LIMITS, **options).scores.values())) <= 1
+                assert 0 <= next(iter(score(metric, *paths, limits=LIMITS, **options).scores.values())) <= 1
     for arguments in ({}, {"image_ids": path, "text_ids": path}):
         with contextlib.suppress(InputError):
-            score_files("clip_diagonal_accuracy", path, limits=LIMITS, **arguments)
+            score("clip_diagonal_accuracy", path, limits=LIMITS, **arguments)
     with contextlib.suppress(InputError):
-        score_files("clip_diagonal_accuracy", None, image_embeddings=path, text_embeddings=path, limits=LIMITS)
+        score("clip_diagonal_accuracy", None, image_embeddings=path, text_embeddings=path, limits=LIMITS)
 
 
 def stock_numbers(path):
@@ -91,7 +91,7 @@ def stock_numbers(path):
 
 def is_scored_rightly(path, references):
     try:
-        top1 = score_files("topk_accuracy", path, references, limits=LIMITS).scores["top1_accuracy"]
+        top1 = score("topk_accuracy", path, references, limits=LIMITS).scores["top1_accuracy"]
     except InputError as error:
         assert path.name in str(error) or references.name in str(error)
         return False

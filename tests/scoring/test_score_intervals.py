@@ -5,7 +5,7 @@ from scipy.stats import binomtest
 
 from cmc_eval import probe
 from cmc_eval.core.statistics import ScoreStatistics
-from cmc_eval.scoring.files import score_files
+from cmc_eval.scoring.files import score
 from tests.tiny import tinted_data, tiny_encoder
 
 RNG = np.random.default_rng(0)
@@ -31,9 +31,9 @@ def grouped_interval(is_right, groups):
 def score_table(folder, predictions, references=None, **options):
     predictions.to_csv(folder / "predictions.csv", index=False)
     if references is None:
-        return score_files("topk_accuracy", folder / "predictions.csv", **options)
+        return score("topk_accuracy", folder / "predictions.csv", **options)
     references.to_csv(folder / "references.csv", index=False)
-    return score_files("topk_accuracy", folder / "predictions.csv", folder / "references.csv", **options)
+    return score("topk_accuracy", folder / "predictions.csv", folder / "references.csv", **options)
 
 
 def codes(result):
@@ -153,7 +153,7 @@ def test_a_mask_is_one_observation(tmp_path, options, classes, averaging):
     references = stored - 1 if options.get("reduce_labels") else stored
     predictions = np.where(rng.random(stored.shape) < 0.3, rng.integers(0, 3, stored.shape), references.clip(0))
     np.savez(tmp_path / "masks.npz", predictions=predictions, references=stored)
-    result = score_files("mean_iou", tmp_path / "masks.npz", num_labels=5, **options, **averaging)
+    result = score("mean_iou", tmp_path / "masks.npz", num_labels=5, **options, **averaging)
     expected = mask_statistics(predictions, references, classes, **averaging)
     assert list(result.intervals) == list(expected)
     for key, statistics in expected.items():
@@ -165,7 +165,7 @@ def test_a_mask_is_one_observation(tmp_path, options, classes, averaging):
 def test_too_many_counts_cost_the_intervals_and_not_the_scores(tmp_path):
     masks = np.zeros((21, 2, 2), np.uint8)
     np.savez(tmp_path / "masks.npz", predictions=masks, references=masks)
-    result = score_files("mean_iou", tmp_path / "masks.npz", num_labels=1_000_000)
+    result = score("mean_iou", tmp_path / "masks.npz", num_labels=1_000_000)
     assert result.scores["pixel_accuracy"] == 1
     assert set(result.intervals.values()) == {None} and codes(result) == ["no_interval"]
 
@@ -179,7 +179,7 @@ def test_an_image_with_its_captions_is_one_observation(tmp_path, form):
     cosines = images @ texts.T / np.outer(np.linalg.norm(images, axis=1), np.linalg.norm(texts, axis=1))
     arrays = {"logits": cosines} if form == "logits" else {"image_embeddings": images, "text_embeddings": texts}
     np.savez(tmp_path / "pairs.npz", **arrays, image_ids=100 - np.arange(20), text_ids=100 - owners)
-    result = score_files("clip_diagonal_accuracy", tmp_path / "pairs.npz", k=(1, 3))
+    result = score("clip_diagonal_accuracy", tmp_path / "pairs.npz", k=(1, 3))
 
     expected = {}
     for k in (1, 3):

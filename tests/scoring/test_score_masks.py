@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from cmc_eval import InputError
-from cmc_eval.files.array_file import Limits
-from cmc_eval.scoring.files import score_files
+from cmc_eval.files.limits import Limits
+from cmc_eval.scoring.files import score
 from cmc_eval.scoring.mask_sets import open_mask_pairs
 
 PREDICTIONS = {"é one": [[0, 0, 0, 0]], "two": [[0, 1], [1, 1]]}
@@ -72,8 +72,8 @@ def as_parquet_lists(path, masks):
 def test_masks_pair_by_name_in_every_form(form, tmp_path):
     paths = form(tmp_path / "p", PREDICTIONS), folder_of(tmp_path / "r", REFERENCES)
     limits = Limits(max_bytes=10**6, max_files=20, max_pixels=8)
-    assert score_files("mean_iou", *paths, num_labels=2, limits=limits).scores["mean_iou"] == pytest.approx(0.775)
-    assert score_files("mean_iou", *paths, num_labels=2, per_image=True).scores["mean_iou"] == pytest.approx(0.6875)
+    assert score("mean_iou", *paths, num_labels=2, limits=limits).scores["mean_iou"] == pytest.approx(0.775)
+    assert score("mean_iou", *paths, num_labels=2, per_image=True).scores["mean_iou"] == pytest.approx(0.6875)
 
 
 def test_stacks_pair_by_position(tmp_path):
@@ -82,7 +82,7 @@ def test_stacks_pair_by_position(tmp_path):
     np.save(tmp_path / "p.npy", stacks["predictions"])
     (tmp_path / "r.jsonl").write_text("\n".join(map(json.dumps, stacks["references"])))
     for paths in (["both.npz"], ["p.npy", "r.jsonl"]):
-        result = score_files("mean_iou", *(tmp_path / path for path in paths), num_labels=2, per_image=True).scores
+        result = score("mean_iou", *(tmp_path / path for path in paths), num_labels=2, per_image=True).scores
         assert result["mean_iou"] == pytest.approx(0.6875)
 
 
@@ -101,7 +101,7 @@ def test_equal_names_in_subfolders_pair_by_their_path(tmp_path):
     for side in "pr":
         folder_of(tmp_path / side / side / "a", {"0": [[0]]})
         folder_of(tmp_path / side / side / "b", {"0": [[1]]})
-    assert score_files("mean_iou", tmp_path / "p", tmp_path / "r", num_labels=2).scores["mean_iou"] == 1
+    assert score("mean_iou", tmp_path / "p", tmp_path / "r", num_labels=2).scores["mean_iou"] == 1
 
 
 @pytest.mark.parametrize(
@@ -118,35 +118,35 @@ def test_faults_name_their_file(name, image, message, tmp_path):
     image.save(folder_of(tmp_path / "p", PREDICTIONS) / name)
     archive = shutil.make_archive(tmp_path / "p", "zip", tmp_path / "p")
     with pytest.raises(InputError, match=message):
-        score_files("mean_iou", archive, folder_of(tmp_path / "r", REFERENCES), num_labels=2)
+        score("mean_iou", archive, folder_of(tmp_path / "r", REFERENCES), num_labels=2)
 
 
 def test_order_is_not_guessed_and_no_reference_is_skipped(tmp_path):
     references = folder_of(tmp_path / "r", REFERENCES)
     np.save(tmp_path / "p.npy", np.zeros((2, 2, 2)))
     with pytest.raises(InputError, match="only an order"):
-        score_files("mean_iou", tmp_path / "p.npy", references, num_labels=2)
+        score("mean_iou", tmp_path / "p.npy", references, num_labels=2)
     with pytest.raises(InputError, match=r"one\.png has no mask of the same name"):
-        score_files("mean_iou", folder_of(tmp_path / "p", {"two": [[0]]}), references, num_labels=2)
+        score("mean_iou", folder_of(tmp_path / "p", {"two": [[0]]}), references, num_labels=2)
     with pytest.raises(InputError, match="holds no references"):
-        score_files("mean_iou", references, num_labels=2)
+        score("mean_iou", references, num_labels=2)
 
 
 def test_a_file_is_never_scored_against_itself_unasked(tmp_path):
     np.savez(tmp_path / "half.npz", labels=np.zeros((2, 2)))
     for key in (None, "labels"):
         with pytest.raises(InputError, match="Cannot tell the predicted masks"):
-            score_files("mean_iou", tmp_path / "half.npz", num_labels=2, predictions_key=key)
+            score("mean_iou", tmp_path / "half.npz", num_labels=2, predictions_key=key)
 
 
 def test_logits_are_not_taken_for_masks(tmp_path):
     np.savez(tmp_path / "both.npz", logits=np.zeros((1, 2, 5, 5)), labels=np.zeros((1, 5, 5)))
     with pytest.raises(InputError, match="Take the argmax"):
-        score_files("mean_iou", tmp_path / "both.npz", num_labels=2)
+        score("mean_iou", tmp_path / "both.npz", num_labels=2)
 
 
 @pytest.mark.parametrize("limits", [Limits(max_bytes=31), Limits(max_files=1), Limits(max_pixels=7)])
 def test_limits(limits, tmp_path):
     folder = folder_of(tmp_path / "p", PREDICTIONS)
     with pytest.raises(InputError, match="limit of"):
-        score_files("mean_iou", folder, folder, num_labels=2, limits=limits)
+        score("mean_iou", folder, folder, num_labels=2, limits=limits)

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from cmc_eval import InputError
-from cmc_eval.scoring.files import score_files
+from cmc_eval.scoring.files import score
 
 LOGITS = np.array([[0.2, 0.9, 0.5, 0.1], [0.6, 0.3, 0.4, 0.55]])
 IDS = {"image_ids": [0, 1], "text_ids": [0, 0, 1, 1]}
@@ -16,7 +16,7 @@ def in_scratch(tmp_path, monkeypatch):
 
 
 def both_ways(predictions=None, **arguments):
-    result = score_files("clip_diagonal_accuracy", predictions, **arguments).scores
+    result = score("clip_diagonal_accuracy", predictions, **arguments).scores
     return result["clip_diagonal_accuracy"], result["text_to_image_accuracy"]
 
 

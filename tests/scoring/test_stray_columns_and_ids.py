@@ -4,7 +4,7 @@ import pytest
 from scipy.special import softmax
 
 from cmc_eval import InputError
-from cmc_eval.scoring.files import score_files
+from cmc_eval.scoring.files import score
 
 RNG = np.random.default_rng(0)
 NAMES, LABELS = np.array(["cat", "dog", "owl"]), np.arange(30) % 3
@@ -18,7 +18,7 @@ def scored(folder, predictions, references=None, **options):
     paths = [folder / name for name, each in (("p.csv", predictions), ("r.csv", references)) if each is not None]
     for path, frame in zip(paths, (predictions, references), strict=False):
         frame.to_csv(path, index=False)
-    found = score_files("topk_accuracy", *paths, k=(1, 2), **options).scores
+    found = score("topk_accuracy", *paths, k=(1, 2), **options).scores
     return {key: found[key] for key in EXPECTED}
 
 
@@ -64,7 +64,7 @@ def test_scores_beside_the_predicted_class_are_read(tmp_path, header, extra):
 def test_pandas_header_on_both_sides_is_named(tmp_path, caplog):
     for name in "pr":
         pd.Series(LABELS).to_csv(tmp_path / f"{name}.csv", index=False)
-    score_files("topk_accuracy", tmp_path / "p.csv", tmp_path / "r.csv")
+    score("topk_accuracy", tmp_path / "p.csv", tmp_path / "r.csv")
     assert "both begin with 0" in caplog.text and "pandas' header" in caplog.text
 
 
@@ -81,7 +81,7 @@ def test_rows_pair_by_whatever_ids_both_have(tmp_path, ids, own, other, rows):
         predictions, references = predictions.assign(index=range(30)), references.assign(index=range(30))
     predictions.to_parquet(tmp_path / "p.parquet")
     references.to_csv(tmp_path / "r.csv", index=False)
-    found = score_files("topk_accuracy", tmp_path / "p.parquet", tmp_path / "r.csv")
+    found = score("topk_accuracy", tmp_path / "p.parquet", tmp_path / "r.csv")
     assert found.scores["top1_accuracy"] == pytest.approx(EXPECTED["top1_accuracy"])
 
 
@@ -94,5 +94,5 @@ def test_ids_in_arrays_in_the_last_column_and_in_pandas_index(tmp_path, ids):
     np.savez(tmp_path / "p.npz", logits=LOGITS, uids=IDS[ids])
     references.set_index("uid").rename_axis(None).to_csv(tmp_path / "indexed.csv")
     for name in ("r.csv", "indexed.csv"):
-        found = score_files("topk_accuracy", tmp_path / "p.npz", tmp_path / name)
+        found = score("topk_accuracy", tmp_path / "p.npz", tmp_path / name)
         assert found.scores["top1_accuracy"] == pytest.approx(EXPECTED["top1_accuracy"])

@@ -141,7 +141,7 @@ def test_each_limit_and_bad_upload_is_refused_and_the_app_goes_on(call, space, t
     probe_refuses("limit of 2,000 files", {f"a/{number}.png": b"" for number in range(2001)})
     probe_refuses("40,000 hidden files", {f".a/{number}.png": b"" for number in range(40_001)})
     probe_refuses("outside its folder", {"../a.png": dot})
-    probe_refuses("25,000,000 pixels in an image such as a/b/big.png", {"b/big.png": huge_png()})
+    probe_refuses("a/b/big.png is over the limit of 25,000,000 pixels", {"b/big.png": huge_png()})
     probe_refuses("up to 100 classes", {f"{number}/a.png": dot for number in range(101)})
     probe_refuses("run cmc-eval locally", {"a/clip.mp4": b"video"})
     probe_refuses("Cannot decode a/b/&lt;b&gt;.png", {"b/<b>.png": b"text"})

@@ -6,8 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cmc_eval import InputError
-from cmc_eval.scoring.files import score_arrays
+from cmc_eval import InputError, score
 from cmc_eval.scoring.retrieval import read_retrieval
 
 
@@ -45,7 +44,7 @@ def test_a_matrix_as_people_paste_it(typed, text):
 )
 def test_what_is_not_a_whole_matrix_is_refused(typed, text):
     with pytest.raises(InputError, match="logits"):
-        score_arrays("clip_diagonal_accuracy", read_retrieval(predictions=typed.matrix(None, text, "logits")))
+        score("clip_diagonal_accuracy", typed.matrix(None, text, "logits"))
 
 
 @pytest.mark.parametrize(

@@ -89,4 +89,4 @@ def _read_columns(text: str) -> Columns:
     try:
         return parse_columns(text)
     except InputError as error:
-        raise argparse.ArgumentTypeError(str(error)) from None
+        raise argparse.ArgumentTypeError(str(error).removeprefix("--columns: ")) from None

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cmc_eval.core.intervals import ALPHA, TrainingNoise, effective_units, group_deviations
+from cmc_eval.core.intervals import ALPHA, TrainingNoise, effective_groups, group_deviations
 from cmc_eval.core.statistics import ScoreStatistics
 
 _SMALLEST_P_VALUE = 1e-12
@@ -79,7 +79,7 @@ def paired_difference(
     estimate = first.score - second.score
     largest = bounds[1] - bounds[0]
     weights = (first.weights + second.weights) / 2
-    group_count = effective_units(weights)
+    group_count = effective_groups(weights)
 
     variance = _jackknife_variance(first, second, group_count)
     seen = _seen_differences(first, second, weights, largest)
@@ -157,7 +157,7 @@ def _seen_differences(
     first: ScoreStatistics, second: ScoreStatistics, weights: np.ndarray, largest: float
 ) -> _SeenDifferences:
     estimate = first.score - second.score
-    group_count = effective_units(weights)
+    group_count = effective_groups(weights)
     shifts = first.shifts - second.shifts
     deviations = group_deviations(shifts, weights)
     tail_step = _tail_step(first, estimate, deviations, largest)

@@ -68,6 +68,7 @@ def interval(
     bias: float = 0.0,
     design_effect: float = 1.0,
     training: TrainingNoise | None = None,
+    higher_is_better: bool = True,
 ) -> list[float]:
     """Return the lower and the upper end of a score's 95% interval.
 
@@ -79,8 +80,9 @@ def interval(
         bias: The jackknife's estimate of how much too high the estimate is.
         design_effect: The variance is this many times that of independent groups.
         training: The noise of the few-shot draws, where the interval covers them too.
+        higher_is_better: Tells on which side the bad draws lie.
     """
-    group_count = effective_units(weights)
+    group_count = effective_groups(weights)
     sum_of_squares = float(np.square(shifts).sum()) * (group_count - 1) ** 2 / design_effect
     group_count /= design_effect
     low, high = _finite_bounds(estimate, shifts, weights, bounds)
@@ -91,11 +93,11 @@ def interval(
     below = max(estimate - lower_end + 2 * max(bias, 0), 0)
     above = max(upper_end - estimate + 2 * max(-bias, 0), 0)
     if training:
-        below, above = _widened_by_draws(below, above, training, bounds)
+        below, above = _widened_by_draws(below, above, training, higher_is_better)
     return [min(max(estimate - below, bounds[0]), estimate), max(min(estimate + above, bounds[1]), estimate)]
 
 
-def effective_units(weights: np.ndarray) -> float:
+def effective_groups(weights: np.ndarray) -> float:
     """Return Kish's effective sample size: as many equal groups as would give the same precision."""
     return 1 / float(np.square(weights).sum())
 
@@ -143,11 +145,10 @@ def _beta_end(
 
 
 def _widened_by_draws(
-    below: float, above: float, training: TrainingNoise, bounds: tuple[float, float]
+    below: float, above: float, training: TrainingNoise, higher_is_better: bool
 ) -> tuple[float, float]:
     """Return both margins with the noise of the draws, and with more of it on the side of the bad scores."""
     with_bad_draws = replace(training, variance=training.variance * _BAD_DRAWS_ALLOWANCE**2)
-    is_an_error = math.isinf(bounds[1])  # so that its bad scores are the high ones
-    if is_an_error:
-        return training.widen(below), with_bad_draws.widen(above)
-    return with_bad_draws.widen(below), training.widen(above)
+    if higher_is_better:
+        return with_bad_draws.widen(below), training.widen(above)
+    return training.widen(below), with_bad_draws.widen(above)

@@ -43,12 +43,16 @@ def data_uri(content: bytes, media_type: str) -> str:
     return f"data:{media_type};base64,{base64.b64encode(content).decode()}"
 
 
-def thumbnail(image: Image.Image, side: int = 192) -> str:
-    """Return a JPEG data URI whose long side is `side`. Tiny images are enlarged with sharp pixels."""
+def thumbnail(image: Image.Image, side: int = 192, *, exact_colours: bool = False) -> str:
+    """Return a data URI of the image with a long side of `side`. Tiny images are enlarged with sharp pixels.
+
+    Give `exact_colours` for a mask, in which smoothing would make colours that belong to no class.
+    """
     factor = side / max(image.size)
     width = max(round(image.width * factor), 1)
     height = max(round(image.height * factor), 1)
-    resample = Image.Resampling.NEAREST if factor > 4 else Image.Resampling.BICUBIC
+    resample = Image.Resampling.NEAREST if exact_colours or factor > 4 else Image.Resampling.BICUBIC
+    file_format = "png" if exact_colours else "jpeg"
     buffer = io.BytesIO()
-    image.convert("RGB").resize((width, height), resample).save(buffer, "JPEG", quality=85)
-    return data_uri(buffer.getvalue(), "image/jpeg")
+    image.convert("RGB").resize((width, height), resample).save(buffer, file_format, quality=85)
+    return data_uri(buffer.getvalue(), f"image/{file_format}")

@@ -1,4 +1,4 @@
-"""A score's statistics by unit, in one form for every target. Intervals and paired differences follow from them."""
+"""A score's statistics by group, in one form for every target. Intervals and paired differences follow from them."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ REDUCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "root": np.sqrt,
     "linearised": np.asarray,
 }
-_FEWEST_UNITS_UNBOUNDED = 10
+_FEWEST_GROUPS_UNBOUNDED = 10
 _MOST_CLASSES_ABSENT = 0.3
 _MOST_CLASSES_SEEN_ONCE = 0.1
 
@@ -24,7 +24,7 @@ _MOST_CLASSES_SEEN_ONCE = 0.1
 class ScoreStatistics:
     """A score as the mean, over columns, of summed `hits` divided by summed `totals`; or as the root of that.
 
-    Both have a row for each item or unit. Accuracy has one column, and mIoU one per class (intersection over union).
+    Both have a row for each item or group. Accuracy has one column, and mIoU one per class (intersection over union).
     A column with no total counts as 0, or with `skip_empty` not at all. A mean over splits or draws has `repeats`
     such blocks of columns side by side, those of each of its `draws` together.
     """
@@ -41,13 +41,14 @@ class ScoreStatistics:
 
     @classmethod
     def of_items(cls, values: np.ndarray, weights: np.ndarray | None = None, reduction: str = "mean") -> Self:
-        """The mean of one value per item, such as whether it was right."""
-        weights = np.ones(len(values), np.int64) if weights is None else weights
+        """Return the statistics of a mean of one value for each item, such as whether it was right."""
+        if weights is None:
+            weights = np.ones(len(values), np.int64)
         return cls((values * weights)[:, None], weights[:, None], reduction=reduction)
 
     @classmethod
     def linearised(cls, scores: np.ndarray, shifts: np.ndarray, totals: np.ndarray) -> Self:
-        """For scores that are no ratios of sums, such as average precision: a ratio that items move as they move those.
+        """Return a ratio that each item moves as it moves `scores`, which are no ratios of sums themselves.
 
         Each column has one of `scores`. `shifts` is, for each item, that score less what it is without the item, and
         `totals` is the item's weight in it.
@@ -58,38 +59,43 @@ class ScoreStatistics:
         return cls(hits, totals, skip_empty=True, reduction="linearised")
 
     @classmethod
-    def mean_of(cls, tallies: Sequence[Self]) -> Self:
-        """Of tallies of one kind, over the same units."""
+    def mean_of(cls, parts: Sequence[Self]) -> Self:
+        """Return the mean of several statistics of one score, on the same groups."""
         return replace(
-            tallies[0],
-            hits=np.hstack([tally.hits for tally in tallies]),
-            totals=np.hstack([tally.totals for tally in tallies]),
-            repeats=sum(tally.repeats for tally in tallies),
-            extra_bias=float(np.mean([tally.extra_bias for tally in tallies])),
+            parts[0],
+            hits=np.hstack([part.hits for part in parts]),
+            totals=np.hstack([part.totals for part in parts]),
+            repeats=sum(part.repeats for part in parts),
+            extra_bias=float(np.mean([part.extra_bias for part in parts])),
         )
 
     @classmethod
-    def mean_over_folds(cls, tallies: Sequence[Self], folds: np.ndarray) -> Self:
-        """Each column's mean over the folds that have it. `folds` gives each item's, and a tally has a fold's items."""
-        shape = (len(folds), tallies[0].hits.shape[1])
-        sums, shifts, totals = np.zeros(shape[1]), np.zeros(shape), np.zeros(shape)
-        for fold, tally in enumerate(tallies):
-            hits, total = tally.hits.sum(axis=0), tally.totals.sum(axis=0)
-            scores, others = _ratio(hits, total), total - tally.totals
-            sums += scores
-            shifts[folds == fold] = np.where(others > 0, scores - _ratio(hits - tally.hits, others), 0)
-            totals[folds == fold] = tally.totals
-        counts = np.maximum(np.sum([tally.totals.any(axis=0) for tally in tallies], axis=0), 1)
-        bias = float(np.mean([tally.bias for tally in tallies]))
-        mean = cls.linearised(sums / counts, shifts / counts, totals)
-        return replace(mean, extra_bias=bias, is_resampled=tallies[0].is_resampled)
+    def mean_over_folds(cls, by_fold: Sequence[Self], fold_of_item: np.ndarray) -> Self:
+        """Return each column's mean over the folds that have it. Each of `by_fold` has that fold's items alone."""
+        shape = (len(fold_of_item), by_fold[0].hits.shape[1])
+        score_sums = np.zeros(shape[1])
+        shifts = np.zeros(shape)
+        totals = np.zeros(shape)
+        for fold, part in enumerate(by_fold):
+            hit_sums = part.hits.sum(axis=0)
+            total_sums = part.totals.sum(axis=0)
+            scores = _ratio(hit_sums, total_sums)
+            other_totals = total_sums - part.totals
+            score_sums += scores
+            without_item = _ratio(hit_sums - part.hits, other_totals)
+            shifts[fold_of_item == fold] = np.where(other_totals > 0, scores - without_item, 0)
+            totals[fold_of_item == fold] = part.totals
+        fold_counts = np.maximum(np.sum([part.totals.any(axis=0) for part in by_fold], axis=0), 1)
+        bias = float(np.mean([part.bias for part in by_fold]))
+        mean = cls.linearised(score_sums / fold_counts, shifts / fold_counts, totals)
+        return replace(mean, extra_bias=bias, is_resampled=by_fold[0].is_resampled)
 
-    def by_unit(self, units: np.ndarray, count: int = 0) -> Self:
-        """With the rows of each unit added up. `units` numbers each row's."""
+    def by_group(self, groups: np.ndarray, count: int = 0) -> Self:
+        """Return them with the rows of each group added up, in at least `count` rows. `groups` numbers each row's."""
 
         def summed(values: np.ndarray) -> np.ndarray:
-            sums = np.zeros((max(count, units.max() + 1), values.shape[1]), values.dtype)
-            np.add.at(sums, units, values)
+            sums = np.zeros((max(count, groups.max() + 1), values.shape[1]), values.dtype)
+            np.add.at(sums, groups, values)
             return sums
 
         return replace(self, hits=summed(self.hits), totals=summed(self.totals))
@@ -107,12 +113,14 @@ class ScoreStatistics:
         score = float(self.reduce(self.hits.sum(axis=0), self.totals.sum(axis=0)))
         return round(score, 12) if self.reduction == "linearised" else score  # so that a perfect one is 1
 
-    def interval(self, bounds: tuple[float, float] = (0.0, 1.0)) -> list[float] | None:
-        """At 95%. None where there is a `doubt`."""
-        return None if self.doubt(bounds) else self.unchecked_interval(bounds)
+    def interval(self, bounds: tuple[float, float] = (0.0, 1.0), higher_is_better: bool = True) -> list[float] | None:
+        """Return the 95% interval, or None where there is a `doubt`."""
+        return None if self.doubt(bounds) else self.unchecked_interval(bounds, higher_is_better)
 
-    def unchecked_interval(self, bounds: tuple[float, float] = (0.0, 1.0)) -> list[float]:
-        """What the formula gives, whether or not it holds. It is never shown."""
+    def unchecked_interval(
+        self, bounds: tuple[float, float] = (0.0, 1.0), higher_is_better: bool = True
+    ) -> list[float]:
+        """Return what the formula gives, whether or not it holds. It is never shown."""
         return intervals.interval(
             self.score,
             self.shifts,
@@ -121,15 +129,16 @@ class ScoreStatistics:
             bias=self.bias,
             design_effect=self.design_effect,
             training=self.draw_noise(),
+            higher_is_better=higher_is_better,
         )
 
     def doubt(self, bounds: tuple[float, float] = (0.0, 1.0)) -> str | None:
-        """Why no interval can be given, where simulation shows that it would cover less than it says."""
+        """Return why no interval can be given, where simulation shows that it would cover less than it says."""
         if self.draws == 1:
             return "one draw of training items does not show how much draws vary (give --seeds 5)"
-        units = round(intervals.effective_units(self.weights))
-        if math.isinf(bounds[1] - bounds[0]) and units < _FEWEST_UNITS_UNBOUNDED:
-            return f"there are fewer than {_FEWEST_UNITS_UNBOUNDED} independent test units"
+        group_count = round(intervals.effective_groups(self.weights))
+        if math.isinf(bounds[1] - bounds[0]) and group_count < _FEWEST_GROUPS_UNBOUNDED:
+            return f"there are fewer than {_FEWEST_GROUPS_UNBOUNDED} independent test items or groups"
         if self.is_resampled and np.abs(self.shifts).max() <= 1e-9 * max(abs(self.score), 1e-3):
             return "resampling the test items does not show how it varies"
         if self.hits.shape[1] == self.repeats or self.reduction == "linearised":
@@ -140,9 +149,9 @@ class ScoreStatistics:
         return None
 
     def class_counts(self) -> tuple[int, int, int]:
-        """How many columns are in no unit, in one, and in any. Those in one show that the test set misses others."""
-        units = np.count_nonzero(self.totals, axis=0)
-        return int((units == 0).sum()), int((units == 1).sum()), int((units > 0).sum())
+        """Return how many columns are in no group, in one, and in any. Those in one show that others were missed."""
+        group_counts = np.count_nonzero(self.totals, axis=0)
+        return int((group_counts == 0).sum()), int((group_counts == 1).sum()), int((group_counts > 0).sum())
 
     def draw_noise(self) -> intervals.TrainingNoise | None:
         if self.draws < 2:
@@ -165,28 +174,26 @@ class ScoreStatistics:
 
     @cached_property
     def shifts(self) -> np.ndarray:
-        """For each unit, the score less what it is without that unit."""
+        """For each group, the score less what it is without that group."""
         if len(self.hits) == 1:
             return np.zeros(1)
         return self.score - self.reduce(self.hits.sum(axis=0) - self.hits, self.totals.sum(axis=0) - self.totals)
 
-    @property
-    def _shares(self) -> np.ndarray:
-        filled = self.totals[:, self.totals.any(axis=0)]
-        return filled / filled.sum(axis=0)
-
     @cached_property
     def weights(self) -> np.ndarray:
-        """Each unit's share in the score."""
-        return self._shares.mean(axis=1) if self.totals.any() else np.full(len(self.hits), 1 / len(self.hits))
+        """Each group's share in the score."""
+        if not self.totals.any():
+            return np.full(len(self.hits), 1 / len(self.hits))
+        filled_columns = self.totals[:, self.totals.any(axis=0)]
+        return (filled_columns / filled_columns.sum(axis=0)).mean(axis=1)
 
     def reduce(self, hits: np.ndarray, totals: np.ndarray) -> np.ndarray:
-        """The score that each row of these sums over units gives."""
+        """Return the score that each row of these sums over groups gives."""
         blocks = (*hits.shape[:-1], self.repeats, -1)
-        filled = (totals > 0).reshape(blocks).sum(axis=-1)
+        filled_counts = (totals > 0).reshape(blocks).sum(axis=-1)
         sums = _ratio(hits, totals).reshape(blocks).sum(axis=-1)
-        means = sums / (np.maximum(filled, 1) if self.skip_empty else hits.shape[-1] // self.repeats)
-        return REDUCTIONS[self.reduction](means).sum(axis=-1) / np.maximum((filled > 0).sum(axis=-1), 1)
+        means = sums / (np.maximum(filled_counts, 1) if self.skip_empty else hits.shape[-1] // self.repeats)
+        return REDUCTIONS[self.reduction](means).sum(axis=-1) / np.maximum((filled_counts > 0).sum(axis=-1), 1)
 
 
 def _ratio(hits: np.ndarray, totals: np.ndarray) -> np.ndarray:

@@ -15,9 +15,10 @@ from cmc_eval.data.request import AbsentColumnError, ReadOptions, how_to_choose
 from cmc_eval.data.roles import MAP_ROLES, is_identifier, is_usual_name
 from cmc_eval.data.splits import is_split_column
 from cmc_eval.data.truth import are_flags
+from cmc_eval.files.column_names import column_key
 from cmc_eval.files.listing import is_media_name, suffix
 from cmc_eval.files.sheets import Sheet
-from cmc_eval.files.tables import column_key, is_number
+from cmc_eval.files.tables import is_number
 
 BY_VALUES = ""  # the role of a target whose values will tell whether it holds classes, tags or numbers
 

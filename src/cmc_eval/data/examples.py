@@ -11,7 +11,7 @@ from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.data.content import as_keys, item_digests, media_column, name_of_row, undecoded
 from cmc_eval.data.copies import copy_keys_of_splits
 from cmc_eval.data.labels import column_values
-from cmc_eval.data.splits import number_units
+from cmc_eval.data.splits import number_groups
 
 # Precomputed features have no pictures at hand, so their rows bring these hashes as columns.
 DIGEST, COPY_KEY = "digest", "copy_key"
@@ -81,7 +81,7 @@ class Examples:
 
         A group stays on one side of every split, and is one observation in an interval.
         """
-        return number_units(self.copy_keys, self.group_names)
+        return number_groups(self.copy_keys, self.group_names)
 
     def name_of(self, index: int) -> str:
         return name_of_row(self.split.dataset, int(self.rows[index]))
@@ -115,7 +115,7 @@ def shared_groups(parts: Sequence[Examples]) -> list[np.ndarray]:
     """Return each part's groups, numbered over them all: a group that several parts hold has one number."""
     names = [part.group_names for part in parts if part.group_names is not None]
     all_names = np.concatenate(names) if len(names) == len(parts) else None
-    groups = number_units(np.concatenate([part.copy_keys for part in parts]), all_names)
+    groups = number_groups(np.concatenate([part.copy_keys for part in parts]), all_names)
     ends = np.cumsum([len(part) for part in parts])
     return np.split(groups, ends[:-1])
 

@@ -62,7 +62,7 @@ class DatasetFacts:
         return self.is_official and self.name == "nyu_depth_v2"
 
     def regrouped(self, origin: str) -> Self:
-        """Return the facts with groups from `origin`, or none for "". What was found of other groups no longer holds."""
+        """Return the facts with groups from `origin`, or none for "". What was found of others no longer holds."""
         is_same = origin == self.unit
         findings = tuple(finding for finding in self.findings if is_same or finding.code != "groups_found")
         return dataclasses.replace(self, unit=origin, findings=findings, has_settled_groups=True)

@@ -16,8 +16,8 @@ from cmc_eval.data.listed_rows import Groups, ListedRows
 from cmc_eval.data.request import ReadOptions
 from cmc_eval.data.splits import join_linked
 from cmc_eval.errors import InputError
+from cmc_eval.files.column_names import column_key
 from cmc_eval.files.listing import composed
-from cmc_eval.files.tables import column_key
 from cmc_eval.findings import info, report
 
 _SOURCE_VIDEO = "the source video"

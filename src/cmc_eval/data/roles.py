@@ -7,17 +7,8 @@ import datasets
 from cmc_eval.data.request import RAW_TARGET
 
 MAP_ROLES = ("mask", "depth", "normals")
-ROLES = (
-    "image",
-    "video",
-    "label",
-    "tags",
-    "numbers",
-    "group",
-    *MAP_ROLES,
-    "captions",
-    RAW_TARGET,
-)  # the standard columns
+# The standard columns.
+ROLES = ("image", "video", "label", "tags", "numbers", "group", *MAP_ROLES, "captions", RAW_TARGET)
 TARGET_COLUMNS = ("label", "tags", "numbers", *MAP_ROLES, "captions", RAW_TARGET)
 LABEL_ROLES = ("label", "class", "tags", "number")  # as `columns` states them
 FILE_COLUMNS = (  # the likeliest first

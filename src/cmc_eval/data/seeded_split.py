@@ -7,7 +7,7 @@ import numpy as np
 import xxhash
 
 from cmc_eval.data.listed_rows import Groups, ListedRows
-from cmc_eval.data.splits import SEEDED, number_units
+from cmc_eval.data.splits import SEEDED, number_groups
 from cmc_eval.files.listing import composed
 from cmc_eval.findings import info, report
 
@@ -56,7 +56,7 @@ def draw_test_rows(group_names: Sequence[str], copy_keys: np.ndarray, labels: Se
 
     Groups are ranked by a hash of their first name, so the split is the same on every machine and NumPy version.
     """
-    numbers = number_units(copy_keys, np.array(group_names, object)).tolist()
+    numbers = number_groups(copy_keys, np.array(group_names, object)).tolist()
     first_names: dict[int, str] = {}
     for name, number in zip(group_names, numbers, strict=True):
         first_names[number] = min(name, first_names.get(number, name))

@@ -41,7 +41,7 @@ class Source:
     missing: Sequence[str] = ()  # files that the official lists name and this copy lacks
 
     def shortfalls(self) -> list[str]:
-        """How this copy differs from the official counts."""
+        """Return how this copy differs from the official counts."""
         sizes = {name: split.size for name, split in self.splits.items()}
         return [
             f"{name} has {sizes.get(name, 0):,} items, not {official:,}"
@@ -58,11 +58,11 @@ def labeled_features(class_names: Sequence[str], column: str = "image", *, group
 
 
 def listed_split(column: str, paths: Sequence[str], **values: Sequence[Any]) -> SourceSplit:
-    """Files read in place, with a value per file for each other column."""
+    """Return a split of files that are read in place. `values` has an entry for each file in each other column."""
 
     def rows() -> Iterator[Row]:
         for index, path in enumerate(paths):
-            yield {column: file_cell(path), **{name: each[index] for name, each in values.items()}}
+            yield {column: file_cell(path), **{name: cells[index] for name, cells in values.items()}}
 
     return SourceSplit(len(paths), rows, lambda: paths, values)
 

@@ -118,7 +118,7 @@ def split_folders(root: Path) -> dict[str, Path]:
     return {split: root / name for split, name in name_splits((folder.name for folder in named), str(root)).items()}
 
 
-def number_units(copy_keys: np.ndarray, group_names: np.ndarray | None = None) -> np.ndarray:
+def number_groups(copy_keys: np.ndarray, group_names: np.ndarray | None = None) -> np.ndarray:
     """Return the number of each row's group. Copies share one, as do rows with one name, and so on in a chain.
 
     Groups are numbered in the order of their first names, or else of their first rows.

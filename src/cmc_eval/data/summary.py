@@ -22,7 +22,7 @@ def what_was_read(
     reading += f" as {task}"
     if names:
         reading += f", {names}"
-    return f"{reading}; {_splits_in_words(data, folds)}; units: {_groups_in_words(data)}"
+    return f"{reading}; {_splits_in_words(data, folds)}; groups: {_groups_in_words(data)}"
 
 
 def counted(names: Sequence[str], what: str) -> str:
@@ -50,4 +50,4 @@ def _groups_in_words(data: Mapping[str, datasets.Dataset]) -> str:
     groups = set()
     for split in data.values():
         groups.update(split.unique("group"))
-    return f"{len(groups):,} groups, from {describe(data).unit or 'its column of groups'}"
+    return f"{len(groups):,}, from {describe(data).unit or 'its column of groups'}"

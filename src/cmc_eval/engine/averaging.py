@@ -64,7 +64,7 @@ def average_statistics(outcomes: Sequence[tuple[Outcome, Examples]], draws: int)
     group_count = max(groups.max() for groups in groups_of_test.values()) + 1
     averaged = {}
     for key in outcomes[0][0].statistics:
-        parts = [outcome.statistics[key].by_unit(groups_of_test[test], group_count) for outcome, test in outcomes]
+        parts = [outcome.statistics[key].by_group(groups_of_test[test], group_count) for outcome, test in outcomes]
         averaged[key] = replace(ScoreStatistics.mean_of(parts), draws=draws)
     return averaged
 
@@ -82,7 +82,7 @@ def scores_of(by_key: StatisticsByKey) -> Scores:
 
 
 def intervals_of(target: AnyTarget, by_key: StatisticsByKey) -> Intervals:
-    return {score.key: by_key[score.key].interval(score.bounds) for score in target.scores}
+    return {score.key: by_key[score.key].interval(score.bounds, score.higher_is_better) for score in target.scores}
 
 
 def spread_over_seeds(run: Run, outcomes: Sequence[tuple[int, Outcome]]) -> SeedSpread | None:

@@ -43,7 +43,7 @@ def load_encoder(
 def check_encoder(encoder: FrozenEncoder, dataset: DatasetFacts, options: Options) -> None:
     """Refuse a camera that is missing or would go unused, and report what was found while the encoder was loaded."""
     if "normals" in encoder.views:
-        require_camera(encoder.views, dataset, encoder.backbone.network.config.intrinsics)
+        require_camera(encoder.views, dataset, encoder.backbone.intrinsics)
     elif options.get("target") != "normals" and "normals" not in dataset.columns:
         refuse(options, ["intrinsics"], "where no normals are derived from depth")
     for finding in encoder.backbone.findings:

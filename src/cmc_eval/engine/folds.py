@@ -38,9 +38,10 @@ class Fold:
 
 # The folds that together predict each test item once. Without cross-validation there is one.
 Repetition = list[Fold]
+Plan = tuple[list[Repetition], dict[str, FurtherSet]]
 
 
-def plan_fits(run: Run) -> tuple[list[Repetition], dict[str, FurtherSet]]:
+def plan_fits(run: Run) -> Plan:
     """Return a repetition for each seed, official split and fraction, and the further test sets."""
     fold_count = run.options.get("folds")
     if fold_count:

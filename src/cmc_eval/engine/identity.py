@@ -51,7 +51,7 @@ def run_identity(run: Run) -> Identity:
 
 
 def checkpoint_dir(run: Run, fold: Fold) -> Path:
-    """Return the cache's folder for an interrupted fit. Its name covers all that decides the training and the choice."""
+    """Return the cache's folder for an interrupted fit. Its name covers all that decides the outcome."""
     arrays = run.target.fingerprint_arrays(fold.fitting, is_test=False)
     if fold.validation is not None:
         arrays += run.target.fingerprint_arrays(fold.validation, is_test=False)

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import cast
 
-import datasets
+from datasets import Dataset, DatasetDict
 
-from cmc_eval.core.options.groups import EncoderOptions, Options
+from cmc_eval.core.options.groups import Columns, EncoderOptions, Options
 from cmc_eval.core.options.option import declared, refuse
 from cmc_eval.data.facts import DatasetFacts, attach_facts, describe
 from cmc_eval.data.groups import UnmatchedPatternError
@@ -31,8 +31,8 @@ _OPTIONS_THAT_NEED_AN_ENCODER = (
 
 @dataclass(frozen=True)
 class LoadedData:
-    datasets: list[datasets.DatasetDict]  # one, or with `--all-splits` one for each official split
-    test_sets: dict[str, datasets.DatasetDict]  # the further ones, by name
+    datasets: list[DatasetDict]  # one, or with `--all-splits` one for each official split
+    test_sets: dict[str, DatasetDict]  # the further ones, by name
     facts: DatasetFacts
     arrays: Precomputed | None  # the features, where they come in place of an encoder
 
@@ -77,28 +77,28 @@ def _options_for_reading(options: Options, target: TargetEntry) -> Options:
         if built_in.column == target.column:
             return options | {"target": built_in.name}
     # A column of the target's own is read as it is. `--columns` may say what the dataset calls it.
-    columns = dict(options.get("columns") or {})
+    columns = dict(cast(Columns, options.get("columns") or {}))
     columns[RAW_TARGET] = columns.pop(target.column, target.column)
     return options | {"target": None, "columns": columns}
 
 
-def _with_targets_column(data: datasets.DatasetDict, target: TargetEntry) -> datasets.DatasetDict:
+def _with_targets_column(data: DatasetDict, target: TargetEntry) -> DatasetDict:
     if RAW_TARGET in describe(data).columns:
         return data.rename_column(RAW_TARGET, target.column)
     return data
 
 
-def _load(dataset: DatasetSource, options: Options, arrays: Precomputed | None) -> datasets.DatasetDict:
+def _load(dataset: DatasetSource, options: Options, arrays: Precomputed | None) -> DatasetDict:
     if arrays is None:
         return as_dataset(dataset, options)
     return arrays.load(_folder(dataset), ReadOptions.of(options))
 
 
-def _load_test_set(name: str, source: object, options: Options, arrays: Precomputed | None) -> datasets.DatasetDict:
+def _load_test_set(name: str, source: object, options: Options, arrays: Precomputed | None) -> DatasetDict:
     """Of the options for the run's own dataset, those on what is predicted apply, and the columns that it has."""
     shared = {key: value for key, value in options.items() if key in _OPTIONS_FOR_TEST_SETS}
-    dataset = cast(DatasetSource, {"test": source} if isinstance(source, datasets.Dataset) else source)
-    columns = stated_columns(options.get("columns") or {})
+    dataset = cast(DatasetSource, {"test": source} if isinstance(source, Dataset) else source)
+    columns = stated_columns(cast(Columns, options.get("columns") or {}))
     while True:
         try:
             data = _load(dataset, cast(Options, shared | {"columns": columns or None}), arrays)

@@ -16,7 +16,7 @@ from cmc_eval.core.runtime.processes import Processes
 from cmc_eval.engine.averaging import Evaluation
 from cmc_eval.engine.feature_sources import EncoderFeatures
 from cmc_eval.engine.fitting import FitResult, fit_fold, fitted_on
-from cmc_eval.engine.folds import Repetition, plan_fits
+from cmc_eval.engine.folds import Plan, Repetition, plan_fits
 from cmc_eval.engine.identity import checkpoint_dir
 from cmc_eval.engine.leakage import refuse_leakage
 from cmc_eval.engine.recording import build_result
@@ -31,15 +31,18 @@ logger = logging.getLogger(__name__)
 
 
 @full_float32()
-def execute(run: Run, out: Path | None = None) -> Result:
-    """Split, extract, fit, choose on validation, score on test and record. With `out`, the result is saved there."""
+def execute(run: Run, out: Path | None = None, *, plan: Plan | None = None) -> Result:
+    """Split, extract, fit, choose on validation, score on test and record. With `out`, the result is saved there.
+
+    `plan` is for a caller that has asked `plan_fits` already, to look at the folds.
+    """
     processes = run.runtime.processes
     if processes.is_main:
         logger.info("Read %s.", printable(run.summary))
 
     with collecting(run.findings):
         with run.stopwatch.timing("loading"):
-            repetitions, further_sets = plan_fits(run)
+            repetitions, further_sets = plan or plan_fits(run)
         refuse_leakage(run, repetitions, further_sets)
 
         with run.features.running() as original_device:

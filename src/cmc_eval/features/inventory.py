@@ -69,7 +69,7 @@ class CachedItem:
                 path.unlink(missing_ok=True)
 
 
-def kept_in(root: Path) -> Iterator[CachedItem]:
+def cached_items(root: Path) -> Iterator[CachedItem]:
     """Yield every item of the cache at `root`."""
     for recipe in sorted(root.glob(f"{FEATURES_FOLDER}/{_LONG_HASH}/{RECIPE_FILE}")):
         yield CachedItem.measure(FEATURES, [recipe.parent], json.loads(recipe.read_bytes()))
@@ -101,7 +101,7 @@ def remove_all_leftovers(root: Path) -> None:
             remove_leftovers(folder)
 
 
-def beyond(items: Sequence[CachedItem], size: float) -> list[CachedItem]:
+def items_to_prune(items: Sequence[CachedItem], size: float) -> list[CachedItem]:
     """Return the items that must go, the longest unused first, for the rest to fit `size` bytes."""
     excess = sum(item.size for item in items) - size
     to_remove = []

@@ -19,7 +19,7 @@ from cmc_eval.errors import InputError, explained, some
 from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.features.rows import Rows
 from cmc_eval.features.store import FeatureArray
-from cmc_eval.files.listing import list_files, list_folders, naturally
+from cmc_eval.files.listing import list_files, list_folders, natural_sort_key
 
 PRECOMPUTED = "precomputed"
 MANIFEST = "features.json"
@@ -101,7 +101,7 @@ def _layers_in(folder: Path, extracted_order: list[str]) -> list[str]:
     if not names:
         raise InputError(f"{folder} holds no arrays. Save them as train/NAME.npy and test/NAME.npy, one row per item.")
     extracted = [name for name in extracted_order if name in names]
-    return [*extracted, *sorted(set(names) - set(extracted), key=naturally)]
+    return [*extracted, *sorted(set(names) - set(extracted), key=natural_sort_key)]
 
 
 def _arrays_in(folder: Path) -> dict[str, Path]:

@@ -5,6 +5,7 @@ from typing import Protocol
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 from tqdm.auto import tqdm
 
 _BLOCK_VALUES = 1 << 22
@@ -29,6 +30,10 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.indices)
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> np.ndarray:
+        """Let NumPy and scikit-learn take the rows as they are, which reads them all."""
+        return np.asarray(self[:], dtype)
 
     def __getitem__(self, rows: slice | np.ndarray) -> np.ndarray:
         values = self.source[self.indices[rows]]

@@ -1,4 +1,4 @@
-"""What a file of scores, labels or masks holds, whatever its format, and limits on its size."""
+"""What a file of scores, labels or masks holds, whatever its format."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,22 +9,6 @@ import numpy as np
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.column_names import REFERENCE_NAMES as REFERENCE_NAMES
 from cmc_eval.files.column_names import column_key, find_columns
-
-
-@dataclass(frozen=True)
-class Limits:
-    """Bounds for files from strangers, checked before the memory is taken."""
-
-    max_bytes: int | None = None  # one file's arrays in memory, and an unpacked archive on disk
-    max_files: int | None = None  # masks on each side
-    max_pixels: int | None = None  # of all the masks on each side
-
-    def check_bytes(self, needed: int, path: Path | str) -> None:
-        if self.max_bytes is not None and needed > self.max_bytes:
-            raise InputError(f"{path} would take {needed:,} bytes in memory, over the limit of {self.max_bytes:,}.")
-
-
-NO_LIMITS = Limits()
 
 
 @dataclass(frozen=True, eq=False)

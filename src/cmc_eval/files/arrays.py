@@ -5,10 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.array_file import NO_LIMITS, ArrayFile, Limits
+from cmc_eval.files.array_file import ArrayFile
 from cmc_eval.files.arrays_binary import read_npy, read_npz, read_safetensors
 from cmc_eval.files.arrays_json import read_json_arrays
 from cmc_eval.files.arrays_table import read_table_columns
+from cmc_eval.files.limits import NO_LIMITS, Limits
 
 _TEXT_GROWTH = 8  # parsed text takes several times its size on disk
 

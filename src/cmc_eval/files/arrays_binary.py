@@ -12,7 +12,8 @@ import numpy as np
 import safetensors
 
 from cmc_eval.errors import InputError, explained
-from cmc_eval.files.array_file import ArrayFile, Limits, NamedArray
+from cmc_eval.files.array_file import ArrayFile, NamedArray
+from cmc_eval.files.limits import Limits
 
 
 def read_npy(path: Path, limits: Limits) -> ArrayFile:

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.array_file import ArrayFile, Limits, NamedArray
+from cmc_eval.files.array_file import ArrayFile, NamedArray
 from cmc_eval.files.column_names import PREDICTION_NAMES, REFERENCE_NAMES, find_columns
 from cmc_eval.files.json_text import read_json
+from cmc_eval.files.limits import Limits
 from cmc_eval.files.listing import IMAGE_SUFFIXES, suffix
 
 

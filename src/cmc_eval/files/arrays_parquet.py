@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.array_file import ArrayFile, Limits, NamedArray
+from cmc_eval.files.array_file import ArrayFile, NamedArray
 from cmc_eval.files.arrays_binary import damage_named
+from cmc_eval.files.limits import Limits
 
 _PANDAS_INDEX = "__index_level_0__"
 _SCALAR_TESTS = (

@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cmc_eval.files.array_file import ArrayFile, Limits, NamedArray
+from cmc_eval.files.array_file import ArrayFile, NamedArray
 from cmc_eval.files.column_names import PREDICTION_NAMES, REFERENCE_NAMES, ROW_NAMES, TEXT_ID_NAMES, find_columns
+from cmc_eval.files.limits import Limits
 from cmc_eval.files.numbers import check_decimal_marks, to_numbers
 from cmc_eval.files.tables import is_number, read_table
 

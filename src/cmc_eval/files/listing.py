@@ -87,7 +87,7 @@ def file_stamp(path: str | os.PathLike[str]) -> bytes:
     return os.fsencode(f"{os.fspath(path)}\0{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}\0")
 
 
-def naturally(name: str) -> list[tuple[str, int]]:
+def natural_sort_key(name: str) -> list[tuple[str, int]]:
     """Return a key that sorts epoch2 before epoch10."""
     key = []
     for text, digits in re.findall(r"(\D*)(\d*)", composed(name).casefold(), re.ASCII):

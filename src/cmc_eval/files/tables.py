@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 from cmc_eval.errors import InputError, explained
-from cmc_eval.files.column_names import column_key as column_key
 from cmc_eval.files.column_names import find_columns
 from cmc_eval.files.listing import is_media_name, suffix
 from cmc_eval.files.text import read_text

@@ -60,7 +60,7 @@ class DenseNeighbours(MapMethod[Masks]):
             raise InputError(f"--memory-patches must allow each training image one, and {len(train):,} are to be kept.")
         spec = self.template.config.heads[self.head_index(layer)]
         keys, shares = self._concatenate(self._patches_by_image(train, spec["layers"]))
-        probe = self.template._with_empty_head(spec | {"patches": len(keys)})
+        probe = self.template.with_empty_head(spec | {"patches": len(keys)})
         probe.heads[0].load_state_dict({"keys": keys, "shares": shares})
         probe.is_calibrated.fill_(1)
         return map_candidate(probe, {})

@@ -6,9 +6,9 @@ from cmc_eval.core.options.groups import Options
 from cmc_eval.core.record_parts import Params
 from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.encoders.frozen import FrozenEncoder
+from cmc_eval.encoders.readers import StackReader
 from cmc_eval.features.extraction import Readout
 from cmc_eval.features.reader_choice import reader_for
-from cmc_eval.features.reading import StackReader
 from cmc_eval.files.cache_root import cache_root
 
 

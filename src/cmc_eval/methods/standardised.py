@@ -42,7 +42,7 @@ class StandardisedFeatures:
         return ((rows, (block - self.mean).mul_(self.scale)) for rows, block in row_blocks(self.features, self.device))
 
     def spectrum(self) -> Spectrum:
-        """Return the covariance's leading eigenvalues and eigenvectors (D, K), and one value that stands for the rest."""
+        """Return the covariance's leading eigenvalues and eigenvectors (D, K), and one value for all the rest."""
         if self.width <= _EXACT_SPECTRUM_WIDTH or (self.width <= 4096 and self.rows >= 8 * self.width):
             values, vectors = _eigh(self._sample_mean(lambda block: product(block.T, block)))
             return values, vectors, float(values[0])

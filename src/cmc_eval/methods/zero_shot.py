@@ -97,7 +97,7 @@ class ZeroShot(ImageTextMethod[Classes]):
 
     def _report_equal_prompts(self, column_of_class: np.ndarray) -> None:
         commonest_column = np.bincount(column_of_class).argmax()
-        alike = [self.target.names[label] for label in np.flatnonzero(column_of_class == commonest_column)]
+        alike = [self.target.names[label] for label in np.flatnonzero(column_of_class == commonest_column).tolist()]
         if len(alike) > 1:
             message = (
                 f"The text tower cannot tell some classes apart, such as {alike[0]!r} and {alike[1]!r}, so the first "

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import jinja2
 
-from cmc_eval.core.record import Record, informative_kinds
-from cmc_eval.core.score import Score
+from cmc_eval.core.record import Record, informative_kinds, main_kind, score_kinds
 from cmc_eval.core.sections import Section
 from cmc_eval.report import summary
 from cmc_eval.report.charts import as_svg, fractions_figure, layer_figure
@@ -47,7 +46,7 @@ def render_report(record: Record) -> str:
         summary.headline(record),
         summary.subtitle(record),
         [scores_section(record), *_extra_sections(record), *record.sections],
-        cards=[score_card(record, kind) for kind in card_kinds],
+        cards=[score_card(record, kind.key) for kind in card_kinds],
         caveats=[finding.message for finding in record.caveats],
         notes=[finding.message for finding in record.infos],
         facts=_facts(record),
@@ -65,8 +64,9 @@ def scores_section(record: Record) -> Section:
     return Section("Scores by layer", text, chart=as_svg(layer_figure(record)), table=table)
 
 
-def score_card(record: Record, kind: Score) -> tuple[str, str, str]:
-    """Return a score's label, its value with its unit, and a line that gives its interval."""
+def score_card(record: Record, key: str | None = None) -> tuple[str, str, str]:
+    """Return a score's label, its value with its unit, and a line with its interval. The default is the main score."""
+    kind = main_kind(record) if key is None else score_kinds(record)[key]
     value = kind.show(record.scores[kind.key])
     if kind.is_percent:
         value += "%"

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.files.array_file import NO_LIMITS, ArrayFile, Limits, NamedArray
+from cmc_eval.files.array_file import ArrayFile, NamedArray
 from cmc_eval.files.arrays import read_arrays
 from cmc_eval.files.column_names import REFERENCE_NAMES
+from cmc_eval.files.limits import NO_LIMITS, Limits
 from cmc_eval.files.listing import composed
 from cmc_eval.files.tables import is_number
 from cmc_eval.scoring.columns import PickedValues, pick_predictions, pick_references, without_shared_prefix

@@ -1,10 +1,7 @@
-"""Scores predictions that were saved to files.
-
-`score_files` does it all. To see the arrays as well, call `read_classification`, `read_retrieval` or
-`open_mask_pairs`, and pass what they give to `score_arrays` or `score_masks`, which return the scores alone.
-"""
+"""Scores predictions that were saved to files."""
 
 import dataclasses
+import math
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.files.array_file import NO_LIMITS, Limits
+from cmc_eval.files.limits import NO_LIMITS, Limits
 from cmc_eval.files.text import read_lines
 from cmc_eval.findings import Finding, collecting
 from cmc_eval.metrics.catalog import NAMESPACE, SCORERS, make_scorer
@@ -36,6 +33,8 @@ if TYPE_CHECKING:
     from cmc_eval.scoring.mask_sets import MaskPair
 
 FilePath = str | os.PathLike[str]
+Inputs = dict[str, Any]
+_MASKS_KEPT = 3
 
 _READER_ARGUMENTS = {
     "clip_diagonal_accuracy": ("predictions_key", "image_embeddings", "text_embeddings", "image_ids", "text_ids"),
@@ -52,9 +51,11 @@ class FileScores:
     scores: dict[str, Any]  # the metric's result, as its card describes it
     intervals: dict[str, list[float] | None]  # at 95%, for each score that is one number; None where it is withheld
     findings: list[Finding]
+    # What was read, by the names of the metric's inputs. Of masks it holds the first three, their `names` and `count`.
+    inputs: dict[str, Any] = dataclasses.field(repr=False)
 
 
-def score_files(
+def score(
     metric: str,
     predictions: FilePath | None = None,
     references: FilePath | None = None,
@@ -95,30 +96,15 @@ def score_files(
 
     with collecting([]) as findings:
         if isinstance(scorer, ContrastiveScorer):
-            scores, intervals = _score_retrieval_files(scorer, predictions, reader_arguments, limits)
+            scores, intervals, inputs = _score_retrieval_files(scorer, predictions, reader_arguments, limits)
         elif predictions is None:
             raise InputError(f"{metric} needs a file of predictions.")
         elif isinstance(scorer, TopkScorer):
-            scores, intervals = _score_classification_files(scorer, predictions, reader_arguments, limits)
+            scores, intervals, inputs = _score_classification_files(scorer, predictions, reader_arguments, limits)
         else:
             assert isinstance(scorer, IouScorer)
-            scores, intervals = _score_mask_files(scorer, predictions, reader_arguments, limits)
-    return FileScores(scores, intervals, findings)
-
-
-def score_arrays(metric: str, inputs: dict[str, np.ndarray], **options: Any) -> dict[str, Any]:
-    """Return the metric's result for the arrays that one of the readers gave."""
-    with _as_input_error():
-        return make_scorer(metric, **options).score(**inputs)
-
-
-def score_masks(pairs: Sequence["MaskPair"], **options: Any) -> dict[str, Any]:
-    """Return the result of `mean_iou`, with one pair in memory at a time."""
-    with _as_input_error():
-        scorer = IouScorer().with_options(options)
-    parts = _count_masks(scorer, pairs)
-    with _as_input_error():
-        return scorer.summarise(parts)
+            scores, intervals, inputs = _score_mask_files(scorer, predictions, reader_arguments, limits)
+    return FileScores(scores, intervals, findings, inputs)
 
 
 def _without_none(**arguments: Any) -> dict[str, Any]:
@@ -136,29 +122,45 @@ def _refuse_foreign_arguments(metric: str, names: Sequence[str]) -> None:
 
 def _score_retrieval_files(
     scorer: ContrastiveScorer, predictions: FilePath | None, reader_arguments: dict[str, Any], limits: Limits
-) -> tuple[Scores, Intervals]:
+) -> tuple[Scores, Intervals, Inputs]:
     inputs = read_retrieval(predictions, limits=limits, **reader_arguments)
+    limits.check_values(_similarity_count(inputs), "similarities")
     with _as_input_error(_file_names(predictions, reader_arguments)):
-        return retrieval_with_intervals(scorer, inputs)
+        return *retrieval_with_intervals(scorer, inputs), inputs
+
+
+def _similarity_count(inputs: dict[str, np.ndarray]) -> int:
+    if "logits" in inputs:
+        return inputs["logits"].size
+    return math.prod(len(values) for name, values in inputs.items() if name.endswith("_embeddings"))
 
 
 def _score_classification_files(
     scorer: TopkScorer, predictions: FilePath, reader_arguments: dict[str, Any], limits: Limits
-) -> tuple[Scores, Intervals]:
-    inputs = read_classification(predictions, limits=limits, **reader_arguments)
+) -> tuple[Scores, Intervals, Inputs]:
+    read = read_classification(predictions, limits=limits, **reader_arguments)
+    limits.check_values(read.predictions.size, "scores")
     with _as_input_error(_file_names(predictions, reader_arguments)):
-        return topk_with_intervals(scorer, inputs.predictions, inputs.references, inputs.groups)
+        scores, intervals = topk_with_intervals(scorer, read.predictions, read.references, read.groups)
+    return scores, intervals, {"predictions": read.predictions, "references": read.references}
 
 
 def _score_mask_files(
     scorer: IouScorer, predictions: FilePath, reader_arguments: dict[str, Any], limits: Limits
-) -> tuple[Scores, Intervals]:
+) -> tuple[Scores, Intervals, Inputs]:
     from cmc_eval.scoring.mask_sets import open_mask_pairs  # Pillow and the archive formats take a while to import
 
     with open_mask_pairs(predictions, limits=limits, **reader_arguments) as pairs:
         parts = _count_masks(scorer, pairs)
+        first_pairs = pairs[:_MASKS_KEPT]
+        inputs = {
+            "predictions": [prediction.read() for prediction, _ in first_pairs],
+            "references": [reference.read() for _, reference in first_pairs],
+            "names": [prediction.name for prediction, _ in first_pairs],
+            "count": len(pairs),
+        }
     with _as_input_error():
-        return iou_with_intervals(scorer, parts)
+        return *iou_with_intervals(scorer, parts), inputs
 
 
 def _count_masks(scorer: IouScorer, pairs: Sequence["MaskPair"]) -> list[Reduced]:

@@ -80,7 +80,7 @@ def iou_with_intervals(scorer: IouScorer, parts: Sequence[Reduced]) -> tuple[Sco
 
 def _hits_within(k: int, ranks: np.ndarray, groups: np.ndarray | None) -> ScoreStatistics:
     statistics = ScoreStatistics.of_items(ranks < k)
-    return statistics if groups is None else statistics.by_unit(groups)
+    return statistics if groups is None else statistics.by_group(groups)
 
 
 def _numbered_ids(ids: np.ndarray | None) -> np.ndarray | None:

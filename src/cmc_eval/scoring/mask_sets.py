@@ -13,11 +13,12 @@ import numpy as np
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.archives import is_archive, unpack
-from cmc_eval.files.array_file import NO_LIMITS, ArrayFile, Limits, NamedArray
+from cmc_eval.files.array_file import ArrayFile, NamedArray
 from cmc_eval.files.arrays import read_arrays
 from cmc_eval.files.arrays_json import to_array
 from cmc_eval.files.column_names import MASK_NAMES, PREDICTION_NAMES, REFERENCE_NAMES, ROW_NAMES
 from cmc_eval.files.images import read_header, read_mask
+from cmc_eval.files.limits import NO_LIMITS, Limits
 from cmc_eval.files.listing import IMAGE_SUFFIXES, composed, suffix, walk_files
 from cmc_eval.scoring.columns import checked_values
 
@@ -191,10 +192,9 @@ def _check_limits(masks: list[StoredMask], path: Path, limits: Limits) -> None:
     total = 0
     for mask in masks:
         pixels = mask.count_pixels()
-        limits.check_bytes(pixels * _BYTES_PER_PIXEL, mask.origin)
         total += pixels
-        if limits.max_pixels is not None and total > limits.max_pixels:
-            raise InputError(f"{path} holds more than the limit of {limits.max_pixels:,} pixels.")
+        limits.check_pixels(pixels, total, mask.origin)
+        limits.check_bytes(pixels * _BYTES_PER_PIXEL, mask.origin)
 
 
 def _pair(predicted: list[StoredMask], true: list[StoredMask], predictions: Path, references: Path) -> list[MaskPair]:

@@ -6,9 +6,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.array_file import NO_LIMITS, ArrayFile, Limits
+from cmc_eval.files.array_file import ArrayFile
 from cmc_eval.files.arrays import read_arrays
 from cmc_eval.files.column_names import IMAGE_EMBEDDING_NAMES, IMAGE_ID_NAMES, TEXT_EMBEDDING_NAMES, TEXT_ID_NAMES
+from cmc_eval.files.limits import NO_LIMITS, Limits
 from cmc_eval.scoring.columns import PickedValues, checked_values, pick_predictions
 
 _PathOrNone = str | os.PathLike[str] | None

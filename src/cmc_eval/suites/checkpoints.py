@@ -8,7 +8,7 @@ from pathlib import Path
 from cmc_eval.core.options.groups import PathLike
 from cmc_eval.encoders.families.peft_adapter import ADAPTER_CONFIG
 from cmc_eval.errors import InputError
-from cmc_eval.files.listing import entries, naturally, suffix
+from cmc_eval.files.listing import entries, natural_sort_key, suffix
 from cmc_eval.report.run_folder import PREVIOUS, REPORT, SWEEP_RECORD
 
 _SUFFIXES = frozenset({".pt", ".pth", ".ckpt", ".safetensors", ".bin", ".tar"})
@@ -22,7 +22,7 @@ def find_checkpoints(given: Sequence[PathLike]) -> dict[str, str]:
     for entry in given:
         for path in _checkpoints_at(os.fspath(entry)):
             by_absolute_path[os.path.abspath(path)] = path  # noqa: PTH100 - a link is a checkpoint of its own
-    paths = sorted(by_absolute_path.values(), key=naturally)
+    paths = sorted(by_absolute_path.values(), key=natural_sort_key)
     if not paths:
         raise InputError("weights is empty. Give the checkpoints, or their folder.")
     return dict(zip(paths, _run_names([Path(path).absolute() for path in paths]), strict=True))

@@ -13,7 +13,7 @@ from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.data.content import as_keys, item_digests
 from cmc_eval.data.examples import Examples, Split
 from cmc_eval.data.labels import column_values
-from cmc_eval.data.splits import number_units
+from cmc_eval.data.splits import number_groups
 from cmc_eval.errors import InputError
 from cmc_eval.findings import caveat, info, report
 from cmc_eval.metrics.retrieval import embedding_rivals
@@ -79,7 +79,7 @@ class Captions(Target[Embeddings]):
         image_of_query = {"image_to_text": examples.truth, "text_to_image": image_of_caption}
         statistics = {}
         for key, (direction, k) in _RECALLS.items():
-            statistics[key] = ScoreStatistics.of_items(ranks[direction] < k).by_unit(image_of_query[direction])
+            statistics[key] = ScoreStatistics.of_items(ranks[direction] < k).by_group(image_of_query[direction])
         return Outcome(
             statistics,
             items={
@@ -125,7 +125,7 @@ def _captions_by_row(split: Split) -> list[list[str]]:
 
 
 def _image_of_row(split: Split) -> np.ndarray:
-    return number_units(as_keys(split.digests))
+    return number_groups(as_keys(split.digests))
 
 
 def _image_of_caption(split: Split) -> np.ndarray:

@@ -9,8 +9,7 @@ from PIL import Image
 from cmc_eval.core.score import percent
 from cmc_eval.core.sections import Picture, Section, Table, thumbnail
 from cmc_eval.core.statistics import ScoreStatistics
-from cmc_eval.data.examples import Examples
-from cmc_eval.features.item_tables import DIGEST
+from cmc_eval.data.examples import DIGEST, Examples
 from cmc_eval.files.images import read_image
 from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.report.charts import as_svg, confusion_figure
@@ -71,7 +70,7 @@ def _worst_classes(
     rows = []
     for label in worst_first[:_WORST_CLASSES]:
         in_class = labels == label
-        statistics = ScoreStatistics.of_items(is_right[in_class]).by_unit(groups[in_class])
+        statistics = ScoreStatistics.of_items(is_right[in_class]).by_group(groups[in_class])
         statistics = replace(statistics, cross_validated=is_cross_validated)
         accuracy = percent(statistics.score, statistics.interval())
         commonest_mistake = _commonest_class(predicted[in_class & ~is_right], class_names)

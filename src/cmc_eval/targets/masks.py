@@ -159,7 +159,7 @@ class Masks(Target[Logits]):
         return [None if matrix is None else self._validation_score_of(matrix) for matrix in matrices]
 
     def in_words(self) -> str:
-        return counted([self.names[label] for label in self.scored_classes], "classes")
+        return counted([self.names[label] for label in self.scored_classes.tolist()], "classes")
 
     def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Params]:
         return {
@@ -184,7 +184,7 @@ class Masks(Target[Logits]):
 
     def _scores_by_class(self, test: Examples, outcome: Outcome) -> list[Params]:
         """What is undefined is None, as is the interval of a class in one image."""
-        by_group = outcome.statistics["mean_iou"].by_unit(test.groups)
+        by_group = outcome.statistics["mean_iou"].by_group(test.groups)
         rows = []
         for column, label in enumerate(self.scored_classes.tolist()):
             iou = by_group.column(column)

@@ -110,7 +110,7 @@ class Numbers(Target[np.ndarray]):
 
 
 def explained_variance(errors: np.ndarray, truth: np.ndarray) -> ScoreStatistics:
-    """Return the statistics of R². As in scikit-learn it is 0 for a constant truth, as a small validation part may be."""
+    """Return the statistics of R². As in scikit-learn, it is 0 where the truth is constant."""
     count = len(truth)
     squared_errors = np.square(errors)
     squared_deviations = np.square(truth - truth.mean(axis=0))

@@ -47,8 +47,8 @@ class Tags(Target[np.ndarray]):
         return split.all_rows(truth)
 
     def check(self, train: Examples, test: Examples) -> None:
-        in_train = train.truth.any(axis=0)
-        in_test = test.truth.any(axis=0)
+        in_train = train.truth.sum(axis=0) > 0
+        in_test = test.truth.sum(axis=0) > 0
         untrained = self._quoted_names(in_test & ~in_train)
         if untrained:
             raise InputError(
@@ -58,7 +58,7 @@ class Tags(Target[np.ndarray]):
         if not in_test.any():
             raise InputError(f"No item of {test.split.name} has a tag, so there is nothing to score.")
         self._report_untested(~in_test, "no test item, so mAP omits them")
-        self._report_untested(test.truth.all(axis=0), "every test item, so any probe gets them right")
+        self._report_untested(test.truth.sum(axis=0) == len(test), "every test item, so any probe gets them right")
 
     def align_test_set(
         self, rows: datasets.Dataset, facts: DatasetFacts, train: datasets.Dataset
@@ -97,7 +97,7 @@ class Tags(Target[np.ndarray]):
 
     def _scores_by_tag(self, test: Examples, outcome: Outcome) -> list[Params]:
         """What is undefined is None."""
-        by_group = outcome.statistics[_MAP].by_unit(test.groups)
+        by_group = outcome.statistics[_MAP].by_group(test.groups)
         rows = []
         for tag, name in enumerate(self.names):
             statistics = by_group.column(tag)

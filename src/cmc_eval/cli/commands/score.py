@@ -52,13 +52,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from cmc_eval.scoring.files import score_files
+    from cmc_eval.scoring.files import score
 
     arguments = {name: value for name, value in vars(args).items() if name not in ("json", "run_command")}
     if args.k:
         arguments["k"] = [k for cutoffs in args.k for k in cutoffs]
     try:
-        result = score_files(**arguments)
+        result = score(**arguments)
     except InputError as error:
         raise InputError(_with_flags(str(error), arguments)) from None
     print(_as_json(result) if args.json else _as_table(result))

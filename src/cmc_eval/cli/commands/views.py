@@ -18,7 +18,7 @@ def run(args: argparse.Namespace) -> None:
 
     image = read_image(args.image)  # a bad file shows before the slow import of torch
 
-    from cmc_eval.cmc.views.pictures import save_channels, split_into_channels
+    from cmc_eval.cmc.views.pictures import color_views
 
-    for path in save_channels(split_into_channels(image), args.out):
+    for path in color_views(image).save(args.out):
         print(path)

@@ -57,9 +57,39 @@ class Channel:
         return {"min": float(self.values.min()), "mean": float(self.values.mean()), "max": float(self.values.max())}
 
 
-def split_into_channels(image: Image.Image, long_side: int = LONG_SIDE) -> dict[str, list[Channel]]:
-    """Return an RGB image's channels in each colour space. A larger image is first reduced to `long_side`."""
-    image = image.copy()
+@dataclass(frozen=True)
+class ColorViews:
+    """An image as CMC's networks are given it. `spaces` has the three channels of Lab, YCbCr and YDbDr."""
+
+    spaces: dict[str, list[Channel]]
+
+    def files(self) -> dict[str, bytes]:
+        """Return, by file name, a PNG for each channel and `views.npz` with a (3, H, W) array for each space."""
+        contents = {}
+        arrays = {}
+        for space, channels in self.spaces.items():
+            arrays[space] = np.stack([channel.values for channel in channels])
+            for channel in channels:
+                picture = io.BytesIO()
+                channel.picture().save(picture, "PNG")
+                contents[f"{space}-{channel.name}.png"] = picture.getvalue()
+        packed = io.BytesIO()
+        np.savez(packed, allow_pickle=False, **arrays)
+        return contents | {_ARRAYS: packed.getvalue()}
+
+    def save(self, folder: Path) -> list[Path]:
+        """Write the `files` to `folder`, and return their paths."""
+        contents = {Path(folder, name): content for name, content in self.files().items()}
+        for path in contents:
+            require_replaceable(path, _lies_with_our_arrays)
+        for path, content in contents.items():
+            replace_own_file(path, content, _lies_with_our_arrays)
+        return list(contents)
+
+
+def color_views(image: Image.Image, long_side: int = LONG_SIDE) -> ColorViews:
+    """Return an image's channels in each colour space. A larger image is first reduced to `long_side`."""
+    image = image.convert("RGB")  # a copy
     image.thumbnail((long_side, long_side))
     pixels = torch.from_numpy(np.array(image)).permute(2, 0, 1)
     black_and_white = torch.tensor([0, 255]).expand(3, 1, 2)
@@ -72,31 +102,7 @@ def split_into_channels(image: Image.Image, long_side: int = LONG_SIDE) -> dict[
             view = luma_view if index == 0 else chroma_view
             black, white = extremes[index]
             spaces[space].append(Channel(name, view, values[index], black, white))
-    return spaces
-
-
-def channel_files(spaces: dict[str, list[Channel]]) -> dict[str, bytes]:
-    """Return, by file name, a PNG for each channel and `views.npz` with a (3, H, W) array for each space."""
-    contents = {}
-    for space, channels in spaces.items():
-        for channel in channels:
-            picture = io.BytesIO()
-            channel.picture().save(picture, "PNG")
-            contents[f"{space}-{channel.name}.png"] = picture.getvalue()
-    arrays = {space: np.stack([channel.values for channel in channels]) for space, channels in spaces.items()}
-    packed = io.BytesIO()
-    np.savez(packed, allow_pickle=False, **arrays)
-    return contents | {_ARRAYS: packed.getvalue()}
-
-
-def save_channels(spaces: dict[str, list[Channel]], folder: Path) -> list[Path]:
-    """Write the `channel_files` to `folder`, and return their paths."""
-    contents = {folder / name: content for name, content in channel_files(spaces).items()}
-    for path in contents:
-        require_replaceable(path, _lies_with_our_arrays)
-    for path, content in contents.items():
-        replace_own_file(path, content, _lies_with_our_arrays)
-    return list(contents)
+    return ColorViews(spaces)
 
 
 def _lies_with_our_arrays(path: Path) -> bool:

@@ -83,7 +83,7 @@ def parse_columns(text: str) -> dict[str, str | list[str]]:
     for part in text.split(","):
         role, _, name = (word.strip() for word in part.partition("="))
         if not (role and name):
-            raise InputError(f"expected ROLE=NAME, such as label=fine_label, got {text!r:.80}")
+            raise InputError(f"--columns: expected ROLE=NAME, such as label=fine_label, got {text!r:.80}.")
         names_by_role.setdefault(role, []).append(name)
     return {role: names[0] if len(names) == 1 else names for role, names in names_by_role.items()}
 

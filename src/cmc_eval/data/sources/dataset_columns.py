@@ -12,7 +12,7 @@ from cmc_eval.data.request import ReadOptions, how_to_choose
 from cmc_eval.data.roles import is_usual_name, kind_of
 from cmc_eval.data.source import CAPTIONS
 from cmc_eval.errors import InputError
-from cmc_eval.files.tables import column_key
+from cmc_eval.files.column_names import column_key
 
 
 def find_dataset_roles(splits: Mapping[str, Any], options: ReadOptions) -> tuple[dict[str, list[str]], Roles]:

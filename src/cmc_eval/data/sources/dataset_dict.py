@@ -17,7 +17,7 @@ from cmc_eval.data.groups import below_common_folder
 from cmc_eval.data.labels import column_values, declared_classes, with_column
 from cmc_eval.data.listed_rows import ListedRows, Place
 from cmc_eval.data.request import ReadOptions
-from cmc_eval.data.roles import FILE_COLUMNS, LABEL_ROLES, ROLES, kind_of
+from cmc_eval.data.roles import FILE_COLUMNS, LABEL_ROLES, ROLES, is_usual_name, kind_of
 from cmc_eval.data.settling import SettledRows, settle
 from cmc_eval.data.source import NUMBERS, UNLABELED
 from cmc_eval.data.sources.dataset_cells import with_standard_cells
@@ -27,8 +27,9 @@ from cmc_eval.data.splits import name_splits, read_split_column
 from cmc_eval.data.truth import Truth
 from cmc_eval.data.truth_columns import read_target_columns
 from cmc_eval.errors import InputError
+from cmc_eval.files.column_names import column_key
 from cmc_eval.files.listing import is_media_name
-from cmc_eval.files.tables import column_key
+from cmc_eval.findings import info, report
 
 Splits = dict[str, datasets.Dataset]
 
@@ -141,6 +142,8 @@ def _read_truth(splits: Splits, roles: Roles, facts: DatasetFacts, target: str |
         width = len(next((numbers for numbers in cells if numbers), ()))
         return Truth("numbers", cells, facts.number_names or tuple(f"number {index}" for index in range(width)))
     if len(columns) == 1 and kinds == {"class"} and role not in ("tags", "number") and target not in ("tags", "number"):
+        if role == BY_VALUES and not is_usual_name("label", name):
+            report(info("target_guessed", f"the labels are taken from {name!r}"))
         return Truth("label", cells, tuple(declared))
 
     truth = read_target_columns(columns, role, target, place, is_guess=roles.is_guess, is_declared=bool(declared))

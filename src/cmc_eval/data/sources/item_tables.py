@@ -174,7 +174,7 @@ def _cells(tables: Sequence[_ItemTable], key: str) -> list[Any]:
 
 
 def _hashes(tables: Sequence[_ItemTable], ids: Sequence[str]) -> tuple[list[bytes], list[bytes]]:
-    """Return each item's digest and copy key. Without stored ones, it is known by its id, and its copies by features."""
+    """Return each item's digest and copy key. Unless they are stored, they come from its id and its features."""
     stored = _cells(tables, DIGEST)
     if all(isinstance(digest, str) and len(digest) == 32 for digest in stored):
         with explained(f"The column {DIGEST!r} or {COPY_KEY!r} is damaged", "Remove it."):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from cmc_eval.core.score import Score
+from cmc_eval.core.sections import Section
 from cmc_eval.errors import InputError, explained, unknown_name
 from cmc_eval.report.compare.differing_settings import differing_settings
 from cmc_eval.report.compare.footnotes import footnotes_of
@@ -17,7 +18,7 @@ from cmc_eval.report.compare.paper_formats import PaperTable
 from cmc_eval.report.compare.run_names import named_apart
 from cmc_eval.report.compare.runs import Run, RunSource, as_results, read_run
 from cmc_eval.report.compare.shared_groups import on_shared_groups
-from cmc_eval.report.compare.tables import ComparedRuns
+from cmc_eval.report.compare.tables import ComparedRuns, curve_sections, table_sections
 from cmc_eval.report.table_files import format_name, save_rendered
 
 
@@ -39,6 +40,14 @@ class Comparison(ComparedRuns):
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
         """Write one file. Its suffix tells the format: .txt, .md, .csv, .tex, .html or .json."""
         save_rendered(self.render, Path(path), format)
+
+    def tables(self) -> list[Section]:
+        """Return the table of the runs and that of their differences, for a page of your own."""
+        return table_sections(self)
+
+    def curves(self) -> list[Section]:
+        """Return a chart of the scores by layer for each test set, for a page of your own."""
+        return curve_sections(self)
 
     def paper_table(self, *, intervals: bool = False) -> PaperTable:
         """Return encoders as rows and datasets as columns, with an average and a paragraph that states the protocol."""

@@ -43,7 +43,7 @@ _CSV_COLUMNS = (
 def _as_table(comparison: ComparedRuns) -> str:
     paragraphs = [f"{printable(caption)}\n{table_text(table)}" for caption, table in _captioned_tables(comparison)]
     closing_lines = [f"CAVEAT: {caveat}" for caveat in comparison.caveats]
-    closing_lines += [f"Note: {note}" for note in comparison._other_notes]
+    closing_lines += [f"Note: {note}" for note in comparison.notes_without_caveats]
     paragraphs.append("\n".join(map(printable, closing_lines)))
     return join_paragraphs(paragraphs)
 
@@ -54,7 +54,7 @@ def _as_markdown(comparison: ComparedRuns) -> str:
         header, rows = _escaped(table, markdown_text)
         paragraphs += [markdown_text(caption), markdown_table(header, rows)]
     paragraphs += [f"**Caveat:** {markdown_text(caveat)}" for caveat in comparison.caveats]
-    paragraphs.append("\n".join(f"- {markdown_text(note)}" for note in comparison._other_notes))
+    paragraphs.append("\n".join(f"- {markdown_text(note)}" for note in comparison.notes_without_caveats))
     return join_paragraphs(paragraphs)
 
 
@@ -65,7 +65,7 @@ def _as_latex(comparison: ComparedRuns) -> str:
         paragraphs.append(f"% {printable(caption)}\n{latex_table(header, rows)}")
     footnotes = [latex_footnote(latex_text(f"[{footnote.mark}]"), footnote.text) for footnote in comparison.footnotes]
     paragraphs.append("\n".join(footnotes))
-    paragraphs.append("\n".join(f"% {latex_text(note)}" for note in comparison._other_notes))
+    paragraphs.append("\n".join(f"% {latex_text(note)}" for note in comparison.notes_without_caveats))
     return join_paragraphs(paragraphs)
 
 
@@ -95,7 +95,7 @@ def _as_html(comparison: ComparedRuns) -> str:
         ", ".join(datasets),
         [*table_sections(comparison), *curve_sections(comparison)],
         caveats=comparison.caveats,
-        notes=comparison._other_notes,
+        notes=comparison.notes_without_caveats,
     )
 
 

@@ -33,6 +33,7 @@ class PaperTable:
         self._grid = grid
         self.methods = grid.methods
         self.notes = grid.notes
+        self.notes_on_settings = grid.notes_on_settings  # those of `notes` that its comparison gives in more detail
 
     def __str__(self) -> str:
         return self.render().rstrip()
@@ -46,12 +47,16 @@ class PaperTable:
         """
         return _FORMATS[format_name(format)](self._grid)
 
+    def sections(self, title: str = "Scores") -> list[Section]:
+        """Return the table and the methods paragraph, for a page of your own."""
+        return _sections(self._grid, title)
+
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
         """Write one file. Its suffix tells the format: .txt, .md, .csv, .tex, .html or .json."""
         save_rendered(self.render, Path(path), format)
 
 
-def paper_sections(grid: PaperGrid, title: str = "Scores") -> list[Section]:
+def _sections(grid: PaperGrid, title: str = "Scores") -> list[Section]:
     """Return the table and the methods paragraph, for a page."""
     bold_cells = set()
     for row_index, row in enumerate(grid.rows):
@@ -152,7 +157,7 @@ def _csv_values(grid: PaperGrid, column: PaperColumn, row: str) -> dict[str, obj
 def _as_html(grid: PaperGrid) -> str:
     from cmc_eval.report.page import render_page  # matplotlib takes a while to import
 
-    return render_page("Results", "", paper_sections(grid), notes=grid.notes)
+    return render_page("Results", "", _sections(grid), notes=grid.notes)
 
 
 def _as_json(grid: PaperGrid) -> str:

@@ -94,5 +94,5 @@ def _regroup(run: Run, grouping: np.ndarray | None, shared: np.ndarray) -> Run:
         return run
     shared_group_of_row = np.zeros(grouping.max() + 1, np.int64)
     shared_group_of_row[grouping] = shared
-    summed = {key: statistics.by_unit(shared_group_of_row) for key, statistics in run.statistics.items()}
+    summed = {key: statistics.by_group(shared_group_of_row) for key, statistics in run.statistics.items()}
     return replace(run, statistics=summed)

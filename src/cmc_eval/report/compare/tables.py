@@ -32,7 +32,7 @@ class ComparedRuns:
         return [str(footnote) for footnote in self.footnotes]
 
     @property
-    def _other_notes(self) -> list[str]:
+    def notes_without_caveats(self) -> list[str]:
         """The notes on the comparison itself, without the runs' caveats."""
         caveats = {footnote.text for footnote in self.footnotes}
         return [note for note in self.notes if note not in caveats]

@@ -17,9 +17,9 @@ from cmc_eval.data.sources.layouts.tree import Tree, folder_of
 from cmc_eval.data.sources.layouts.unit_folders import group_by_folders
 from cmc_eval.data.splits import listed_split_of
 from cmc_eval.errors import InputError, some, unknown_name
+from cmc_eval.files.column_names import column_key
 from cmc_eval.files.listing import suffix
 from cmc_eval.files.sheets import SHEET_SUFFIXES
-from cmc_eval.files.tables import column_key
 
 _GENERAL: dict[str, Callable[[Tree, Sequence[Document]], Fit | None]] = {
     "masks": paired_folders.fit,

@@ -14,9 +14,10 @@ from cmc_eval.data.sources.layouts.locator import Locator
 from cmc_eval.data.sources.layouts.tree import Tree, folder_of
 from cmc_eval.data.splits import is_split_column, listed_split_of, read_split_column
 from cmc_eval.errors import InputError, unknown_name
+from cmc_eval.files.column_names import column_key
 from cmc_eval.files.listing import composed, is_media_name, suffix
 from cmc_eval.files.sheets import SHEET_SUFFIXES, Sheet, read_sheet
-from cmc_eval.files.tables import column_key, is_number
+from cmc_eval.files.tables import is_number
 from cmc_eval.files.text import read_text
 
 _SAMPLE = 50

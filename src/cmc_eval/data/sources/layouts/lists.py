@@ -7,7 +7,7 @@ from cmc_eval.data.sources.layouts.fit import Item, Listing
 from cmc_eval.data.sources.layouts.tree import Tree
 from cmc_eval.data.splits import may_be_split_column
 from cmc_eval.errors import InputError, some
-from cmc_eval.files.tables import column_key
+from cmc_eval.files.column_names import column_key
 from cmc_eval.findings import caveat, report
 
 
