@@ -59,7 +59,7 @@ def test_flags_in_the_text_exist_and_take_the_values_shown():
         for flag, value in re.findall(r"`(--[a-z0-9-]+)(?: ([a-z][\w+-]*))?", page.read_text(encoding="utf-8"))
         if not any(allowed is None or not value or value in allowed for allowed in choices.get(flag, []))
     ]
-    assert wrong == [("architecture.md", "--target", "grade")]  # the target that the page shows how to add
+    assert wrong == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

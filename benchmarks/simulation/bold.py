@@ -12,7 +12,7 @@ from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.report.compare.comparison import compare
 from cmc_eval.report.result import Result
 
-Column = Callable[[Rng], list[ScoreStatistics]]  # each encoder's tally on one dataset
+Column = Callable[[Rng], list[ScoreStatistics]]  # each encoder's part on one dataset
 
 
 def items(encoders: int, size: int) -> Column:
@@ -42,9 +42,9 @@ def share_with_wrong_bold(column: Column, datasets: int, tables: int) -> tuple[f
     rng, wrong = np.random.default_rng(0), []
     for _ in range(tables):
         runs = [
-            _result(f"encoder {encoder}", f"dataset {dataset}", tally, encoder)
+            _result(f"encoder {encoder}", f"dataset {dataset}", part, encoder)
             for dataset in range(datasets)
-            for encoder, tally in enumerate(column(rng))
+            for encoder, part in enumerate(column(rng))
         ]
         columns = json.loads(compare(runs).paper_table().render("json"))["columns"]
         wrong.append([not all(cell["is_best"] for cell in column["cells"].values()) for column in columns])
@@ -52,8 +52,8 @@ def share_with_wrong_bold(column: Column, datasets: int, tables: int) -> tuple[f
     return float(shares[:datasets].mean()), float(shares[-1]) if datasets > 1 else np.nan
 
 
-def _result(encoder: str, dataset: str, tally: ScoreStatistics, seed: int) -> Result:
-    sizes = {"train_size": 100, "test_size": len(tally.hits)}
+def _result(encoder: str, dataset: str, part: ScoreStatistics, seed: int) -> Result:
+    sizes = {"train_size": 100, "test_size": len(part.hits)}
     return Result(
         task="simulated",
         encoder={"id": encoder, "weights_fingerprint": encoder},
@@ -61,10 +61,10 @@ def _result(encoder: str, dataset: str, tally: ScoreStatistics, seed: int) -> Re
         protocol={"name": "simulated", "seed": seed},
         layers=[],
         selected_layer="last",
-        scores={"score": tally.score},
-        intervals={"score": tally.interval()},
+        scores={"score": part.score},
+        intervals={"score": part.interval()},
         timings={},
         versions={},
         device={},
-        statistics={"score": tally},
+        statistics={"score": part},
     )

@@ -30,12 +30,12 @@ class Setting(ABC):
 
     @abstractmethod
     def sample(self, rng: Rng) -> list[ScoreStatistics]:
-        """One run's tally, or two whose difference is wanted."""
+        """One run's part, or two whose difference is wanted."""
 
-    def bootstrap(self, tallies: list[ScoreStatistics], rng: Rng) -> np.ndarray:
+    def bootstrap(self, statistics: list[ScoreStatistics], rng: Rng) -> np.ndarray:
         """Over the units of the last sample, and paired where there are two runs."""
-        counts = _resampled_counts(len(tallies[0].hits))
-        first, *second = (tally.reduce(counts @ tally.hits, counts @ tally.totals) for tally in tallies)
+        counts = _resampled_counts(len(statistics[0].hits))
+        first, *second = (part.reduce(counts @ part.hits, counts @ part.totals) for part in statistics)
         return quantiles(first - sum(second))
 
 
@@ -59,14 +59,14 @@ def simulate(setting: Setting, runs: int, *, with_bootstrap: bool = False) -> Co
     rng, truth = np.random.default_rng(1), setting.truth()
     ours, theirs, printed = np.empty((runs, 2)), np.empty((bootstraps, 2)), np.empty(runs, bool)
     for run in range(runs):
-        tallies = setting.sample(rng)
-        if len(tallies) == 1:
-            ours[run] = tallies[0].unchecked_interval(setting.bounds)
+        statistics = setting.sample(rng)
+        if len(statistics) == 1:
+            ours[run] = statistics[0].unchecked_interval(setting.bounds)
         else:
-            ours[run] = paired_difference(*tallies, setting.bounds, same_draws=setting.same_draws).interval()
-        printed[run] = not any(tally.doubt(setting.bounds) for tally in tallies)
+            ours[run] = paired_difference(*statistics, setting.bounds, same_draws=setting.same_draws).interval()
+        printed[run] = not any(part.doubt(setting.bounds) for part in statistics)
         if run < bootstraps:
-            theirs[run] = setting.bootstrap(tallies, np.random.default_rng(run))
+            theirs[run] = setting.bootstrap(statistics, np.random.default_rng(run))
 
     def share_held(intervals: np.ndarray) -> float:
         if len(intervals) < 50:

@@ -92,7 +92,7 @@ class Draws(Trained):
             for run, test in enumerate(tests):
                 labels, trains = drawn if self.same_draws or run == 0 else self._draw(rng)
                 by_run[run].append(ScoreStatistics.of_items(nearest_mean(trains[run], labels, test) == test_labels))
-        return [replace(ScoreStatistics.mean_of(tallies), draws=self.draws) for tallies in by_run]
+        return [replace(ScoreStatistics.mean_of(statistics), draws=self.draws) for statistics in by_run]
 
     def for_the_truth(self) -> "Draws":
         return replace(self, draws=2, test_size=400)
@@ -115,7 +115,7 @@ class Folds(Trained):
     same_folds: bool = True
 
     def sample(self, rng: Rng) -> list[ScoreStatistics]:
-        labels, tallies = np.arange(self.size) % self.world.classes, []
+        labels, statistics = np.arange(self.size) % self.world.classes, []
         for run, features in enumerate(self.world.features(labels, rng)):
             if run == 0 or not self.same_folds:
                 fold_of = draw_folds(labels, np.arange(self.size), self.folds, int(rng.integers(2**31)))
@@ -123,8 +123,8 @@ class Folds(Trained):
             for fold in range(self.folds):
                 held = fold_of == fold
                 predicted[held] = self.classifier(features[~held], labels[~held], features[held])
-            tallies.append(replace(ScoreStatistics.of_items(predicted == labels), cross_validated=True))
-        return tallies
+            statistics.append(replace(ScoreStatistics.of_items(predicted == labels), cross_validated=True))
+        return statistics
 
 
 _TEN, _TWO_ENCODERS = World(10, (3.5,)), World(10, (3.5, 3.2))

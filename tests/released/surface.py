@@ -1,37 +1,30 @@
-"""The public interface as plain values. `surface.json` holds that of the first release."""
+"""The public interface as plain values. `surface.json` holds what the released manual shows of it."""
 
 import argparse
 import inspect
+from operator import attrgetter
 
 import cmc_eval
 from cmc_eval.cli.main import build_parser
 
 
-def parameters(function):
-    found = inspect.signature(function).parameters.values()
+def parameters(name):
+    """Of a public function, class or method: each one's name, its kind, and its default or whether it needs a value."""
+    value = attrgetter(name)(cmc_eval)
+    if name == "InputError" or not callable(value):
+        return []
     plain = (str, int, float, bool, tuple, type(None))
-    return [
-        [
-            each.name,
-            each.kind.name,
-            repr(each.default) if isinstance(each.default, plain) else each.default is each.empty,
-        ]
-        for each in found
-    ]
-
-
-def signatures():
-    """Each public function and class, and each public method that our own classes define."""
-    found = {}
-    for name in cmc_eval.__all__:
-        value = getattr(cmc_eval, name)
-        found[name] = [] if name == "InputError" else parameters(value)
-        owners = [each for each in getattr(value, "__mro__", ()) if each.__module__.startswith("cmc_eval")]
-        for member in sorted({member for owner in owners for member in vars(owner) if member[0] != "_"}):
-            attribute = getattr(value, member)
-            if inspect.isroutine(attribute) or isinstance(attribute, property):
-                found[f"{name}.{member}"] = [] if isinstance(attribute, property) else parameters(attribute)
-    return found
+    described = []
+    for parameter in inspect.signature(value).parameters.values():
+        default = parameter.default
+        described.append(
+            [
+                parameter.name,
+                parameter.kind.name,
+                repr(default) if isinstance(default, plain) else default is parameter.empty,
+            ]
+        )
+    return described
 
 
 def flags():

@@ -1,6 +1,8 @@
 """A program written against a release keeps working: nothing in `surface.json` may go or change its meaning."""
 
 import json
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -16,9 +18,10 @@ def released(kind):
 
 
 def test_names_and_their_parameters():
-    current = surface.signatures()
     for name, before in released("python").items():
-        now = current[name]
+        now = surface.parameters(name)
+        if not before:  # the manual names it, and does not show how it is called
+            continue
         positional = [each for each in before if each[1] in POSITIONAL]
         assert now[: len(positional)] == positional, name
         added = [each for each in now if each not in before]
@@ -48,3 +51,10 @@ def test_every_keyword_is_taken_with_its_default(function, tmp_path):
     first = cmc_eval.CMCConfig() if function == "pretrain" else "any"
     with pytest.raises(cmc_eval.InputError, match=r"no/such/set does not exist"):
         getattr(cmc_eval, function)(first, "./no/such/set", out=tmp_path / "out", **defaults)
+
+
+def test_no_two_classes_share_a_name():
+    root = Path(__file__).parents[2]
+    source = "".join(file.read_text() for folder in ("src", "spaces_app") for file in (root / folder).rglob("*.py"))
+    counts = Counter(re.findall(r"^class _?(\w+)", source, re.MULTILINE))
+    assert [name for name, count in counts.items() if count > 1] == []

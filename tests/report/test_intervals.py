@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from benchmarks.simulation import bold, sampling, training
+from benchmarks.simulation import bold, functions, sampling, training
 from benchmarks.simulation.coverage import simulate
 from cmc_eval.core.differences import holm, paired_difference, swap_test
 from cmc_eval.core.statistics import ScoreStatistics
@@ -28,6 +28,7 @@ COVERED = [
     sampling.DIFFERENCES["mIoU, 40 masks, 30 classes, most rare"],
     sampling.DIFFERENCES["RMSE, 10 items, one run far better"],
     sampling.DIFFERENCES["mAP near 1, 50 items, 5 tags"],
+    functions.SCORES["AUROC, 400 items, 5% positive"],
     training.SCORES["5 folds, 200 items of noise"],
     training.Draws(training.World(10, (3.5, 3.5), own_noise=0), shots=1, draws=2, test_size=1000),
 ]

@@ -165,7 +165,9 @@ def _seen_differences(
     if first.reduction == "linearised" and math.isfinite(largest):
         # In mAP one misranked item moves every other a little, so differences count by size, and come in no steps.
         differing_groups = group_count * float(np.abs(shifts).sum())
-        return _SeenDifferences(median=0.0, typical_step=0.0, tail_step=tail_step, differing_groups=differing_groups)
+        # Nothing is known of a score that is only a function, so it may come in steps as large as those seen.
+        step = float(np.sqrt(np.square(deviations).mean())) if first.is_resampled else 0.0
+        return _SeenDifferences(median=0.0, typical_step=step, tail_step=tail_step, differing_groups=differing_groups)
 
     median = float(np.median(deviations))
     sizes = np.abs(deviations - median)

@@ -16,13 +16,14 @@ _RESAMPLES = 200
 
 
 def bootstrap_statistics(
-    score: float, score_of_items: Callable[[np.ndarray], float], groups: np.ndarray
+    score: float, score_of_items: Callable[[np.ndarray], float], groups: np.ndarray, weights: np.ndarray
 ) -> ScoreStatistics:
     """Return statistics, with a row for each item, that give `score` and have the bootstrap's variance and bias.
 
     Args:
         score_of_items: Gives the score of the items with these indices, or NaN where it has none.
         groups: The number of each item's group, from 0.
+        weights: How much the score may rest on each item. The interval allows for one more such item, gone wrong.
     """
     group_count = int(groups.max()) + 1
     # Every run draws the same resamples, so that two runs' statistics are paired.
@@ -53,7 +54,7 @@ def bootstrap_statistics(
     item_shifts = np.zeros((len(groups), 1))
     item_weights = np.zeros((len(groups), 1))
     item_shifts[first_items, 0] = shifts
-    item_weights[first_items, 0] = np.bincount(groups)
+    item_weights[first_items, 0] = np.bincount(groups, weights) * len(groups) / weights.sum()
     return replace(
         ScoreStatistics.linearised(np.array([score]), item_shifts, item_weights), extra_bias=bias, is_resampled=True
     )
@@ -63,3 +64,19 @@ def statistics_without_interval(score: float, item_count: int) -> ScoreStatistic
     """Return statistics that give `score`, and show nothing of how it varies."""
     flat = ScoreStatistics.linearised(np.array([score]), np.zeros((item_count, 1)), np.ones((item_count, 1)))
     return replace(flat, is_resampled=True)
+
+
+def balanced_weights(truth: np.ndarray, output: np.ndarray) -> np.ndarray:
+    """Return a weight for each item that gives every class the same, as AUROC and macro F1 do. Numbers weigh alike.
+
+    `truth` holds classes, numbers, or a boolean for each tag.
+    """
+    if truth.dtype.kind == "f":
+        return np.ones(len(truth))
+    if output.dtype.kind == "i":  # a class that is only ever predicted counts too, and rests on those items
+        truth = np.where(np.isin(output, truth), truth, output)
+    weights = np.zeros(len(truth))
+    for column in truth.reshape(len(truth), -1).T:
+        _, class_of_item, class_sizes = np.unique(column, return_inverse=True, return_counts=True)
+        weights += 1 / class_sizes[class_of_item]
+    return weights

@@ -13,7 +13,7 @@ from cmc_eval.errors import explained
 def code_fingerprint(value: object) -> str:
     """The hash covers the object's own state, and every source file of the package that defines it."""
     with explained(f"Cannot tell whether {value!r:.60} has changed", "Define it in a module, or make it picklable."):
-        digest = xxhash.xxh3_128(Hasher.hash(value))
+        digest = xxhash.xxh3_128(Hasher.hash(value).encode())
     for package in sorted(_packages_of(value)):
         digest.update(_source_hash(package))
     return digest.hexdigest()

@@ -10,7 +10,7 @@ from cmc_eval.errors import InputError, explained
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.text import read_text
 from cmc_eval.findings import Finding
-from cmc_eval.report.compare.runs import Run, RunSource, as_results, read_run
+from cmc_eval.report.compare.runs import ComparedRun, RunSource, as_results, read_run
 
 _HUB_TASKS = {
     "classification": "image-classification",
@@ -72,7 +72,7 @@ def _merge(card_results: list[dict[str, Any]], new_result: dict[str, Any]) -> No
     card_results.append(new_result)
 
 
-def _eval_results(run: Run, dataset_id: str | None) -> list[EvalResult]:
+def _eval_results(run: ComparedRun, dataset_id: str | None) -> list[EvalResult]:
     """Return the Hub's entry for each of the run's scores."""
     caveats = run.record.caveats
     recipe = _recipe(run)
@@ -97,13 +97,13 @@ def _eval_results(run: Run, dataset_id: str | None) -> list[EvalResult]:
     ]
 
 
-def _recipe(run: Run) -> str:
+def _recipe(run: ComparedRun) -> str:
     """Return the protocol, the layer, the image size and any views other than RGB."""
     parts = [run.protocol, run.layer, run.settings["image size"], run.views]
     return ", ".join(part for part in parts if part)
 
 
-def _dataset_config(run: Run) -> str | None:
+def _dataset_config(run: ComparedRun) -> str | None:
     config = run.record.dataset["config"]
     if not run.record.dataset["partial"]:
         return config or None

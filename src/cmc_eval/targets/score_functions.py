@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 
-from cmc_eval.core.resampling import bootstrap_statistics
+from cmc_eval.core.resampling import balanced_weights, bootstrap_statistics
 from cmc_eval.core.score import Score
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.errors import InputError, explained
@@ -42,4 +42,8 @@ def statistics_on_test(
             f"The score {score.key} is {value:g} on {where}, outside its bounds of {low:g} and {high:g}. "
             "A score in % is given as a fraction."
         )
-    return bootstrap_statistics(value, lambda items: value_or_nan(score, truth[items], output[items]), groups)
+
+    def score_of_items(items: np.ndarray) -> float:
+        return value_or_nan(score, truth[items], output[items])
+
+    return bootstrap_statistics(value, score_of_items, groups, balanced_weights(truth, output))

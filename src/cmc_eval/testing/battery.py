@@ -86,9 +86,9 @@ def _kinds_to_try(method: object) -> list[str]:
 def _run_checks(
     checks: Sequence[Check], dataset: Splits, encoder: EncoderSource | None, options: Mapping[str, Any]
 ) -> None:
-    if not (isinstance(dataset, Mapping) and {"train", "test"} <= dataset.keys()):
+    if not (isinstance(dataset, Mapping) and "test" in dataset):
         raise InputError("dataset: expected a DatasetDict with train and test. cmc_eval.preview(folder).data is one.")
-    splits = {name: dataset[name] for name in ("train", "test")}
+    splits = {name: dataset[name] for name in ("train", "test") if name in dataset}
     with tempfile.TemporaryDirectory(prefix="cmc-eval-") as folder:
         subject = Subject(sample_encoder() if encoder is None else encoder, splits, options, Path(folder))
         for check in checks:

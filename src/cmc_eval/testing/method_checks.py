@@ -3,7 +3,6 @@
 import datasets
 import numpy as np
 import torch
-from transformers import AutoModel
 
 from cmc_eval.data.examples import Examples
 from cmc_eval.engine.outcomes import evaluate_without_intervals, predict
@@ -96,7 +95,7 @@ def check_saved_probe(subject: Subject) -> None:
     if result.probe is None or not is_on_images or run.method.shots:  # a few-shot score is a mean of several probes
         return
     result.probe.save_pretrained(subject.folder / "probe")
-    model = AutoModel.from_pretrained(subject.folder / "probe")
+    model = type(result.probe).from_pretrained(subject.folder / "probe", encoder=result.probe.encoder)
     fold = watched.folds[0]
     with torch.no_grad():
         logits = model(model.encoder.preprocess(fold.test.as_dataset()["image"][:])).logits.numpy()

@@ -14,7 +14,7 @@ from cmc_eval.core.differences import Difference, IntervalEnd, holm, p_value_of_
 from cmc_eval.core.score import Score
 from cmc_eval.report.compare.footnotes import Footnote, marks_of
 from cmc_eval.report.compare.pairs import difference_of, has_one_draw, paired_p_value
-from cmc_eval.report.compare.runs import MeasuredScore, Run
+from cmc_eval.report.compare.runs import ComparedRun, MeasuredScore
 
 MEAN_RANK = Score("mean_rank", "mean rank", unit="", higher_is_better=False, bounds=(1, math.inf))
 _STANDARD_ERRORS_AT_95 = 1.96
@@ -37,7 +37,7 @@ class ColumnRuns(NamedTuple):
     """The runs that have one score on one test set. Each is known by its name, which is its row."""
 
     title: str
-    runs: list[Run]
+    runs: list[ComparedRun]
     key: str
 
     @property
@@ -48,7 +48,7 @@ class ColumnRuns(NamedTuple):
     def rows(self) -> list[str]:
         return [run.name for run in self.runs]
 
-    def run(self, row: str) -> Run:
+    def run(self, row: str) -> ComparedRun:
         return self.runs[self.rows.index(row)]
 
     def score(self, row: str) -> MeasuredScore:
@@ -74,7 +74,7 @@ class ColumnRuns(NamedTuple):
         difference = self.difference(first_row, second_row)
         return difference.p_value() if difference else 1.0
 
-    def _can_pair(self, first: Run, second: Run) -> bool:
+    def _can_pair(self, first: ComparedRun, second: ComparedRun) -> bool:
         return self.key in first.statistics and self.key in second.statistics
 
 

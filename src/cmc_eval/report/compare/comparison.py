@@ -16,7 +16,7 @@ from cmc_eval.report.compare.pairs import Pair, compare_pair
 from cmc_eval.report.compare.paper import paper_grid
 from cmc_eval.report.compare.paper_formats import PaperTable
 from cmc_eval.report.compare.run_names import named_apart
-from cmc_eval.report.compare.runs import Run, RunSource, as_results, read_run
+from cmc_eval.report.compare.runs import ComparedRun, RunSource, as_results, read_run
 from cmc_eval.report.compare.shared_groups import on_shared_groups
 from cmc_eval.report.compare.tables import ComparedRuns, curve_sections, table_sections
 from cmc_eval.report.table_files import format_name, save_rendered
@@ -61,13 +61,13 @@ def compare(
     """Put runs in one table, and give every two on the same test data their difference with a paired 95% interval.
 
     Args:
-        runs: Run folders, zips of them or `Result`s; or a dict of them, whose keys name them in the tables.
+        runs: ComparedRun folders, zips of them or `Result`s; or a dict of them, whose keys name them in the tables.
         scores: Keys of the runs' `scores`, or "all". The default is each task's main score.
     """
     return compare_runs(_read_and_name(runs), scores)
 
 
-def compare_runs(runs: list[Run], scores: str | Sequence[str] | None = None) -> Comparison:
+def compare_runs(runs: list[ComparedRun], scores: str | Sequence[str] | None = None) -> Comparison:
     """Return the comparison of runs that have been read and named."""
     kinds = _kinds_to_show(runs, scores)
     runs_by_test_data = defaultdict(list)
@@ -91,7 +91,7 @@ def compare_runs(runs: list[Run], scores: str | Sequence[str] | None = None) -> 
     return Comparison(runs=runs, kinds=kinds, pairs=pairs, notes=notes, footnotes=footnotes)
 
 
-def _read_and_name(sources: Iterable[RunSource] | Mapping[str, RunSource]) -> list[Run]:
+def _read_and_name(sources: Iterable[RunSource] | Mapping[str, RunSource]) -> list[ComparedRun]:
     if not isinstance(sources, Mapping):
         return named_apart([read_run(result) for result in as_results(sources)])
     runs = [read_run(result) for result in as_results(sources.values())]
@@ -100,7 +100,7 @@ def _read_and_name(sources: Iterable[RunSource] | Mapping[str, RunSource]) -> li
     return [run.named(str(name)) for run, name in zip(runs, sources, strict=True)]
 
 
-def _kinds_to_show(runs: Sequence[Run], scores: str | Sequence[str] | None) -> dict[str, Score]:
+def _kinds_to_show(runs: Sequence[ComparedRun], scores: str | Sequence[str] | None) -> dict[str, Score]:
     """Return the scores that were asked for, or else each run's main score and its headline ones."""
     kinds = {}
     for run in runs:
@@ -120,7 +120,7 @@ def _kinds_to_show(runs: Sequence[Run], scores: str | Sequence[str] | None) -> d
     return {key: kinds[key] for key in asked_keys}
 
 
-def _all_pairs(runs: Sequence[Run], kinds: Mapping[str, Score]) -> list[Pair]:
+def _all_pairs(runs: Sequence[ComparedRun], kinds: Mapping[str, Score]) -> list[Pair]:
     pairs = []
     for key in kinds:
         pairable_runs = [run for run in runs if key in run.statistics]
@@ -129,7 +129,7 @@ def _all_pairs(runs: Sequence[Run], kinds: Mapping[str, Score]) -> list[Pair]:
     return pairs
 
 
-def _notes_on_test_data(runs_by_test_data: Sequence[Sequence[Run]]) -> list[str]:
+def _notes_on_test_data(runs_by_test_data: Sequence[Sequence[ComparedRun]]) -> list[str]:
     notes = []
     if len(runs_by_test_data) > 1:
         notes.append("Runs on different test data are not paired, and their scores cannot be compared.")
@@ -144,7 +144,7 @@ def _notes_on_test_data(runs_by_test_data: Sequence[Sequence[Run]]) -> list[str]
     return notes
 
 
-def _notes_on_settings(runs: Sequence[Run]) -> list[str]:
+def _notes_on_settings(runs: Sequence[ComparedRun]) -> list[str]:
     notes = []
     for setting in differing_settings(runs):
         names_by_value = defaultdict(list)
@@ -156,7 +156,7 @@ def _notes_on_settings(runs: Sequence[Run]) -> list[str]:
     return notes
 
 
-def _notes_on_unpaired_runs(runs: Sequence[Run], kinds: Mapping[str, Score]) -> list[str]:
+def _notes_on_unpaired_runs(runs: Sequence[ComparedRun], kinds: Mapping[str, Score]) -> list[str]:
     notes = []
     for run in runs:
         unpaired_keys = [key for key in kinds if key in run.scores and key not in run.statistics]
@@ -168,7 +168,7 @@ def _notes_on_unpaired_runs(runs: Sequence[Run], kinds: Mapping[str, Score]) -> 
     return notes
 
 
-def _notes_on_withheld_intervals(runs: Sequence[Run], kinds: Mapping[str, Score]) -> list[str]:
+def _notes_on_withheld_intervals(runs: Sequence[ComparedRun], kinds: Mapping[str, Score]) -> list[str]:
     reasons = []
     for run in runs:
         for key, kind in kinds.items():

@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Sequence
 
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.runs import ComparedRun
 
 
-def differing_settings(runs: Sequence[Run]) -> list[str]:
+def differing_settings(runs: Sequence[ComparedRun]) -> list[str]:
     """Return the names of those settings. One that only some protocols have is not listed beside the protocol."""
     values_by_setting: dict[str, set[str]] = {}
     for run in runs:
@@ -20,12 +20,12 @@ def differing_settings(runs: Sequence[Run]) -> list[str]:
     return [name for name, values in values_by_setting.items() if len(values) > 1]
 
 
-def _pooling_was_changed(runs: Sequence[Run]) -> bool:
+def _pooling_was_changed(runs: Sequence[ComparedRun]) -> bool:
     all_are_default = all(run.record.details["default_pooling"] for run in runs if "pooling" in run.settings)
     return not all_are_default or _pool_one_layer_differently(runs)
 
 
-def _pool_one_layer_differently(runs: Sequence[Run]) -> bool:
+def _pool_one_layer_differently(runs: Sequence[ComparedRun]) -> bool:
     """Return whether two runs pool one layer of the same weights in two ways, as they do if its default changed."""
     first_poolings: dict[tuple[str, str], str | None] = {}
     for run in runs:
@@ -38,7 +38,7 @@ def _pool_one_layer_differently(runs: Sequence[Run]) -> bool:
     return False
 
 
-def _resize_was_changed(runs: Sequence[Run]) -> bool:
+def _resize_was_changed(runs: Sequence[ComparedRun]) -> bool:
     """Return whether two runs resize differently at one image size, other than by each encoder's own preprocessing."""
     for first, second in itertools.combinations(runs, 2):
         if first.settings["resize"] == second.settings["resize"]:

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.runs import ComparedRun
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Footnote:
         return f"[{self.mark}] {self.text}"
 
 
-def footnotes_of(runs: Sequence[Run]) -> list[Footnote]:
+def footnotes_of(runs: Sequence[ComparedRun]) -> list[Footnote]:
     """Return one footnote for each caveat, however many runs have it."""
     runs_by_message = defaultdict(list)
     for run in runs:
@@ -32,7 +32,7 @@ def footnotes_of(runs: Sequence[Run]) -> list[Footnote]:
     return footnotes
 
 
-def marks_of(runs: Sequence[Run], footnotes: Sequence[Footnote]) -> tuple[str, ...]:
+def marks_of(runs: Sequence[ComparedRun], footnotes: Sequence[Footnote]) -> tuple[str, ...]:
     """Return the marks for a number that rests on these runs."""
     messages = {message for run in runs for message in run.caveats}
     return tuple(footnote.mark for footnote in footnotes if footnote.message in messages)
@@ -42,7 +42,7 @@ def with_marks(text: str, marks: Sequence[str]) -> str:
     return f"{text} [{','.join(marks)}]" if marks else text
 
 
-def _subject(affected_runs: Sequence[Run], all_runs: Sequence[Run]) -> str:
+def _subject(affected_runs: Sequence[ComparedRun], all_runs: Sequence[ComparedRun]) -> str:
     """Return the names of the affected runs. A dataset's name alone stands for all of its runs."""
     run_counts = Counter(run.dataset for run in all_runs)
     names_by_dataset = defaultdict(list)

@@ -16,7 +16,7 @@ from cmc_eval.report.compare.markup import (
     markdown_text,
 )
 from cmc_eval.report.compare.pairs import Pair
-from cmc_eval.report.compare.runs import MeasuredScore, Run
+from cmc_eval.report.compare.runs import ComparedRun, MeasuredScore
 from cmc_eval.report.compare.tables import ComparedRuns, curve_sections, table_sections
 from cmc_eval.report.summary import printable, table_text
 
@@ -114,7 +114,7 @@ def _escaped(table: Table, escape: Callable[[str], str]) -> tuple[list[str], lis
     return header, rows
 
 
-def _csv_row_of_score(run: Run, score: MeasuredScore) -> dict[str, object]:
+def _csv_row_of_score(run: ComparedRun, score: MeasuredScore) -> dict[str, object]:
     return {
         "kind": "run",
         "run": run.name,

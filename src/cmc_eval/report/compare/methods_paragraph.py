@@ -11,7 +11,7 @@ import numpy as np
 from cmc_eval.core.record import scored_split
 from cmc_eval.core.record_parts import ProtocolRecord, ValidationRecord
 from cmc_eval.core.score import Score
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.runs import ComparedRun
 from cmc_eval.report.coverage import interval_coverage
 
 _BUILT_IN_PROTOCOLS = {
@@ -38,7 +38,7 @@ _PARAMETER_NAMES = {
 }
 
 
-def methods_paragraph(runs: Sequence[Run], kinds: Iterable[Score]) -> str:
+def methods_paragraph(runs: Sequence[ComparedRun], kinds: Iterable[Score]) -> str:
     """Return how the runs were made, and which scores are reported on which items."""
     tool = _phrase_for_all(runs, _describe_tool)
     protocol = _phrase_for_all(runs, _describe_protocol)
@@ -59,7 +59,7 @@ def methods_paragraph(runs: Sequence[Run], kinds: Iterable[Score]) -> str:
 
 
 def statistics_sentences(
-    runs: Sequence[Run], runs_by_test_set: Sequence[Sequence[Run]], with_intervals: bool
+    runs: Sequence[ComparedRun], runs_by_test_set: Sequence[Sequence[ComparedRun]], with_intervals: bool
 ) -> list[str]:
     """Return the sentences on the intervals that the table shows and the tests that it made."""
     sentences = []
@@ -67,7 +67,7 @@ def statistics_sentences(
     if with_intervals and coverage:
         sentences.append(f"The 95% intervals cover {coverage}.")
 
-    compared_runs: list[Run] = []
+    compared_runs: list[ComparedRun] = []
     for test_set_runs in runs_by_test_set:
         if len(test_set_runs) > 1:
             compared_runs += test_set_runs
@@ -87,7 +87,7 @@ def statistics_sentences(
     return [*sentences, ", ".join(clauses) + "."]
 
 
-def _phrase_for_all(runs: Sequence[Run], describe: Callable[[Run], str]) -> str:
+def _phrase_for_all(runs: Sequence[ComparedRun], describe: Callable[[ComparedRun], str]) -> str:
     """Return one phrase where all runs agree; else each phrase, with the datasets or the runs that it holds for."""
     runs_by_phrase = defaultdict(list)
     for run in runs:
@@ -99,7 +99,7 @@ def _phrase_for_all(runs: Sequence[Run], describe: Callable[[Run], str]) -> str:
     return "; ".join(parts)
 
 
-def _name_subset(subset: Sequence[Run], runs: Sequence[Run]) -> str:
+def _name_subset(subset: Sequence[ComparedRun], runs: Sequence[ComparedRun]) -> str:
     """Return the subset's datasets if they pick it out from `runs`, else its runs' names if those do, else both."""
     datasets = [run.dataset for run in subset]
     if sum(run.dataset in datasets for run in runs) == len(subset):
@@ -122,18 +122,18 @@ def _is_built_in(protocol: ProtocolRecord) -> bool:
     return str(protocol["name"]) in _BUILT_IN_PROTOCOLS
 
 
-def _describe_tool(run: Run) -> str:
+def _describe_tool(run: ComparedRun) -> str:
     return f"cmc-eval {run.record.versions['cmc-eval']}"
 
 
-def _describe_protocol(run: Run) -> str:
+def _describe_protocol(run: ComparedRun) -> str:
     protocol = run.record.protocol
     if _is_built_in(protocol):
         return _BUILT_IN_PROTOCOLS[protocol["name"]]
     return f"the {protocol['name']} protocol"
 
 
-def _describe_features(run: Run) -> str:
+def _describe_features(run: ComparedRun) -> str:
     protocol = run.record.protocol
     phrase = _describe_layers(run)
     if pooling := protocol.get("pooling"):
@@ -145,7 +145,7 @@ def _describe_features(run: Run) -> str:
     return phrase
 
 
-def _describe_layers(run: Run) -> str:
+def _describe_layers(run: ComparedRun) -> str:
     protocol = run.record.protocol
     layers_read = protocol.get("reads") or []
     earlier_blocks = (protocol.get("last_blocks") or 1) - 1
@@ -161,7 +161,7 @@ def _describe_layers(run: Run) -> str:
     return f"layer {run.layer}"
 
 
-def _describe_preprocessing(run: Run) -> str:
+def _describe_preprocessing(run: ComparedRun) -> str:
     preprocessing = run.record.encoder.get("preprocessing")
     if not preprocessing:
         return ""
@@ -173,7 +173,7 @@ def _describe_preprocessing(run: Run) -> str:
     return f"{phrase} resized to {size} pixels"
 
 
-def _describe_fitting(run: Run) -> str:
+def _describe_fitting(run: ComparedRun) -> str:
     protocol = run.record.protocol
     if not run.record.dataset["train_size"]:
         return ""
@@ -185,7 +185,7 @@ def _describe_fitting(run: Run) -> str:
     return f"{items}, for {protocol['epochs']} epochs"
 
 
-def _describe_training_items(run: Run) -> str:
+def _describe_training_items(run: ComparedRun) -> str:
     record = run.record
     if record.protocol.get("shots"):
         return "the items of each draw"  # the sentence on repeats says what those are
@@ -204,7 +204,7 @@ def _describe_training_items(run: Run) -> str:
     return phrase
 
 
-def _describe_tuning(run: Run) -> str:
+def _describe_tuning(run: ComparedRun) -> str:
     validation = run.record.protocol.get("validation")
     if not _is_built_in(run.record.protocol):
         return _describe_tuning_of_unknown_protocol(run, validation)
@@ -219,7 +219,7 @@ def _describe_tuning(run: Run) -> str:
     return f"{_listed(tuned)} {verb} chosen on {_describe_validation(run, validation)}"
 
 
-def _describe_tuning_of_unknown_protocol(run: Run, validation: ValidationRecord | None) -> str:
+def _describe_tuning_of_unknown_protocol(run: ComparedRun, validation: ValidationRecord | None) -> str:
     """Its record says neither how many candidates it had, nor what it tuned by itself on the training items."""
     if not validation:
         return ""
@@ -235,7 +235,7 @@ def _describe_tuning_of_unknown_protocol(run: Run, validation: ValidationRecord 
     return ""
 
 
-def _tuned_parameters(run: Run) -> list[str]:
+def _tuned_parameters(run: ComparedRun) -> list[str]:
     """Return the parameters that a built-in method chose, without those that had one value to choose from."""
     protocol = run.record.protocol
     grids: dict[str, Sequence[float] | None] = {
@@ -251,7 +251,7 @@ def _tuned_parameters(run: Run) -> list[str]:
     return tuned
 
 
-def _describe_validation(run: Run, validation: ValidationRecord) -> str:
+def _describe_validation(run: ComparedRun, validation: ValidationRecord) -> str:
     is_a_split = validation["source"] == "validation split"
     phrase = "the validation split" if is_a_split else "a held-out part of the training set"
     selected_by = run.record.protocol.get("select")
@@ -260,7 +260,7 @@ def _describe_validation(run: Run, validation: ValidationRecord) -> str:
     return phrase
 
 
-def _describe_repeats(run: Run) -> str:
+def _describe_repeats(run: ComparedRun) -> str:
     protocol = run.record.protocol
     details = run.record.details
     parts = []
@@ -271,12 +271,12 @@ def _describe_repeats(run: Run) -> str:
     return " and ".join(parts)
 
 
-def _describe_groups(run: Run) -> str:
+def _describe_groups(run: ComparedRun) -> str:
     groups = run.record.dataset.get("groups")
     return f"items were in {groups['count']:,} groups, from {groups['from']}" if groups else ""
 
 
-def _describe_overlap(run: Run) -> str:
+def _describe_overlap(run: ComparedRun) -> str:
     overlap = run.record.dataset.get("overlap")
     if not overlap:
         return ""
@@ -289,7 +289,7 @@ def _describe_overlap(run: Run) -> str:
     return ""
 
 
-def _describe_test_items(run: Run) -> str:
+def _describe_test_items(run: ComparedRun) -> str:
     record = run.record
     if "folds" in record.details:
         phrase = f"all items, by {len(record.details['folds'])}-fold cross-validation"
@@ -306,7 +306,7 @@ def _describe_test_items(run: Run) -> str:
     return phrase
 
 
-def _describe_coverage(run: Run) -> str:
+def _describe_coverage(run: ComparedRun) -> str:
     coverage = interval_coverage(run.record)
     if coverage is None:
         return ""

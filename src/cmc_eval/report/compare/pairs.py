@@ -8,7 +8,7 @@ from cmc_eval.core.differences import Difference, paired_difference, swap_test
 from cmc_eval.core.intervals import ALPHA
 from cmc_eval.core.score import Score
 from cmc_eval.report.compare.differing_settings import differing_settings
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.runs import ComparedRun
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Pair:
     differing_settings: tuple[str, ...]
 
 
-def compare_pair(first: Run, second: Run, key: str) -> Pair:
+def compare_pair(first: ComparedRun, second: ComparedRun, key: str) -> Pair:
     """Return the difference in one score, and its verdict. Both runs have statistics for it, on the same groups."""
     difference = difference_of(first, second, key)
     if _interval_is_unreliable(first, second, key):
@@ -55,7 +55,7 @@ def compare_pair(first: Run, second: Run, key: str) -> Pair:
     )
 
 
-def difference_of(first: Run, second: Run, key: str) -> Difference:
+def difference_of(first: ComparedRun, second: ComparedRun, key: str) -> Difference:
     """Return the paired difference, with the noise of both runs' seeds or draws."""
     spread_noises = [first.spread_noise(key), second.spread_noise(key)]
     return paired_difference(
@@ -67,7 +67,7 @@ def difference_of(first: Run, second: Run, key: str) -> Difference:
     )
 
 
-def paired_p_value(first: Run, second: Run, key: str) -> float:
+def paired_p_value(first: ComparedRun, second: ComparedRun, key: str) -> float:
     """Return the paired interval's p-value; or where there is none, the swap test's, which holds for few groups."""
     if has_one_draw(first, second, key):
         return 1.0
@@ -82,13 +82,13 @@ def paired_p_value(first: Run, second: Run, key: str) -> float:
     return difference.p_value()
 
 
-def has_one_draw(first: Run, second: Run, key: str) -> bool:
+def has_one_draw(first: ComparedRun, second: ComparedRun, key: str) -> bool:
     """Return whether either is a few-shot run with a single draw."""
     return first.statistics[key].draws == 1 or second.statistics[key].draws == 1
 
 
 def _why_neither_is_better(
-    first: Run, second: Run, key: str, difference: Difference, interval: tuple[float, float] | None
+    first: ComparedRun, second: ComparedRun, key: str, difference: Difference, interval: tuple[float, float] | None
 ) -> str | None:
     """Return the verdict on a difference that may be chance, and None for one that is real."""
     kind = first.scores[key].kind
@@ -115,10 +115,10 @@ def _holds_zero_as_printed(interval: tuple[float, float], kind: Score) -> bool:
     return float(kind.show_difference(low)) <= 0 <= float(kind.show_difference(high))
 
 
-def _interval_is_unreliable(first: Run, second: Run, key: str) -> bool:
+def _interval_is_unreliable(first: ComparedRun, second: ComparedRun, key: str) -> bool:
     return any(run.statistics[key].doubt(run.scores[key].kind.bounds) for run in (first, second))
 
 
-def _have_same_outcomes(first: Run, second: Run, key: str) -> bool:
+def _have_same_outcomes(first: ComparedRun, second: ComparedRun, key: str) -> bool:
     same_hits = np.array_equal(first.statistics[key].hits, second.statistics[key].hits)
     return same_hits and np.array_equal(first.statistics[key].totals, second.statistics[key].totals)

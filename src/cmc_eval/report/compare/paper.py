@@ -16,7 +16,7 @@ from cmc_eval.report.compare.columns import (
 from cmc_eval.report.compare.differing_settings import differing_settings
 from cmc_eval.report.compare.footnotes import Footnote, footnotes_of
 from cmc_eval.report.compare.methods_paragraph import methods_paragraph, statistics_sentences
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.runs import ComparedRun
 from cmc_eval.report.compare.shared_groups import on_shared_groups
 
 
@@ -52,7 +52,7 @@ class PaperGrid:
         return text
 
 
-def paper_grid(runs: Sequence[Run], kinds: Mapping[str, Score], with_intervals: bool) -> PaperGrid:
+def paper_grid(runs: Sequence[ComparedRun], kinds: Mapping[str, Score], with_intervals: bool) -> PaperGrid:
     """Return the table of these scores, with a column for each on each test set, and their average."""
     runs = _named_by_row(runs)
     footnotes = footnotes_of(runs)
@@ -84,7 +84,7 @@ def paper_grid(runs: Sequence[Run], kinds: Mapping[str, Score], with_intervals: 
     )
 
 
-def _named_by_row(runs: Sequence[Run]) -> list[Run]:
+def _named_by_row(runs: Sequence[ComparedRun]) -> list[ComparedRun]:
     """Return the runs under their rows' names. Runs that would share a cell keep their own, which tell them apart."""
     runs_in_cell = Counter((run.row, run.test_data, run.dataset) for run in runs)
     named_runs = []
@@ -94,7 +94,7 @@ def _named_by_row(runs: Sequence[Run]) -> list[Run]:
     return named_runs
 
 
-def _runs_by_test_set(runs: Sequence[Run]) -> list[list[Run]]:
+def _runs_by_test_set(runs: Sequence[ComparedRun]) -> list[list[ComparedRun]]:
     """Return the runs on each test set, further test sets included, ready to be paired."""
     all_runs = []
     for run in runs:
@@ -109,14 +109,14 @@ def _runs_by_test_set(runs: Sequence[Run]) -> list[list[Run]]:
     return [on_shared_groups(test_set_runs) for test_set_runs in test_sets.values()]
 
 
-def _shared_dataset_names(runs_by_test_set: Sequence[Sequence[Run]]) -> set[str]:
+def _shared_dataset_names(runs_by_test_set: Sequence[Sequence[ComparedRun]]) -> set[str]:
     """Return the names that several test sets have."""
     counts = Counter(runs[0].dataset for runs in runs_by_test_set)
     return {dataset for dataset, count in counts.items() if count > 1}
 
 
 def _columns_by_test_set(
-    runs_by_test_set: Sequence[Sequence[Run]], kinds: Mapping[str, Score]
+    runs_by_test_set: Sequence[Sequence[ComparedRun]], kinds: Mapping[str, Score]
 ) -> list[list[ColumnRuns]]:
     """Return, for each test set, a titled column for each of the scores that any of its runs has."""
     shared_names = _shared_dataset_names(runs_by_test_set)
@@ -146,7 +146,7 @@ def _columns_by_test_set(
 
 
 def _one_column_for_each_dataset(
-    columns_by_test_set: Sequence[Sequence[ColumnRuns]], runs: Sequence[Run]
+    columns_by_test_set: Sequence[Sequence[ColumnRuns]], runs: Sequence[ComparedRun]
 ) -> list[ColumnRuns]:
     """Return columns that are independent: of each dataset's own test set, its main score or else the first shown."""
     remaining_test_data = {run.test_data for run in runs}
@@ -170,7 +170,7 @@ def _notes_on_settings(columns: Sequence[ColumnRuns]) -> list[str]:
     return notes
 
 
-def _notes_on_columns(columns: Sequence[ColumnRuns], runs_by_test_set: Sequence[Sequence[Run]]) -> list[str]:
+def _notes_on_columns(columns: Sequence[ColumnRuns], runs_by_test_set: Sequence[Sequence[ComparedRun]]) -> list[str]:
     shared_names = _shared_dataset_names(runs_by_test_set)
     notes = []
     for column in columns:

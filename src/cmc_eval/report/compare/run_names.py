@@ -3,22 +3,22 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.runs import ComparedRun
 
 
-def named_apart(runs: Sequence[Run]) -> list[Run]:
+def named_apart(runs: Sequence[ComparedRun]) -> list[ComparedRun]:
     """Return the runs, each with a name that no other on its dataset has, and with its row in a paper's table."""
     names = _distinct_names(runs)
     rows = _row_names(runs)
     return [run.named(name, row) for run, name, row in zip(runs, names, rows, strict=True)]
 
 
-def _folder_name(run: Run) -> str:
+def _folder_name(run: ComparedRun) -> str:
     folder = run.record.folder
     return folder.absolute().name if folder else ""
 
 
-def _distinct_names(runs: Sequence[Run]) -> list[str]:
+def _distinct_names(runs: Sequence[ComparedRun]) -> list[str]:
     """Return each encoder's name. Where it has several runs on one dataset, the first mark that differs is added."""
     names = [run.name for run in runs]
     protocols = [run.protocol for run in runs]
@@ -35,7 +35,7 @@ def _distinct_names(runs: Sequence[Run]) -> list[str]:
     return names
 
 
-def _row_names(runs: Sequence[Run]) -> list[str]:
+def _row_names(runs: Sequence[ComparedRun]) -> list[str]:
     """Return each run's row. Runs share one only with the same weights and protocol, whatever their files' names."""
     first_folders: dict[str, dict[str, str]] = defaultdict(dict)  # by name, and then by weights
     protocols: dict[tuple[str, str], set[str]] = defaultdict(set)  # by name and test data

@@ -35,7 +35,7 @@ class MeasuredScore:
 
 
 @dataclass(frozen=True)
-class Run:
+class ComparedRun:
     """A run's scores on one test set, with the names under which the tables show them."""
 
     name: str
@@ -58,7 +58,7 @@ class Run:
     outcomes: dict[str, np.ndarray]
     caveats: list[str]
     record: Result
-    further: tuple["Run", ...] = ()  # the same probe on its further test sets
+    further: tuple["ComparedRun", ...] = ()  # the same probe on its further test sets
     row: str = ""  # in a paper's table, where its name does not tell its model over all datasets
 
     def named(self, name: str, row: str = "") -> Self:
@@ -114,7 +114,7 @@ def records_in(folder: Path, name: str) -> list[Path]:
     return records
 
 
-def read_run(result: Result) -> Run:
+def read_run(result: Result) -> ComparedRun:
     """Return what a comparison needs of the result. Whatever is missing or impossible raises `InputError`."""
     try:
         run = _on_own_test_set(result)
@@ -134,13 +134,13 @@ def _load_results(path: Path) -> list[Result]:
     return [Result.load(path)]
 
 
-def _on_own_test_set(result: Result) -> Run:
+def _on_own_test_set(result: Result) -> ComparedRun:
     if not result.scores:
         raise ValueError("it has no scores")
     scores = {key: _own_score(result, kind) for key, kind in score_kinds(result).items()}
     views = _unusual_views(result)
     model = [result.encoder, result.protocol, result.dataset["fingerprint"], result.selected_layer]
-    return Run(
+    return ComparedRun(
         name=f"{encoder_name(result)} on {views}" if views else encoder_name(result),
         task=result.task,
         dataset=_dataset_name(result),
@@ -163,7 +163,7 @@ def _on_own_test_set(result: Result) -> Run:
     )
 
 
-def _on_further_test_set(run: Run, name: str, test_set: TestSetResult) -> Run:
+def _on_further_test_set(run: ComparedRun, name: str, test_set: TestSetResult) -> ComparedRun:
     prefix = f"{name}/"
     scores = {}
     statistics = {}

@@ -9,10 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from cmc_eval.errors import InputError
-from cmc_eval.report.compare.runs import Run
+from cmc_eval.report.compare.runs import ComparedRun
 
 
-def on_shared_groups(runs: Sequence[Run]) -> list[Run]:
+def on_shared_groups(runs: Sequence[ComparedRun]) -> list[ComparedRun]:
     """Return the runs with statistics on the same groups: items that any run joins are joined in all.
 
     A run whose rows cannot be traced to the items loses its statistics, and so is not paired.
@@ -33,7 +33,7 @@ def on_shared_groups(runs: Sequence[Run]) -> list[Run]:
     return regrouped
 
 
-def _row_count(run: Run) -> int:
+def _row_count(run: ComparedRun) -> int:
     """Return the number of rows in the run's statistics, or 0 if it has none."""
     row_counts = {len(statistics.hits) for statistics in run.statistics.values()}
     if len(row_counts) > 1:
@@ -41,7 +41,7 @@ def _row_count(run: Run) -> int:
     return row_counts.pop() if row_counts else 0
 
 
-def _stated_grouping(run: Run) -> np.ndarray | None:
+def _stated_grouping(run: ComparedRun) -> np.ndarray | None:
     """Return the grouping in the run's outcomes, if that accounts for all of its rows."""
     grouping = run.outcomes.get("unit_in_all_splits", run.outcomes.get("unit"))
     if grouping is None or not run.statistics:
@@ -52,14 +52,14 @@ def _stated_grouping(run: Run) -> np.ndarray | None:
     return _grouping_with_as_many_rows(run, [grouping])
 
 
-def _grouping_with_as_many_rows(run: Run, groupings: Sequence[np.ndarray]) -> np.ndarray | None:
+def _grouping_with_as_many_rows(run: ComparedRun, groupings: Sequence[np.ndarray]) -> np.ndarray | None:
     for grouping in groupings:
         if grouping.max() + 1 == _row_count(run):
             return grouping
     return None
 
 
-def _with_equal_row_counts(runs: Sequence[Run]) -> list[Run]:
+def _with_equal_row_counts(runs: Sequence[ComparedRun]) -> list[ComparedRun]:
     """Return the runs, with statistics only for those that have as many rows as the first that has any."""
     row_counts = [_row_count(run) for run in runs if run.statistics]
     if not row_counts:
@@ -86,7 +86,7 @@ def _join_groupings(groupings: Sequence[np.ndarray]) -> np.ndarray:
     return component_of_node[nodes]
 
 
-def _regroup(run: Run, grouping: np.ndarray | None, shared: np.ndarray) -> Run:
+def _regroup(run: ComparedRun, grouping: np.ndarray | None, shared: np.ndarray) -> ComparedRun:
     """Return the run with its statistics summed over the shared groups."""
     if grouping is None:
         return replace(run, statistics={})

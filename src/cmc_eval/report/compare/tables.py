@@ -11,7 +11,7 @@ from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Section, Table
 from cmc_eval.report.compare.footnotes import Footnote, marks_of, with_marks
 from cmc_eval.report.compare.pairs import Pair
-from cmc_eval.report.compare.runs import MeasuredScore, Run
+from cmc_eval.report.compare.runs import ComparedRun, MeasuredScore
 from cmc_eval.report.coverage import interval_coverage
 
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ComparedRuns:
-    runs: list[Run]
+    runs: list[ComparedRun]
     kinds: dict[str, Score]  # the scores that are shown
     pairs: list[Pair]
     notes: list[str]  # on the comparison itself, and the runs' caveats
@@ -45,16 +45,16 @@ class ComparedRuns:
             "notes": self.notes,
         }
 
-    def shown_scores(self, run: Run) -> list[MeasuredScore]:
+    def shown_scores(self, run: ComparedRun) -> list[MeasuredScore]:
         """Return the scores of a run that the comparison shows."""
         return [run.scores[key] for key in self.kinds if key in run.scores]
 
-    def runs_of(self, pair: Pair) -> list[Run]:
+    def runs_of(self, pair: Pair) -> list[ComparedRun]:
         """Return the runs that a pair compares."""
         test_data = {run.test_data for run in self.runs if run.name == pair.first and run.dataset == pair.dataset}
         return [run for run in self.runs if run.name in (pair.first, pair.second) and run.test_data in test_data]
 
-    def _describe_run(self, run: Run) -> dict[str, object]:
+    def _describe_run(self, run: ComparedRun) -> dict[str, object]:
         scores = {}
         for score in self.shown_scores(run):
             scores[score.kind.key] = {
@@ -143,7 +143,7 @@ def _runs_table(comparison: ComparedRuns) -> Table:
     return Table(header, rows)
 
 
-def _spread_text(run: Run, scores: Sequence[MeasuredScore]) -> str:
+def _spread_text(run: ComparedRun, scores: Sequence[MeasuredScore]) -> str:
     if run.repeats < 2 or not scores:
         return "-"
     spreads = ", ".join(f"{score.kind.show(score.mean)} ± {score.kind.show(score.std)}" for score in scores)
@@ -182,7 +182,7 @@ def _difference_text(comparison: ComparedRuns, pair: Pair) -> str:
     return with_marks(text, marks_of(comparison.runs_of(pair), comparison.footnotes))
 
 
-def _curves_figure(runs: Sequence[Run], kind: Score) -> "Figure":
+def _curves_figure(runs: Sequence[ComparedRun], kind: Score) -> "Figure":
     from matplotlib.figure import Figure
 
     from cmc_eval.report.charts import plain_label, style_score_axes
