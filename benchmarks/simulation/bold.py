@@ -8,11 +8,12 @@ import numpy as np
 from benchmarks.simulation.coverage import Rng
 from benchmarks.simulation.sampling import masks
 from benchmarks.simulation.training import Draws, Folds, World
+from cmc_eval import Score, __version__
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.report.compare.comparison import compare
 from cmc_eval.report.result import Result
 
-Column = Callable[[Rng], list[ScoreStatistics]]  # each encoder's part on one dataset
+Column = Callable[[Rng], list[ScoreStatistics]]  # each encoder's statistics on one dataset
 
 
 def items(encoders: int, size: int) -> Column:
@@ -53,18 +54,25 @@ def share_with_wrong_bold(column: Column, datasets: int, tables: int) -> tuple[f
 
 
 def _result(encoder: str, dataset: str, part: ScoreStatistics, seed: int) -> Result:
-    sizes = {"train_size": 100, "test_size": len(part.hits)}
+    sizes = {"train_size": 100, "test_size": len(part.hits), "partial": False}
     return Result(
         task="simulated",
         encoder={"id": encoder, "weights_fingerprint": encoder},
-        dataset={"name": dataset, "fingerprint": dataset, "test_fingerprint": dataset, "partial": False, **sizes},
+        dataset={"name": dataset, "fingerprint": dataset, "test_fingerprint": dataset, "config": None, **sizes},
         protocol={"name": "simulated", "seed": seed},
         layers=[],
         selected_layer="last",
         scores={"score": part.score},
         intervals={"score": part.interval()},
         timings={},
-        versions={},
-        device={},
+        versions={"cmc-eval": __version__},
+        device={"precision": "fp32", "storage": "fp32"},
+        details={
+            "baseline": {},
+            "score_kinds": {"score": Score.fraction("score").to_dict()},
+            "default_pooling": True,
+            "default_preprocessing": True,
+            "interval_covers": "test_items",
+        },
         statistics={"score": part},
     )

@@ -30,7 +30,7 @@ class Setting(ABC):
 
     @abstractmethod
     def sample(self, rng: Rng) -> list[ScoreStatistics]:
-        """One run's part, or two whose difference is wanted."""
+        """One run's statistics, or two whose difference is wanted."""
 
     def bootstrap(self, statistics: list[ScoreStatistics], rng: Rng) -> np.ndarray:
         """Over the units of the last sample, and paired where there are two runs."""

@@ -125,7 +125,9 @@ SCORES: dict[str, Setting] = {
     **{f"kappa, {n} items": ByFunction(kappa, classes(_EVEN, 0.7), n, (-1, 1)) for n in (30, 300)},
     "kappa, 100 items, 95% right, no bounds given": ByFunction(kappa, classes(_EVEN, 0.95), 100, _NO_BOUNDS),
     "kappa, 20 groups of 5": ByFunction(kappa, classes(_EVEN, 0.7), 100, (-1, 1), group_size=5),
-    **{f"macro F1, {n} items, a class of 5%": ByFunction(macro_f1, classes(_ONE_RARE, 0.85), n) for n in (60, 400)},
+    **{
+        f"macro F1, {n} items, a class of 5%": ByFunction(macro_f1, classes(_ONE_RARE, 0.85), n) for n in (60, 140, 400)
+    },
     **{f"AUROC, {n} items, 5% positive": ByFunction(auroc, ranked(0.05, 1.5), n) for n in (100, 400)},
     "AUROC near 1, 100 items, no bounds given": ByFunction(auroc, ranked(0.3, 3), 100, _NO_BOUNDS),
     **{f"median error, {n} items": ByFunction(median_error, numbers(0.2), n, _NO_BOUNDS) for n in (30, 300)},

@@ -14,7 +14,7 @@ from cmc_eval.targets.tags import mean_average_precision
 
 POPULATION = 40_000
 UNBOUNDED = (0.0, math.inf)
-Population = Callable[[Rng], list[ScoreStatistics]]  # one run's tally or two, with a row per unit
+Population = Callable[[Rng], list[ScoreStatistics]]  # one run's statistics or two runs', with a row per unit
 
 
 @dataclass
@@ -25,11 +25,11 @@ class Sampled(Setting):
 
     def truth(self) -> float:
         first, *second = _made(self.population)
-        return first.score - sum(tally.score for tally in second)
+        return first.score - sum(part.score for part in second)
 
     def sample(self, rng: Rng) -> list[ScoreStatistics]:
         rows = rng.integers(POPULATION, size=self.units)
-        return [replace(tally, hits=tally.hits[rows], totals=tally.totals[rows]) for tally in _made(self.population)]
+        return [replace(part, hits=part.hits[rows], totals=part.totals[rows]) for part in _made(self.population)]
 
 
 @lru_cache(maxsize=1)
@@ -85,9 +85,9 @@ def one_class(share: float) -> Population:
     """The IoU of a class that is in this share of the images."""
 
     def population(rng: Rng) -> list[ScoreStatistics]:
-        [tally] = masks(1, 0, 0.5)(rng)
+        [part] = masks(1, 0, 0.5)(rng)
         present = rng.random((POPULATION, 1)) < share
-        return [ScoreStatistics(tally.hits * present, tally.totals * present)]
+        return [ScoreStatistics(part.hits * present, part.totals * present)]
 
     return population
 
@@ -128,7 +128,7 @@ class Whole(Setting):
     """A score that is no ratio of sums, so that a bootstrap must score each resample anew."""
 
     outputs: Outputs
-    tally: Callable[[np.ndarray, np.ndarray], ScoreStatistics]
+    statistics_of: Callable[[np.ndarray, np.ndarray], ScoreStatistics]
     units: int
     bounds: tuple[float, float] = (0.0, 1.0)
     most_bootstraps: float = 20  # which give its width, but not its coverage
@@ -138,15 +138,15 @@ class Whole(Setting):
 
     def sample(self, rng: Rng) -> list[ScoreStatistics]:
         self._runs, self._truth = self.outputs(rng, self.units)
-        return [self.tally(run, self._truth) for run in self._runs]
+        return [self.statistics_of(run, self._truth) for run in self._runs]
 
-    def bootstrap(self, tallies: list[ScoreStatistics], rng: Rng) -> np.ndarray:
+    def bootstrap(self, statistics: list[ScoreStatistics], rng: Rng) -> np.ndarray:
         resamples = rng.integers(self.units, size=(RESAMPLES // 4, self.units))
         scores = [self._score([run[rows] for run in self._runs], self._truth[rows]) for rows in resamples]
         return quantiles(scores)
 
     def _score(self, runs: list[np.ndarray], truth: np.ndarray) -> float:
-        first, *second = (self.tally(run, truth).score for run in runs)
+        first, *second = (self.statistics_of(run, truth).score for run in runs)
         return first - sum(second)
 
 
@@ -156,7 +156,7 @@ def tags(shares: list[float], units: int, *signals: float, folds: int = 0, first
         shared = rng.normal(0, 0.8, truth.shape)
         return [rng.normal(signal * truth + shared, 0.6) for signal in signals], truth
 
-    def tally(logits: np.ndarray, truth: np.ndarray) -> ScoreStatistics:
+    def statistics_of(logits: np.ndarray, truth: np.ndarray) -> ScoreStatistics:
         if not folds:
             whole = mean_average_precision(logits, truth)
             return whole.column(0) if first_only else whole
@@ -164,7 +164,7 @@ def tags(shares: list[float], units: int, *signals: float, folds: int = 0, first
         parts = [mean_average_precision(logits[fold_of == fold], truth[fold_of == fold]) for fold in range(folds)]
         return replace(ScoreStatistics.mean_over_folds(parts, fold_of), cross_validated=True)
 
-    return Whole(outputs, tally, units, most_bootstraps=200 if len(signals) > 1 else Whole.most_bootstraps)
+    return Whole(outputs, statistics_of, units, most_bootstraps=200 if len(signals) > 1 else Whole.most_bootstraps)
 
 
 def numbers(units: int, *noises: float) -> Whole:

@@ -117,7 +117,7 @@ def test_videos_get_groups(tmp_path):
     [
         (lambda: split(label=[0, 1, 0]), "Expected a DatasetDict"),
         (lambda: {"train": Dataset.from_dict({"text": ["a"]})}, "no image or video column"),
-        (lambda: {"train": split(fine=[0, 1, 2], coarse=[0, 0, 1])}, "any of the columns fine, coarse"),
+        (lambda: {"train": split(fine=[0, 1, 2], coarse=[0, 0, 1])}, "any of fine, coarse"),
         (lambda: {"train": split("left", {"right": Image()}, right=PICTURES)}, "any of the columns left, right"),
         (lambda: {"train": split(label=[0, 1, 0], caption=["a", "b", "c"])}, "several targets"),
         (lambda: {"train": split(prompt=["a", "b", "c"])}, "another value in every row"),

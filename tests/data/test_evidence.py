@@ -272,7 +272,7 @@ def test_folders_below_the_class_are_units(tmp_path, name):
     result = cmc_eval.probe(tiny_encoder(), tmp_path, protocol="knn")
     assert (
         result.scores["top1_accuracy"] < 0.9
-        and "40 groups, from the folders below the classes" in result.dataset["read"]
+        and "groups: 40, from the folders below the classes" in result.dataset["read"]
     )
 
 

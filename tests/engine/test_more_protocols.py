@@ -9,7 +9,8 @@ from sklearn.linear_model import LogisticRegression
 from transformers import pipeline
 
 from cmc_eval import AttentiveProbe, FrozenEncoder, Selection, probe
-from cmc_eval.engine import engine
+from cmc_eval.engine.folds import plan_fits
+from cmc_eval.engine.run import prepare_run
 from tests.encoders.test_video_models import saved
 from tests.planted import planted
 from tests.tiny import save_tiny_vit, tinted_data, tiny_encoder
@@ -78,8 +79,8 @@ def test_mieb_is_a_plain_script_draw_by_draw(classes):
 
 def test_mieb_draws_the_benchmarks_rows():
     encoder, data = planted(np.zeros((5001, 1)), np.arange(5001) % 10, train=range(5000), test=[5000])
-    first, second, *_ = engine.set_up(engine.prepare("probe", encoder, data, {"protocol": "mieb"}))[0]
-    assert [each.folds[0].plan.train.rows[:3].tolist() for each in (first, second)] == [
+    first, second, *_ = plan_fits(prepare_run("probe", encoder, data, {"protocol": "mieb"}))[0]
+    assert [each[0].train.rows[:3].tolist() for each in (first, second)] == [
         [1501, 2586, 2653],
         [2115, 1940, 641],
     ]

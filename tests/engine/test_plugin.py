@@ -51,7 +51,8 @@ def test_the_pages_commands_give_intervals_a_comparison_and_a_report(capsys):
     assert all(low < result.scores[key] < high for key, (low, high) in result.intervals.items())
     assert result.intervals["steps_off"][1] < result.details["baseline"]["steps_off"]
     assert "Cohen&#39;s kappa" in Path("runs/centroid/report.html").read_text()
-    assert "histogram (logreg) is better" in printed
+    assert re.search(r"\(centroid\)  histogram \(logreg\)  Cohen's kappa +\S+ \[-\S+, \+\S+\]", printed)
+    assert "histogram is better" in printed  # than the suite's coarse one
     from_suite = Result.load("runs/orchard/fruit/histogram")
     assert (from_suite.scores, from_suite.intervals) == (result.scores, result.intervals)
     assert "steps off" in Path("runs/orchard/table.tex").read_text() + Path("runs/orchard/comparison.md").read_text()

@@ -157,7 +157,7 @@ def test_labels_in_any_usual_shape_give_one_result(tmp_path):
 
     assert scores(LABELS) == scores(LABELS[:, None]) == scores(np.eye(3)[LABELS])
     assert scores(np.where(LABELS, 1, -1)) == scores(np.sign(LABELS))
-    with pytest.raises(InputError, match="no label, or -1"):
+    with pytest.raises(InputError, match=r"no label \(-1 means none\)"):
         scores(LABELS - 1)
 
 

@@ -16,7 +16,7 @@ REDUCTIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linearised": np.asarray,
 }
 _FEWEST_GROUPS_UNBOUNDED = 10
-_FEWEST_GROUPS_RESAMPLED = 25  # in effect, with every class weighing the same
+_FEWEST_GROUPS_RESAMPLED = 50  # in effect, with every class weighing the same
 _MOST_CLASSES_ABSENT = 0.3
 _MOST_CLASSES_SEEN_ONCE = 0.1
 
@@ -142,7 +142,8 @@ class ScoreStatistics:
             return f"there are fewer than {_FEWEST_GROUPS_UNBOUNDED} independent test items or groups"
         if self.is_resampled and np.abs(self.shifts).max() <= 1e-9 * max(abs(self.score), 1e-3):
             return "resampling the test items does not show how it varies"
-        if self.is_resampled and group_count < min(_FEWEST_GROUPS_RESAMPLED, np.count_nonzero(self.weights) / 2):
+        is_unbalanced = group_count < 0.75 * np.count_nonzero(self.weights)
+        if self.is_resampled and is_unbalanced and group_count < _FEWEST_GROUPS_RESAMPLED:
             return "it may rest on very few test items of a rare class"
         if self.hits.shape[1] == self.repeats or self.reduction == "linearised":
             return None

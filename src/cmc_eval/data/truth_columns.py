@@ -106,8 +106,9 @@ def _all_or_none(rows: ListedRows, column: str, rows_by_split: Mapping[str, Sequ
         for row in members:
             if values[row] is None:
                 what = "value in the target's column" if column == RAW_TARGET else column
+                mark = " (-1 means none)" if column == "label" else ""
                 raise InputError(
-                    f"{rows.place(row)} has no {what}, though other rows have. Fill it in, remove the row, or move it "
-                    "to a split named 'unlabeled'."
+                    f"{rows.place(row)} has no {what}{mark}, though other rows have. Fill it in, remove the row, or "
+                    "move it to a split named 'unlabeled'."
                 )
     return values
