@@ -68,6 +68,8 @@ class Pair:
         return datasets.DatasetDict(DATA[self.target][self.media]())
 
     def run(self, data, **options):
+        if self.method.command == "retrieve":
+            return cmc_eval.retrieve(self.encoder, data, **self.options | options)
         return cmc_eval.probe(self.encoder, data, layers="all", protocol=self.protocol, **self.options | options)
 
 
