@@ -73,8 +73,10 @@ def try_probe(scratch: Path, download: str | None, image: str) -> list[Section |
     if task in _CODE:
         limits.require_not_elongated(picture.size, image)
         model = AutoModel.from_pretrained(run / "probe")
-        return _segmented(model, picture, original) if task == "segmentation" else _with_depth(model, picture, original)
-    answers = pipeline("image-classification", model=str(run / "probe"), device="cpu")(picture, top_k=_BEST)
+        return _segmented(model, image, original) if task == "segmentation" else _with_depth(model, image, original)
+    answers = pipeline("image-classification", model=str(run / "probe"), device="cpu")(
+        image, top_k=None if task == "regression" else _BEST
+    )
     shown = Section("New image", pictures=[original])
     if task == "regression":
         rows = [[answer["label"], f"{answer['score']:.4g}"] for answer in answers]
@@ -83,8 +85,8 @@ def try_probe(scratch: Path, download: str | None, image: str) -> list[Section |
     return [shown, Bars("Predicted", "Probability, in percent.", bars)]
 
 
-def _segmented(model: Any, picture: Any, original: Picture) -> list[Section | Bars]:
-    mask = model.segment(picture)
+def _segmented(model: Any, image: str, original: Picture) -> list[Section | Bars]:
+    mask = model.segment(image)
     labels, areas = np.unique(mask, return_counts=True)
     bars = [
         (model.config.id2label[label], area / mask.size, to_hex(class_colours(label) / 255))
@@ -95,8 +97,8 @@ def _segmented(model: Any, picture: Any, original: Picture) -> list[Section | Ba
     return [shown, Bars("Predicted", "Share of the pixels, in percent.", bars)]
 
 
-def _with_depth(model: Any, picture: Any, original: Picture) -> list[Section | Bars]:
-    depth = model.predict(picture)
+def _with_depth(model: Any, image: str, original: Picture) -> list[Section | Bars]:
+    depth = model.predict(image)
     shades = colormaps["magma_r"](np.interp(depth, (depth.min(), depth.max()), (0, 1)), bytes=True)[..., :3]
     predicted = Picture(sharp_thumbnail(shades), ["predicted", f"{depth.min():.2f} m (light) to {depth.max():.2f} m"])
     return [Section("New image", pictures=[original, predicted], wide_pictures=True)]

@@ -4,6 +4,7 @@ Each function unpacks into a folder that the caller gives, and that the caller r
 """
 
 import importlib
+import math
 import pkgutil
 import shutil
 from collections.abc import Iterable, Iterator
@@ -14,14 +15,15 @@ from typing import Unpack, cast
 from cmc_eval.core.options.groups import DatasetOptions, ProbeOptions
 from cmc_eval.core.options.option import checked_options, declared
 from cmc_eval.data.load import load_folder
+from cmc_eval.data.sources.layouts.media_files import is_picture_file
 from cmc_eval.engine.preview import READING_OPTIONS, Preview, preview
 from cmc_eval.errors import InputError
 from cmc_eval.files import archives
 from cmc_eval.files.arrays import read_arrays
 from cmc_eval.files.cells import source_name
-from cmc_eval.files.images import read_header
 from cmc_eval.files.limits import Limits
-from cmc_eval.files.listing import IMAGE_SUFFIXES, VIDEO_SUFFIXES, walk_files
+from cmc_eval.files.listing import VIDEO_SUFFIXES, walk_files
+from cmc_eval.files.stored_images import read_header
 from cmc_eval.findings import info
 from cmc_eval.report.compare.runs import records_in
 from cmc_eval.report.result import Result
@@ -30,9 +32,11 @@ from cmc_eval.report.run_folder import OUTCOMES
 __all__ = ["Limits", "image_sizes", "import_libraries", "preview_archive", "read_runs"]
 
 _MOST_RECORD_BYTES = 2_000_000
+_BANDS_PER_PIXEL = 4  # an image of more bands counts as several
 _IMPORTED_ON_FIRST_USE = (
     *("cv2", "filelock", "fsspec", "matplotlib.figure", "ml_dtypes", "pillow_heif", "scipy.special"),
     *("sklearn.datasets", "timm", "torchvision.datasets", "transformers.pipelines"),
+    *("imagecodecs", "tifffile"),
 )
 
 
@@ -41,9 +45,10 @@ def image_sizes(images: Iterable[object], limits: Limits) -> list[tuple[int, int
     sizes = []
     total = 0
     for image in images:
-        (width, height), _ = read_header(image)
-        total += width * height
-        limits.check_pixels(width * height, total, source_name(image, "image"))
+        (width, height), _, band_count = read_header(image)
+        pixels = width * height * math.ceil(band_count / _BANDS_PER_PIXEL)
+        total += pixels
+        limits.check_pixels(pixels, total, source_name(image, "image"))
         sizes.append((width, height))
     return sizes
 
@@ -59,7 +64,7 @@ def preview_archive(archive: Path, folder: Path, limits: Limits, **options: Unpa
             f"{archive.name} holds video, whose cost cannot be told before it is decoded. For video, run cmc-eval "
             "locally."
         )
-    image_sizes(walk_files(unpacked, IMAGE_SUFFIXES), limits)
+    image_sizes([path for path in walk_files(unpacked) if is_picture_file(path)], limits)
     data = load_folder(unpacked, cast(DatasetOptions, checked_options(options, declared(ProbeOptions))))
     later_options = {name: value for name, value in options.items() if name not in READING_OPTIONS}
     dataset = preview(data, **cast(ProbeOptions, later_options))

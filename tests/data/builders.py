@@ -110,6 +110,7 @@ def write_nyu(folder, real_data, frames=4):
     with h5py.File(folder / "nyu_depth_v2_labeled.mat", "w", userblock_size=512) as file:
         file["images"] = images.transpose(0, 3, 2, 1)
         file["depths"] = depths.transpose(0, 2, 1)
+        file["rawDepths"] = np.where(depths < 3, depths, 0).transpose(0, 2, 1)
         file["labels"] = labels.transpose(0, 2, 1)
     for table in (real_data / "nyu_meta").glob("*.mat"):
         shutil.copyfile(table, folder / table.name)

@@ -7,7 +7,7 @@ from cmc_eval import InputError, load_dataset
 from cmc_eval.data.facts import describe
 from cmc_eval.data.labels import is_unlabeled
 from cmc_eval.data.sources.dataset_dict import standardize
-from cmc_eval.files.images import read_depth, read_mask
+from cmc_eval.files.maps import read_depth, read_mask
 from tests.data.builders import contents, encoded, noise, notes_of, tarred, video, write
 
 PICTURES = [encoded(noise(seed)) for seed in range(3)]

@@ -199,7 +199,7 @@ def test_other_folders_that_pair_file_by_file_are_no_classes(tmp_path, content):
     with pytest.raises(InputError, match=r"pair file by file.*--columns image=A,mask=B"):
         load_dataset(write(tmp_path, content))
     assert describe(load_dataset(tmp_path, columns={"image": "A", "mask": "B"})).columns == ("image", "mask")
-    assert describe(load_dataset(tmp_path, layout="classes")).class_names == ("A", "B")
+    assert describe(load_dataset(tmp_path, layout="classes", value_range=(0, 30_000))).class_names == ("A", "B")
 
 
 @pytest.mark.parametrize("names", [("cat", "dog"), ("mask", "no_mask"), ("normal", "pneumonia")])
@@ -331,13 +331,10 @@ def test_few_bits_in_a_sixteen_bit_file(tmp_path, bits, channels):
         tmp_path,
         dict.fromkeys(("train/a/1.png", "train/b/1.png"), cv2.imencode(".png", values[..., ::-1])[1].tobytes()),
     )
-    with pytest.raises(InputError, match=f"end at {2**bits - 1:,} .*--bit-depth {bits}"):
-        cmc_eval.probe(tiny_encoder(), tmp_path)
     for data in (load_dataset(tmp_path, bit_depth=bits), load_dataset(dict(load_dataset(tmp_path)), bit_depth=bits)):
-        np.testing.assert_array_equal(
-            np.asarray(data["train"][0]["image"])[1:, :, :channels], noise()[1:, :, :channels]
-        )
-    with pytest.raises(InputError, match=r"1\.png has the value .* beyond --bit-depth 8"):
+        [picture] = describe(data).pixels.planes(tmp_path / "train/a/1.png", channels=3)[:1]
+        np.testing.assert_allclose(np.asarray(picture)[1:], noise()[1:, :, 0], atol=0.2)
+    with pytest.raises(InputError, match=r"1\.png of train has the value .* beyond --bit-depth 8"):
         load_dataset(tmp_path, bit_depth=8)
     write(tmp_path, dict.fromkeys(("train/a/1.png", "train/b/1.png"), encoded(Image.new("L", (2, 2)))))
     with pytest.raises(InputError, match="has no 16-bit images"):

@@ -16,7 +16,8 @@ from cmc_eval.data.sources.official.tar_index import images_in_tar
 from cmc_eval.errors import InputError
 from cmc_eval.files.archives import unpack
 from cmc_eval.files.cells import read_bytes
-from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.images import read_image
+from cmc_eval.files.maps import read_depth, read_mask
 from cmc_eval.files.video import evenly_spaced_frames
 from tests.data.builders import encoded, files_in, noise, tarred, video, write, zipped
 from tests.data.test_captions import FORMS, folder

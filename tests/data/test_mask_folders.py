@@ -7,7 +7,8 @@ from PIL import Image
 from cmc_eval import InputError, load_dataset
 from cmc_eval.data.content import undecoded
 from cmc_eval.data.facts import describe
-from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.images import read_image
+from cmc_eval.files.maps import read_depth, read_mask
 from tests.data.builders import encoded, noise, notes_of, write
 
 PHOTO = noise()

@@ -69,7 +69,7 @@ def test_masks_of_a_torchvision_reader(tmp_path):
 
 
 def test_normalised_tensors_are_refused():
-    with pytest.raises(InputError, match=r"Item 0 of the TensorDataset: .*not normalised"):
+    with pytest.raises(InputError, match=r"TensorDataset .*not normalised"):
         load_dataset(TensorDataset(PIXELS / 64 - 2, torch.arange(6) % 2))
 
 

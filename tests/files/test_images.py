@@ -7,8 +7,11 @@ import pytest
 from PIL import Image, ImageOps
 
 from cmc_eval.errors import InputError
-from cmc_eval.files.images import encode_map, read_depth, read_image, read_mask, upright_size
+from cmc_eval.files.images import read_image
+from cmc_eval.files.maps import encode_map, read_depth, read_mask
 from cmc_eval.files.palette import class_colours
+from cmc_eval.files.pixels import PHOTOS
+from cmc_eval.files.stored_images import upright_size
 from tests.data.builders import encoded, noise, write
 from tests.data.file_server import serve
 
@@ -99,7 +102,7 @@ def test_maps_are_stored_without_loss(values):
 
 def test_a_normalised_array_is_refused():
     with pytest.raises(InputError, match="not normalised"):
-        read_image(RGB / 64 - 2)
+        PHOTOS.planes(RGB / 64 - 2, channels=3)
 
 
 def test_a_pickled_array_is_not_loaded(tmp_path):

@@ -204,7 +204,7 @@ def test_predicted_names(tmp_path):
         (CSV, lines(*LABELS + 1), "got 3 in row 3"),
         (CSV.replace(",".join(NAMES), "c1,c2,c3"), lines(1, 2, 1, 2, 1), "could count columns from 0"),
         (FRAME.set_axis(IDS).to_csv(), lines("id,label", *(f"{name},0" for name in "vwxyz")), "'a.jpg' is not in"),
-        (FRAME.to_csv(), pd.Series(LABELS)[::-1].to_csv(), "same row numbers in another order"),
+        (FRAME.to_csv(), pd.Series(LABELS, range(5)[::-1]).to_csv(), "same row numbers in another order"),
         (lines("Vorhersage", "a", "b", "a"), lines("Klasse", "a", "a", "b"), "could be a header or a class"),
         (lines("cat", "dog"), lines("chat", "chien"), "no class name in common"),
         (CSV, None, "Give the references too"),

@@ -61,13 +61,6 @@ def test_scores_beside_the_predicted_class_are_read(tmp_path, header, extra):
     assert scored(tmp_path, pd.DataFrame(LOGITS, columns=header).assign(**extra)) == pytest.approx(EXPECTED)
 
 
-def test_pandas_header_on_both_sides_is_named(tmp_path, caplog):
-    for name in "pr":
-        pd.Series(LABELS).to_csv(tmp_path / f"{name}.csv", index=False)
-    score("topk_accuracy", tmp_path / "p.csv", tmp_path / "r.csv")
-    assert "both begin with 0" in caplog.text and "pandas' header" in caplog.text
-
-
 IDS = {"text": [f"im{at}" for at in range(30)], "numbers": 1000 + 7 * np.arange(30), "counting": np.arange(30)}
 
 

@@ -4,6 +4,7 @@ import argparse
 import importlib
 import logging
 import pkgutil
+import re
 import sys
 from collections.abc import Sequence
 
@@ -35,7 +36,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = build_parser().parse_args(argv)
+    args = build_parser().parse_args(_with_negative_lists_joined(sys.argv[1:] if argv is None else argv))
     logger = logging.getLogger("cmc_eval")
     handler = logging.StreamHandler(sys.stderr)
     logger.addHandler(handler)
@@ -50,3 +51,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     finally:
         logger.removeHandler(handler)
+
+
+def _with_negative_lists_joined(words: Sequence[str]) -> list[str]:
+    """argparse takes the -1000,400 of `--value-range -1000,400` for a flag, unless = joins the two."""
+    joined: list[str] = []
+    for word in words:
+        if joined and joined[-1].startswith("--") and re.fullmatch(r"-\.?\d\S*,.*", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined

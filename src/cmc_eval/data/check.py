@@ -19,8 +19,11 @@ from cmc_eval.data.headers import check_headers
 from cmc_eval.data.source import UNLABELED, CacheDir, Row, Source, SourceSplit
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import source_name
-from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.maps import read_depth, read_mask
 from cmc_eval.files.normals import read_normals
+from cmc_eval.files.pixels import known_values
+from cmc_eval.files.rasters import Raster
+from cmc_eval.files.stored_images import StoredImage, read_stored
 from cmc_eval.files.video import count_frames
 
 _SAMPLES_PER_SPLIT = 8
@@ -52,6 +55,7 @@ class _InspectedRow(NamedTuple):
     labels: list[int]  # its class, its tags, or the classes in its mask
     digest: bytes = b""
     fault: str | None = None
+    band_count: int | None = None
 
 
 class _SoundItem(NamedTuple):
@@ -75,10 +79,13 @@ def check_source(source: Source, cache_dir: CacheDir = None) -> tuple[DatasetChe
     counts: dict[int, Counter[str]] = defaultdict(Counter)  # by label, then by split
     splits_of_group: dict[str, set[str]] = defaultdict(set)
     sound_items = []
+    names_by_band_count: dict[int | None, list[str]] = defaultdict(list)
     samples: dict[str, list[Row]] = defaultdict(list)
     for name, split in source.splits.items():
         sample_step = math.ceil(split.size / _SAMPLES_PER_SPLIT)
-        for number, (row, labels, digest, fault) in enumerate(_inspect_split(name, split, check.undecodable)):
+        for number, (row, labels, digest, fault, band_count) in enumerate(
+            _inspect_split(name, split, check.undecodable)
+        ):
             for label in labels:
                 counts[label][name] += 1
             if "group" in row:
@@ -88,9 +95,11 @@ def check_source(source: Source, cache_dir: CacheDir = None) -> tuple[DatasetChe
                 continue
             cell = row[media_column(row)]
             sound_items.append(_SoundItem(name, source_name(cell, f"row {number}"), digest, cell))
+            names_by_band_count[band_count].append(sound_items[-1].name)
             if number >= sample_step * len(samples[name]):
                 samples[name].append(row)
 
+    check.undecodable += _odd_band_counts(names_by_band_count)
     for label in sorted(counts):
         check.classes[class_name(source, label)] = {name: counts[label][name] for name in source.splits}
     for group, splits in splits_of_group.items():
@@ -172,12 +181,30 @@ def _inspect_row(row: Row) -> _InspectedRow:
         if "video" in row:
             count_frames(row["video"])
             return _InspectedRow(row, labels, content_digest(row["video"]))
-        read_image(row["image"])
+        image = read_stored(row["image"])
+        if isinstance(image, Raster):
+            known_values(image, list(range(image.band_count)))
         if "depth" in row:
             read_depth(row["depth"])
         if "normals" in row:
             read_normals(row["normals"])
         mask_labels = np.unique(read_mask(row["mask"])).tolist() if "mask" in row else []
-        return _InspectedRow(row, labels + mask_labels, content_digest(row["image"]))
+        return _InspectedRow(row, labels + mask_labels, content_digest(row["image"]), band_count=_band_count(image))
     except InputError as error:
         return _InspectedRow(row, labels, fault=str(error))
+
+
+def _band_count(image: StoredImage) -> int:
+    """Grey, and colour with an alpha that hides nothing, go with RGB."""
+    if not isinstance(image, Raster) or image.band_count - image.ends_in_opaque_alpha in (1, 3):
+        return 3
+    return image.band_count
+
+
+def _odd_band_counts(names_by_count: dict[int | None, list[str]]) -> list[str]:
+    usual = max(names_by_count, key=lambda count: len(names_by_count[count]), default=None)
+    lines = []
+    for count, names in names_by_count.items():
+        if count != usual:
+            lines += [f"{name} has {count} bands, and most images have {usual}." for name in names]
+    return lines

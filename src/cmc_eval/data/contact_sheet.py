@@ -12,7 +12,8 @@ from PIL import Image
 
 from cmc_eval.data.check import class_name
 from cmc_eval.data.source import Row, Source
-from cmc_eval.files.images import read_depth, read_image, read_mask
+from cmc_eval.files.images import read_image
+from cmc_eval.files.maps import read_depth, read_mask
 from cmc_eval.files.ownership import replace_own_file, require_replaceable
 from cmc_eval.files.palette import class_colours
 from cmc_eval.files.video import evenly_spaced_frames
@@ -62,7 +63,7 @@ def _panels(source: Source, split: str, row: Row) -> list[_Panel]:
     if "video" in row:
         early, middle, late = evenly_spaced_frames(row["video"], 3)
         return [(title, early), ("middle", middle), ("late", late)]
-    image = read_image(row["image"]).copy()
+    image = read_image(row["image"], source.facts.pixels).copy()
     image.thumbnail((448, 448))
     panels = [(title, np.asarray(image))]
     if "depth" in row:

@@ -18,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 from tqdm.auto import tqdm
 
 from cmc_eval.data.content import as_keys, file_digests, media_column
-from cmc_eval.data.likeness import THUMBNAIL_BYTES, are_copies, read_picture, thumbnail_of
+from cmc_eval.data.likeness import THUMBNAIL_BYTES, are_copied_files, thumbnail_of
 from cmc_eval.data.near_pairs import near_pairs
 from cmc_eval.data.source import CacheDir
 from cmc_eval.errors import InputError
@@ -147,4 +147,4 @@ class _CopySearch:
             return b""
 
     def _are_copies(self, first: object, second: object) -> bool:
-        return are_copies(read_picture(first, self._is_video), read_picture(second, self._is_video))
+        return are_copied_files(first, second, self._is_video)

@@ -11,9 +11,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, ParamSpec, Self
 
 import datasets
+from PIL import Image
 
 from cmc_eval.core.migrations import migrate_dataset_facts
 from cmc_eval.errors import explained
+from cmc_eval.files.images import read_image
+from cmc_eval.files.pixels import PHOTOS, PixelReading
 from cmc_eval.findings import Finding, collecting
 
 Arguments = ParamSpec("Arguments")
@@ -45,7 +48,10 @@ class DatasetFacts:
     class_names: tuple[str, ...] = ()  # empty for captions, and for masks whose classes are not known
     ignore_index: int | None = None
     depth_scale: float | None = None  # metres per stored unit; None when unknown
+    depth_holes: float | None = None  # a stored value that marks no depth
     intrinsics: Intrinsics | None = None
+    pixels: PixelReading = PHOTOS
+    stated_value_range: tuple[float, float] | None = None  # the user's; any other is found again from train
     findings: tuple[Finding, ...] = ()
     official_sizes: tuple[tuple[str, int], ...] = ()  # rows per split; empty unless the set is an official one
     number_names: tuple[str, ...] = ()
@@ -84,6 +90,12 @@ def describe(data: Mapping[str, datasets.Dataset]) -> DatasetFacts:
         if isinstance(data.get(split), datasets.Dataset) and len(data[split]) != official_size:
             facts = dataclasses.replace(facts, partial=True)
     return facts
+
+
+def picture_of(row: Mapping[str, Any], dataset: datasets.Dataset) -> Image.Image:
+    """Return the image in a row of an undecoded dataset, to look at. It shows the bands that the encoder sees."""
+    facts = carried_facts({"rows": dataset})
+    return read_image(row["image"], facts.pixels if facts else PHOTOS)
 
 
 def attach_facts(data: Mapping[str, datasets.Dataset], facts: DatasetFacts) -> None:
@@ -125,4 +137,6 @@ def facts_from_json(stored: dict[str, Any]) -> DatasetFacts:
     known["findings"] = tuple(map(Finding.from_dict, stored["findings"]))
     known["official_sizes"] = tuple(map(tuple, stored.get("official_sizes", ())))
     known["intrinsics"] = Intrinsics(*stored["intrinsics"]) if stored.get("intrinsics") else None
+    known["pixels"] = PixelReading.from_dict(stored.get("pixels", {}))
+    known["stated_value_range"] = tuple(stored.get("stated_value_range") or ()) or None
     return DatasetFacts(**known)

@@ -8,7 +8,7 @@ from cmc_eval.data.roles import MAP_ROLES
 from cmc_eval.data.source import Row, Source, SourceSplit
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import open_source, source_name
-from cmc_eval.files.images import upright_size
+from cmc_eval.files.stored_images import upright_size
 
 
 def with_headers_checked(source: Source) -> Source:

@@ -6,7 +6,7 @@ from typing import Any
 import datasets
 import pyarrow as pa
 
-from cmc_eval.data.roles import MAP_ROLES, TARGET_COLUMNS
+from cmc_eval.data.roles import TARGET_COLUMNS
 from cmc_eval.data.source import UNLABELED
 
 
@@ -36,7 +36,8 @@ def is_unlabeled(dataset: datasets.Dataset, columns: Collection[str] = TARGET_CO
     present = [column for column in columns if column in dataset.features]
     if "label" in present:
         return bool((column_values(dataset, "label").to_numpy() == UNLABELED).all())
-    if any(column in (*MAP_ROLES, "captions") for column in present):
+    # The first row settles nearly every split, and spares reading all of its maps.
+    if any(column_values(dataset.select([0]), column).null_count == 0 for column in present):
         return False
     return all(column_values(dataset, column).null_count == len(dataset) for column in present)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol, cast
 
@@ -11,13 +11,15 @@ import datasets
 
 from cmc_eval.core.options.groups import Columns, DatasetOptions, PathLike
 from cmc_eval.core.options.option import checked_options, declared, refuse
+from cmc_eval.core.options.pixels import PIXEL_OPTIONS
 from cmc_eval.core.plugins import installed_names, is_plugin, load_plugin
-from cmc_eval.data.facts import attach_facts, carried_facts, describe, with_findings
+from cmc_eval.data.binary_masks import with_binary_masks
+from cmc_eval.data.facts import DatasetFacts, attach_facts, carried_facts, describe, with_findings
 from cmc_eval.data.headers import with_headers_checked
-from cmc_eval.data.pixel_ranges import as_source, with_full_ranges
+from cmc_eval.data.pixel_ranges import with_pixel_reading
 from cmc_eval.data.request import ReadOptions
 from cmc_eval.data.source import CacheDir, Source
-from cmc_eval.data.sources.builder import build
+from cmc_eval.data.sources.builder import as_source, build
 from cmc_eval.data.sources.dataset_dict import standardize
 from cmc_eval.data.sources.hub import config_names, holds_tables, load_from_hub, load_tables
 from cmc_eval.data.sources.layouts.choice import folder_source
@@ -26,6 +28,7 @@ from cmc_eval.data.sources.layouts.tree import Tree, below_wrapping_folders
 from cmc_eval.data.sources.official.catalog import OFFICIAL, official_configs, official_source, require_complete
 from cmc_eval.data.sources.official.digits import digits_source
 from cmc_eval.data.sources.torch_datasets import as_rows, is_torch_dataset, require_one_numbering
+from cmc_eval.data.sources.webdataset import counted_shards
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.archives import is_archive, unpacked
 from cmc_eval.files.listing import list_folders, suffix
@@ -59,6 +62,9 @@ def load_dataset(
     bit_depth: int | None = None,
     group_pattern: str | None = None,
     transform: str | None = None,
+    bands: Sequence[int] | str | None = None,
+    value_range: Sequence[float] | str | None = None,
+    depth_holes: float | None = None,
 ) -> datasets.DatasetDict:
     """Load a dataset as a `datasets.DatasetDict` with the standard columns.
 
@@ -79,6 +85,9 @@ def load_dataset(
         bit_depth: How many bits of a 16-bit image are used, such as 12.
         group_pattern: A regular expression whose first capture, in each file's path, is the group.
         transform: `apply` or `drop` a torch or Hugging Face dataset's own transform.
+        bands: The bands or pages that the encoder sees, counted from 0.
+        value_range: The stored values of black and white. By default they come from train.
+        depth_holes: A stored value that marks no depth, beside 0, NaN and 65,535.
     """
     if depth_scale is not None and not 0 < depth_scale < float("inf"):
         raise InputError(f"Expected depth_scale to be a positive number of metres per unit, got {depth_scale}.")
@@ -93,6 +102,9 @@ def load_dataset(
         "bit_depth": bit_depth,
         "group_pattern": group_pattern,
         "transform": transform,
+        "bands": bands,
+        "value_range": value_range,
+        "depth_holes": depth_holes,
     }
     options = cast(DatasetOptions, checked_options(given, declared(DatasetOptions)))
     if isinstance(path, Mapping) or is_torch_dataset(path) or _is_plugin(path):
@@ -129,7 +141,7 @@ def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.Datas
         name: as_rows(split, name, options.get("transform"), read_options.cache_dir) for name, split in splits.items()
     }
     data = standardize(rows, read_options, is_unsplit=is_unsplit)
-    return _finished(with_full_ranges(data, options), options)
+    return _finished(data, options)
 
 
 def _is_plugin(source: object) -> bool:
@@ -152,15 +164,26 @@ def _load(path: PathLike, options: DatasetOptions, revision: str | None = None, 
     else:
         data = _load_stock(located, read_options, revision, streaming=streaming)
     if streaming:
-        refuse(options, ["bit_depth"], "to a streamed dataset")
-        return _finished(data, options)
-    return _finished(with_full_ranges(data, options), options)
+        refuse(options, PIXEL_OPTIONS, "to a streamed dataset")
+        attach_facts(data, _with_depth_options(describe(data), options))
+        return data
+    return _finished(data, options)
 
 
-def _finished(data: Any, options: DatasetOptions) -> Any:
-    facts = describe(data)
-    attach_facts(data, dataclasses.replace(facts, depth_scale=options.get("depth_scale") or facts.depth_scale))
+def _finished(data: datasets.DatasetDict, options: DatasetOptions) -> datasets.DatasetDict:
+    data = with_pixel_reading(with_binary_masks(data, options), options)
+    attach_facts(data, _with_depth_options(describe(data), options))
     return data
+
+
+def _with_depth_options(facts: DatasetFacts, options: DatasetOptions) -> DatasetFacts:
+    if "depth" not in facts.columns:
+        refuse(options, ["depth_holes"], f"to {facts.name}, which has no depth")
+    return dataclasses.replace(
+        facts,
+        depth_scale=options.get("depth_scale") or facts.depth_scale,
+        depth_holes=options.get("depth_holes", facts.depth_holes),
+    )
 
 
 def official_splits(source: DatasetSource, options: DatasetOptions) -> list[datasets.DatasetDict]:
@@ -210,19 +233,19 @@ def load_folder(folder: Path, options: DatasetOptions | None = None) -> datasets
     """Load loose files only. For untrusted uploads: Parquet rows and dataset cards can point at other files."""
     options = options or {}
     source = with_headers_checked(folder_source(folder.absolute(), ReadOptions.of(options)))
-    return _finished(with_full_ranges(build(source, cache_dir=options.get("cache_dir")), options), options)
+    return _finished(build(source, cache_dir=options.get("cache_dir")), options)
 
 
 def load_source(path: str, options: DatasetOptions) -> Source:
     """Return any dataset as rows that are read straight from its files, whatever its counts."""
     with collecting([]) as findings:
-        if _is_plugin(path) or "bit_depth" in options:
+        if _is_plugin(path) or any(name in options for name in PIXEL_OPTIONS):
             source = as_source(as_dataset(path, options))
         elif isinstance(located := _locate(path, options), Source):
             source = located
         else:
             source = as_source(_load_stock(located, ReadOptions.of(options), None, streaming=False))
-    facts = dataclasses.replace(source.facts, depth_scale=options.get("depth_scale") or source.facts.depth_scale)
+    facts = _with_depth_options(dataclasses.replace(source.facts, columns=tuple(source.features)), options)
     return dataclasses.replace(source, facts=facts.with_findings(*findings))
 
 
@@ -271,6 +294,8 @@ def _local(path: Path, request: ReadOptions) -> Source | Path:
 
 
 def _table_root(folder: Path) -> Path:
+    if counted_shards(folder):
+        return folder
     root = below_wrapping_folders(folder)
     return root.parent if root.name == "data" and root != folder else root
 

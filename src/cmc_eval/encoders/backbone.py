@@ -34,6 +34,7 @@ class LayerOutput:
     class_token: torch.Tensor | None = None  # (B, C)
     # Computes (B, D): what the model's classifier or projection reads, which is `--pooling own`.
     own_feature: Callable[[], torch.Tensor] | None = None
+    projected: Callable[[], torch.Tensor] | None = None  # computes that through CLIP's projection
     patches: torch.Tensor | None = None  # (B, N, C), where they are more than `grid`, which averages over time
 
 
@@ -50,6 +51,7 @@ class Backbone(nn.Module, ABC):
     has_trained_class_token = True
     head_reads_own_feature = True  # False where its library's head reads something other than what was trained
     pools_by_attention = False
+    has_projection = False  # into the space that it shares with texts
     min_crop_area = 0.08
     views: tuple[str, ...] = ("RGB",)
     intrinsics: Sequence[float] | None = None  # the camera behind its `normals` view, where it states one
@@ -79,9 +81,9 @@ class Backbone(nn.Module, ABC):
 
     def use_preprocessing(self, preprocessing: Preprocessing) -> None:
         self.preprocessing = preprocessing
-        # On the device, so that no batch waits for a copy; (x - 255 mean) / (255 std) on uint8 values.
-        self.register_buffer("pixel_mean", 255.0 * torch.tensor(preprocessing.mean).view(3, 1, 1), persistent=False)
-        self.register_buffer("pixel_std", 255.0 * torch.tensor(preprocessing.std).view(3, 1, 1), persistent=False)
+        # On the device, so that no batch waits for a copy; (x - 255 mean) / (255 std) on values from 0 to 255.
+        self.register_buffer("pixel_mean", 255.0 * torch.tensor(preprocessing.mean).view(-1, 1, 1), persistent=False)
+        self.register_buffer("pixel_std", 255.0 * torch.tensor(preprocessing.std).view(-1, 1, 1), persistent=False)
 
     @abstractmethod
     def run(self, pixel_values: torch.Tensor, layers: Sequence[str]) -> dict[str, LayerOutput]:
@@ -105,7 +107,7 @@ class Backbone(nn.Module, ABC):
 
     def example_stacks(self, count: int) -> torch.Tensor:
         """Return fixed noise, shaped like a batch of stacks."""
-        shape = (count * self.frames, 3, *self.preprocessing.crop)
+        shape = (count * self.frames, self.preprocessing.channels, *self.preprocessing.crop)
         return torch.from_numpy(np.random.default_rng(0).integers(0, 256, shape, dtype=np.uint8))
 
     def to_pixel_values(self, stacks: torch.Tensor) -> torch.Tensor:
@@ -118,6 +120,14 @@ class Backbone(nn.Module, ABC):
     def pool_grid(self, layer: str, grid: torch.Tensor) -> torch.Tensor:
         """Return the `grid` pooling of one layer, (B, D)."""
         return grid_pooled(grid)
+
+    def project(self, pixel_values: torch.Tensor, own_feature: torch.Tensor) -> torch.Tensor:
+        """Return the images' embeddings, not normalised, for a network that `has_projection`."""
+        raise NotImplementedError
+
+    def load_projection(self, file_tensors: Mapping[str, torch.Tensor]) -> list[str]:
+        """Take from a checkpoint any projection that is no part of `network`, and return its keys."""
+        return []
 
     def key_layouts(self) -> list[Mapping[str, torch.Tensor]]:
         """Return the tensors that a checkpoint must hold, once for each set of names that they go by."""

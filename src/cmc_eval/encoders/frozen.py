@@ -18,13 +18,15 @@ from cmc_eval.core.options.option import declared
 from cmc_eval.encoders import patches
 from cmc_eval.encoders.assembly import assemble
 from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput, are_same_features
-from cmc_eval.encoders.families.module_backbone import OUTPUT, ModuleBackbone
+from cmc_eval.encoders.families.module_backbone import OUTPUT, ModuleBackbone, input_channels
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
 from cmc_eval.encoders.layers import layers_ending_with, listed_names, resolve_layers
+from cmc_eval.encoders.normalisation import assumed_normalisation, for_channels, read_normalisation
 from cmc_eval.encoders.patches import ImageSizeError
-from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.spec import EncoderSpec, read_model_args, read_normalisation
+from cmc_eval.encoders.preprocessing import UINT16_STEPS, Preprocessing
+from cmc_eval.encoders.spec import EncoderSpec, read_model_args
 from cmc_eval.errors import InputError, first_line, unknown_name
+from cmc_eval.files.pixels import PixelReading
 from cmc_eval.findings import report
 
 Layers = str | Sequence[str]
@@ -36,8 +38,8 @@ class FrozenEncoder(nn.Module):
     """A vision encoder that stays in eval mode and takes no gradients.
 
     Build one with `from_pretrained` or `from_module`. Calling it gives one vector per image for each layer, and
-    `feature_maps` the maps. Both take uint8 RGB batches, as `preprocess` makes them, or floats that are already
-    normalised.
+    `feature_maps` the maps. Both take uint8 or uint16 batches, as `preprocess` makes them, or floats that are
+    already normalised.
     """
 
     _with_text = False
@@ -111,7 +113,7 @@ class FrozenEncoder(nn.Module):
                 torch.default_generator.manual_seed(int(seed) if is_random else 0)
                 backbone, sources = assemble(replace(spec, image_size=size), checkpoint, weights_key, strip_prefix)
             preprocessing = spec.preprocessing.with_image_size(size) if spec.preprocessing else backbone.preprocessing
-            backbone.use_preprocessing(replace(preprocessing, **spec.normalisation))  # type: ignore[arg-type]
+            backbone.use_preprocessing(for_channels(preprocessing, backbone.preprocessing.channels, spec.normalisation))
             origin = {"id": identifier, **sources, **backbone.describe()}
             if is_random:
                 origin["seed"] = int(seed)
@@ -132,20 +134,24 @@ class FrozenEncoder(nn.Module):
         layers: Layers = OUTPUT,
         *,
         image_size: int | None = None,
-        mean: Sequence[float] = Preprocessing.mean,
-        std: Sequence[float] = Preprocessing.std,
+        mean: Sequence[float] | float | None = None,
+        std: Sequence[float] | float | None = None,
         interpolation: str = "bicubic",
         prefix_tokens: int | None = None,
         channels_last: bool | None = None,
+        channels: int | None = None,
     ) -> Self:
         """Freeze a copy of `module` as it is now; the module itself is left alone.
 
         `layers` are names from `module.named_modules()`, or "output". The default preprocessing is ImageNet's: 256,
         then 224 pixels. `prefix_tokens` counts the class and register tokens before the patches, and `channels_last`
         says that maps are (B, H, W, C); both are otherwise read from the shapes. `image_size` is rounded to whole
-        patches.
+        patches. `channels` is that of the input, for a module whose first convolution and `mean` do not show it.
         """
-        preprocessing = Preprocessing(mean=tuple(mean), std=tuple(std), interpolation=interpolation)
+        normalisation = read_normalisation(mean, std)
+        usual = Preprocessing(interpolation=interpolation).with_image_size(image_size)
+        channel_count = input_channels(module, channels, normalisation, usual.crop)
+        preprocessing = for_channels(usual, channel_count, normalisation)
         names = [layers] if isinstance(layers, str) else list(layers)
         if not names:
             raise InputError('layers is empty. Name submodules, or "output".')
@@ -153,6 +159,7 @@ class FrozenEncoder(nn.Module):
 
         def build(size: int | None) -> FrozenEncoder:
             backbone = ModuleBackbone(module, preprocessing.with_image_size(size), names, prefix_tokens, channels_last)
+            backbone.findings += assumed_normalisation(usual, channel_count, normalisation)
             encoder = cls(backbone, origin, size)
             backbone.inspect_layers()
             if backbone.channels_last_layers or backbone.layer_names != names:
@@ -196,7 +203,7 @@ class FrozenEncoder(nn.Module):
         return super().train(False)
 
     def preprocess(self, images: object) -> torch.Tensor:
-        """Return a uint8 batch of test crops, for one image or a list of them (PIL images, arrays or paths)."""
+        """Return the test crops of one image or a list (PIL images, arrays or paths): uint8 for photos, else uint16."""
         return self.preprocessing.to_batch(images)
 
     @torch.no_grad()
@@ -249,10 +256,14 @@ class FrozenEncoder(nn.Module):
         return self.backbone.default_pooling if pooling == "default" else pooling
 
     def pooling_used(self, layer: str, pooling: str) -> str:
-        """Return what `pooling` comes to at one layer: cls, mean, cls+mean, grid, attention or own."""
+        """Return what `pooling` comes to at one layer: cls, mean, cls+mean, grid, attention, own or projected."""
         pooling = self.resolve_pooling(pooling)
         if pooling == "default":
             return self.default_poolings.get(layer, pooling)
+        if pooling == "projected":
+            if not self.backbone.has_projection:
+                raise InputError(f"{self.origin['id']} has no projection into a text's space. Use --pooling own.")
+            return pooling if layer == self.layer_names[-1] else self.default_poolings.get(layer, pooling)
         if pooling != "own":
             return pooling
         if not self._own_poolings:
@@ -268,6 +279,16 @@ class FrozenEncoder(nn.Module):
         resized = type(self)(backbone, origin | backbone.describe(), preprocessing.crop[0])
         resized.default_poolings = self.default_poolings
         return resized
+
+    def with_pixel_reading(self, reading: PixelReading) -> Self:
+        """Return an encoder with the same weights that reads files' bands and values as a dataset does."""
+        if reading == self.preprocessing.pixels:
+            return self
+        backbone = copy.copy(self.backbone)
+        backbone.preprocessing = replace(self.preprocessing, pixels=reading)
+        encoder = type(self)(backbone, self.origin, self.image_size)
+        encoder.default_poolings = self.default_poolings
+        return encoder
 
     def with_image_size(self, image_size: int | None) -> Self:
         """Return an encoder with the same weights that takes `image_size`, rounded to whole patches."""
@@ -319,7 +340,14 @@ class FrozenEncoder(nn.Module):
         pixel_values = pixel_values.to(self.device, non_blocking=self.device.type == "cuda")
         if pixel_values.dtype == torch.uint8:
             pixel_values = self.backbone.to_pixel_values(pixel_values)
-        return self.backbone.run(pixel_values, layers)
+        elif pixel_values.dtype == torch.uint16:
+            pixel_values = self.backbone.to_pixel_values(pixel_values.float() / UINT16_STEPS)
+        outputs = self.backbone.run(pixel_values, layers)
+        last_output = outputs.get(self.layer_names[-1])
+        if self.backbone.has_projection and last_output is not None and last_output.own_feature is not None:
+            own_feature = last_output.own_feature
+            last_output.projected = lambda: self.backbone.project(pixel_values, own_feature())
+        return outputs
 
     def _pool(self, layer: str, output: LayerOutput, pooling: str) -> torch.Tensor:
         if pooling == "grid":
@@ -327,6 +355,8 @@ class FrozenEncoder(nn.Module):
         pooling = self.pooling_used(layer, pooling)
         if pooling == "mean":
             return _patch_mean(output)
+        if pooling == "projected" and output.projected is not None:
+            return output.projected()
         if pooling != "cls" and output.own_feature is not None:
             return output.own_feature()
         if output.class_token is None:

@@ -10,10 +10,11 @@ from PIL import Image
 
 from cmc_eval.core.options.groups import LARGEST_IMAGE_SIZE
 from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.files.images import read_image
+from cmc_eval.files.pixels import PHOTOS, PixelReading, Planes
 
 _FILTERS = {member.name.lower(): member for member in Image.Resampling}
 _RANDOM_CROP_ATTEMPTS = 10
+UINT16_STEPS = 257  # in each step of uint8
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,20 @@ class Window:
             return crop.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         return crop
 
+    def cut_planes(self, planes: Planes, interpolation: str) -> np.ndarray:
+        """Return (h, w, C) from 0 to 255: uint8 for a photo, and else float32 in steps that uint16 can hold."""
+        crops = [np.asarray(self.cut(plane, interpolation)) for plane in planes]
+        if crops[0].dtype == np.uint8:
+            return crops[0]
+        return np.rint(np.stack(crops, axis=2).clip(0, 255) * UINT16_STEPS) / np.float32(UINT16_STEPS)
+
 
 @dataclass(frozen=True)
 class Preprocessing:
     """Resize the short side (or to an exact height and width), take the centre `crop`, and normalise.
 
-    `mean` and `std` apply to red, green and blue in [0, 1]; `bgr` then reverses the channels. An odd margin is
+    `mean` and `std` have a value for each channel, which runs from 0 to 1; `bgr` then reverses the channels.
+    `pixels` says how a file's bands and values become those channels. An odd margin is
     halved with `round`, as in torchvision and timm, or with `floor_offset` rounded down, as in transformers.
     """
 
@@ -47,6 +56,7 @@ class Preprocessing:
     std: tuple[float, ...] = (0.229, 0.224, 0.225)
     bgr: bool = False
     floor_offset: bool = False
+    pixels: PixelReading = PHOTOS
 
     def __post_init__(self) -> None:
         for field in fields(self):  # NumPy's and torch's numbers would not go into a record
@@ -56,18 +66,31 @@ class Preprocessing:
             raise InputError(f"--image-size must be at most {LARGEST_IMAGE_SIZE:,}, got {max(self.crop):,}.")
         if self.interpolation not in _FILTERS:
             raise unknown_name("interpolation", self.interpolation, _FILTERS)
-        if len(self.mean) != 3 or len(self.std) != 3 or min(self.std) <= 0:
-            raise InputError(f"mean and std need 3 values each, std above 0; got {self.mean} and {self.std}.")
+        if not self.mean or len(self.mean) != len(self.std) or min(self.std) <= 0:
+            raise InputError(
+                f"mean and std need a value for each channel, std above 0; got {self.mean} and {self.std}."
+            )
         resized = (self.resize, self.resize) if isinstance(self.resize, int) else self.resize
         if min(self.crop) < 1 or any(crop > side for crop, side in zip(self.crop, resized, strict=True)):
             raise InputError(f"The image size must be at least 1 and fit in the resize {self.resize}; got {self.crop}.")
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> Self:
-        return cls(**values)
+        others = {key: value for key, value in values.items() if key != "pixels"}
+        return cls(**others, pixels=PixelReading.from_dict(values.get("pixels", {})))
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
+        values = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
+        del values["pixels"]
+        return values if self.pixels == PHOTOS else values | {"pixels": self.pixels.to_dict()}
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    def read(self, image: object) -> Planes:
+        """Return an image as the encoder's channels, at its own size."""
+        return self.pixels.planes(image, self.channels)
 
     def with_image_size(self, size: int | None) -> Self:
         """Return a copy that resizes the short side to `size` and takes the centre square."""
@@ -104,15 +127,18 @@ class Preprocessing:
                 return Window((left, top, left + box_width, top + box_height), self.crop, flip)
         return replace(self.test_window(height, width), flip=flip)
 
-    def to_stack(self, picture: Image.Image) -> torch.Tensor:
-        """Return an RGB picture's test crop as uint8 (3, H, W)."""
-        crop = self.test_window(picture.height, picture.width).cut(picture, self.interpolation)
-        return torch.from_numpy(np.array(crop)).permute(2, 0, 1)
+    def to_stack(self, image: object) -> torch.Tensor:
+        """Return an image's test crop as (C, H, W): uint8 for a photo, and else uint16."""
+        planes = self.read(image)
+        crop = self.test_window(planes[0].height, planes[0].width).cut_planes(planes, self.interpolation)
+        if crop.dtype != np.uint8:
+            crop = np.rint(crop * UINT16_STEPS).astype(np.uint16)
+        return torch.from_numpy(crop.copy()).permute(2, 0, 1)
 
     def to_batch(self, images: object) -> torch.Tensor:
-        """Return uint8 (B, 3, H, W) for one image or a list of them (PIL images, arrays or paths)."""
+        """Return (B, C, H, W) for one image or a list of them (PIL images, arrays or paths)."""
         listed_images = images if isinstance(images, list | tuple) else [images]
-        stacks = [self.to_stack(read_image(image)) for image in listed_images]
+        stacks = [self.to_stack(image) for image in listed_images]
         if len({stack.shape for stack in stacks}) > 1:
             raise InputError("Images of different shapes cannot share a batch. Give them one at a time.")
         return torch.stack(stacks)

@@ -7,10 +7,8 @@ from typing import Any
 import numpy as np
 import PIL
 import torch
-from PIL import Image
 
 from cmc_eval.encoders.preprocessing import Preprocessing, Window
-from cmc_eval.files.images import read_image
 from cmc_eval.files.video import evenly_spaced_frames
 
 
@@ -27,7 +25,7 @@ class FrameSampling:
 
 
 class StackReader:
-    """Reads RGB as uint8: an image, or with `sampling` the frames of a video. Safe to call from several threads."""
+    """Reads an image, or with `sampling` the frames of a video, from 0 to 255. Safe to call from several threads."""
 
     def __init__(self, preprocessing: Preprocessing, sampling: FrameSampling | None = None) -> None:
         self.preprocessing = preprocessing
@@ -49,12 +47,14 @@ class StackReader:
         """Return (T, C, H, W), T being 1 for an image: the test crop or, with `rng`, one random crop of all T."""
         if self.sampling:
             frames = evenly_spaced_frames(row["video"], self.sampling.count)
-            pictures = [Image.fromarray(frame) for frame in frames]
+            pictures = [self.preprocessing.read(frame) for frame in frames]
         else:
-            pictures = [read_image(row["image"])]
-        window = self.window(pictures[0].height, pictures[0].width, rng, min_area)
+            pictures = [self.preprocessing.read(row["image"])]
+
+        width, height = pictures[0][0].size
+        window = self.window(height, width, rng, min_area)
         # Kept channels-last in memory, which is how Pillow gives them and how convolutions run fastest.
-        crops = np.stack([np.asarray(window.cut(picture, self.preprocessing.interpolation)) for picture in pictures])
+        crops = np.stack([window.cut_planes(planes, self.preprocessing.interpolation) for planes in pictures])
         return torch.from_numpy(crops).permute(0, 3, 1, 2)
 
     def window(self, height: int, width: int, rng: np.random.Generator | None, min_area: float) -> Window:

@@ -7,8 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
-
+from cmc_eval.encoders.layer_classes import name_of_layer
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, explained
 
@@ -38,8 +37,10 @@ def read_model_args(model_args: str | Sequence[str] | Mapping[str, Any] | None) 
         model_args = _parse_model_args(model_args)
     elif isinstance(model_args, Sequence):
         model_args = _parse_model_args(",".join(map(str, model_args)))
-    with explained("model_args cannot be recorded", "Give numbers, text, True, False or lists of them."):
-        as_json = json.dumps(dict(model_args or {}), allow_nan=False, default=lambda array: array.tolist())
+    with explained(
+        "model_args cannot be recorded", "Give numbers, text, True, False, lists, or layers of timm or torch."
+    ):
+        as_json = json.dumps(dict(model_args or {}), allow_nan=False, default=_as_json_value)
         return dict(json.loads(as_json))
 
 
@@ -48,20 +49,13 @@ def format_model_args(model_args: Mapping[str, Any]) -> str:
     return ",".join(f"{key}={str(value).replace(' ', '')}" for key, value in model_args.items())
 
 
-def read_normalisation(
-    mean: Sequence[float] | float | None, std: Sequence[float] | float | None
-) -> dict[str, tuple[float, ...]]:
-    """Return whichever of `mean` and `std` is given, for red, green and blue. One value stands for all three."""
-    normalisation = {}
-    for name, values in (("mean", mean), ("std", std)):
-        if values is None:
-            continue
-        with explained(f"--{name} must be one number or three", "Give them for pixels from 0 to 1."):
-            per_channel = np.broadcast_to(np.asarray(values, float), 3)
-            if not (np.abs(per_channel) <= 2).all():
-                raise ValueError(f"got {per_channel.tolist()}")
-        normalisation[name] = tuple(per_channel.tolist())
-    return normalisation
+def _as_json_value(value: Any) -> object:
+    if callable(value):
+        name = name_of_layer(value)
+        if name is None:
+            raise TypeError(f"{value!r:.60} has no name in timm.layers or torch.nn")
+        return name
+    return value.tolist()
 
 
 def _parse_model_args(text: str) -> dict[str, object]:

@@ -26,6 +26,7 @@ from cmc_eval.engine.run import dataset_findings, start_runtime
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.features.item_writing import write_items
 from cmc_eval.features.precomputed import MANIFEST, MANIFEST_VERSION, PRECOMPUTED
+from cmc_eval.features.reader_choice import reading_as
 from cmc_eval.features.rows import Rows
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.listing import walk_files
@@ -69,7 +70,7 @@ def extract(
     splits = [Split(name, rows_by_split[name], runtime) for name in names]
 
     with collecting(dataset_findings(data, loading_findings)) as findings:
-        frozen = load_encoder(encoder, checked)
+        frozen = reading_as(load_encoder(encoder, checked), data.facts)
         check_encoder(frozen, data.facts, checked)
         source = EncoderFeatures(
             request_pooled(frozen, data.facts, checked, checked.get("pooling", "default")), runtime

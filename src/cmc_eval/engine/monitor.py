@@ -17,7 +17,6 @@ from cmc_eval.data.load import DatasetSource
 from cmc_eval.data.source import CacheDir
 from cmc_eval.encoders.families.module_backbone import OUTPUT
 from cmc_eval.encoders.frozen import FrozenEncoder, Layers
-from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.engine.feature_sources import UnstoredFeatures
 from cmc_eval.engine.fitting import training_set
 from cmc_eval.engine.linear_probe import check_strengths
@@ -26,6 +25,7 @@ from cmc_eval.engine.reading import load_data
 from cmc_eval.engine.validation import hold_out_validation
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.features.float32 import refuse_lost_variation, unit_vectors
+from cmc_eval.features.reader_choice import reading_as
 from cmc_eval.findings import Finding, caveat, collecting, report
 from cmc_eval.methods.feature_request import request_pooled
 from cmc_eval.methods.knn import NearestNeighbours
@@ -62,8 +62,8 @@ class ProbeMonitor:
         *,
         layers: Layers = "last",
         image_size: int | None = None,
-        mean: Sequence[float] = Preprocessing.mean,
-        std: Sequence[float] = Preprocessing.std,
+        mean: Sequence[float] | float | None = None,
+        std: Sequence[float] | float | None = None,
         encoder: Callable[..., FrozenEncoder] | None = None,
         scores: Sequence[str] | None = None,
         protocol: str = "knn",
@@ -81,7 +81,7 @@ class ProbeMonitor:
                 raise unknown_name("score", key, _SCORES)
         if max_items < 2:
             raise InputError(f"max_items must be at least 2, got {max_items}.")
-        if encoder is not None and (image_size, mean, std) != (None, Preprocessing.mean, Preprocessing.std):
+        if encoder is not None and any(value is not None for value in (image_size, mean, std)):
             raise InputError("image_size, mean and std do not apply beside encoder. Give them to its FrozenEncoder.")
         strength, *others = check_strengths(l2)
         if others:
@@ -152,7 +152,8 @@ class ProbeMonitor:
         encoder, layers = self._frozen_copy(module)
         if not isinstance(encoder, FrozenEncoder):
             raise InputError(f"encoder must return a FrozenEncoder, got a {type(encoder).__name__}.")
-        request = request_pooled(encoder.to(runtime.device), self._facts, self._options | {"layers": layers}, "default")
+        encoder = reading_as(encoder.to(runtime.device), self._facts)
+        request = request_pooled(encoder, self._facts, self._options | {"layers": layers}, "default")
         return UnstoredFeatures(request, runtime)
 
     def _frozen_copy(self, module: torch.nn.Module) -> tuple[FrozenEncoder, Layers]:

@@ -7,15 +7,16 @@ import datasets
 import numpy as np
 
 from cmc_eval.core.options.groups import ProbeOptions
+from cmc_eval.core.options.pixels import PIXEL_OPTIONS
 from cmc_eval.core.sections import Picture, thumbnail
 from cmc_eval.data.content import name_of_row, undecoded
+from cmc_eval.data.facts import picture_of
 from cmc_eval.data.load import DatasetSource
 from cmc_eval.engine.run import prepare_run
-from cmc_eval.files.images import read_image
 from cmc_eval.findings import Finding
 
 # These are spent once a dataset is read.
-READING_OPTIONS = ("config", "data_dir", "columns", "layout", "group_pattern", "transform", "bit_depth")
+READING_OPTIONS = ("config", "data_dir", "columns", "layout", "group_pattern", "transform", *PIXEL_OPTIONS)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Preview:
         rows = undecoded(self.data.get("train") or next(iter(self.data.values())))
         pictures = []
         for row in np.unique(len(rows) * np.arange(count) // count).tolist():
-            pictures.append(Picture(thumbnail(read_image(rows[row]["image"]), side), [name_of_row(rows, row)]))
+            pictures.append(Picture(thumbnail(picture_of(rows[row], rows), side), [name_of_row(rows, row)]))
         return pictures
 
 

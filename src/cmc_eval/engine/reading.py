@@ -10,10 +10,11 @@ from datasets import Dataset, DatasetDict
 
 from cmc_eval.core.options.groups import Columns, EncoderOptions, Options
 from cmc_eval.core.options.option import declared, refuse
+from cmc_eval.core.options.pixels import PIXEL_OPTIONS
 from cmc_eval.data.facts import DatasetFacts, attach_facts, describe
 from cmc_eval.data.groups import UnmatchedPatternError
 from cmc_eval.data.load import DatasetSource, as_dataset, official_splits
-from cmc_eval.data.pixel_ranges import has_sixteen_bit_images, refuse_dark_images, with_full_ranges
+from cmc_eval.data.pixel_ranges import check_further_set
 from cmc_eval.data.request import RAW_TARGET, AbsentColumnError, ReadOptions, stated_columns
 from cmc_eval.engine.built_in import TARGETS, TargetEntry
 from cmc_eval.errors import InputError
@@ -24,7 +25,7 @@ from cmc_eval.findings import info, report
 _OPTIONS_FOR_TEST_SETS = ("cache_dir", "target", "num_labels", "ignore_index", "group_pattern", "transform")
 _OPTIONS_THAT_NEED_AN_ENCODER = (
     *declared(EncoderOptions),
-    *("pooling", "last_blocks", "frames", "clips", "all_splits", "config", "data_dir", "layout", "bit_depth"),
+    *("pooling", "last_blocks", "frames", "clips", "all_splits", "config", "data_dir", "layout", *PIXEL_OPTIONS),
     *("storage", "eager", "transform"),
 )
 
@@ -51,10 +52,7 @@ def load_data(
     loaded = official_splits(dataset, options) if options.get("all_splits") else [_load(dataset, options, arrays)]
     test_sets = {}
     for name, source in (options.get("test_sets") or {}).items():
-        test_sets[name] = _load_test_set(name, source, options, arrays)
-    if arrays is None:
-        for data in (*loaded, *test_sets.values()):
-            refuse_dark_images(data)
+        test_sets[name] = _load_test_set(name, source, options, arrays, describe(loaded[0]))
     if target is not None:
         loaded = [_with_targets_column(data, target) for data in loaded]
         test_sets = {name: _with_targets_column(data, target) for name, data in test_sets.items()}
@@ -94,16 +92,20 @@ def _load(dataset: DatasetSource, options: Options, arrays: Precomputed | None) 
     return arrays.load(_folder(dataset), ReadOptions.of(options))
 
 
-def _load_test_set(name: str, source: object, options: Options, arrays: Precomputed | None) -> DatasetDict:
+def _load_test_set(
+    name: str, source: object, options: Options, arrays: Precomputed | None, main: DatasetFacts
+) -> DatasetDict:
     """Of the options for the run's own dataset, those on what is predicted apply, and the columns that it has."""
     shared = {key: value for key, value in options.items() if key in _OPTIONS_FOR_TEST_SETS}
+    if arrays is None:
+        stated = {"bands": main.pixels.bands, "value_range": main.stated_value_range}
+        shared |= {key: value for key, value in stated.items() if value is not None}
     dataset = cast(DatasetSource, {"test": source} if isinstance(source, Dataset) else source)
     columns = stated_columns(cast(Columns, options.get("columns") or {}))
     while True:
         try:
             data = _load(dataset, cast(Options, shared | {"columns": columns or None}), arrays)
-            if "bit_depth" in options and has_sixteen_bit_images(data):
-                return with_full_ranges(data, shared | {"bit_depth": options["bit_depth"]})
+            check_further_set(describe(data), main)
             return data
         except UnmatchedPatternError:
             del shared["group_pattern"]

@@ -22,6 +22,7 @@ from cmc_eval.engine.run_options import check_options
 from cmc_eval.engine.stopwatch import Stopwatch
 from cmc_eval.errors import InputError
 from cmc_eval.features.precomputed import PRECOMPUTED
+from cmc_eval.features.reader_choice import reading_as
 from cmc_eval.findings import Finding, caveat, collecting, report
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.targets.base import AnyTarget
@@ -57,7 +58,8 @@ class Run:
         with collecting(self.findings), self.stopwatch.timing("loading"):
             encoder = load_encoder(self.encoder_source, self.options, self.method.encoder_class)
             check_encoder(encoder, self.data.facts, self.options)
-            return EncoderFeatures(self.method.request_features(encoder), self.runtime)
+            request = self.method.request_features(reading_as(encoder, self.data.facts))
+            return EncoderFeatures(request, self.runtime)
 
 
 def prepare_run(command: str, encoder: EncoderSource, dataset: DatasetSource, values: Mapping[str, object]) -> Run:

@@ -27,7 +27,7 @@ from cmc_eval.features.filling import BatchFeatures, EncodableItems, StoreFiller
 from cmc_eval.features.rows import Rows
 from cmc_eval.features.signatures import decoder_versions, read_fixed_items, rounded_signature
 from cmc_eval.features.store import Shard, ShardFolder, plan_shards, shard_size
-from cmc_eval.files.images import upright_size
+from cmc_eval.files.stored_images import upright_size
 from cmc_eval.version import __version__
 
 logger = logging.getLogger(__name__)

@@ -9,10 +9,11 @@ from torch.nn import functional
 from cmc_eval.errors import InputError
 from cmc_eval.features.masks import upsampled
 from cmc_eval.files.cells import source_name
-from cmc_eval.files.images import read_depth
+from cmc_eval.files.maps import read_depth
 
 LEAST_DEPTH = 0.001
 USUAL_MAX_DEPTH = 10.0
+_SATURATED = 65535  # the most that 16 bits hold, which sensors write where they measure nothing
 DEPTH_SCORES = ("rmse", "abs_rel", "log10", "delta1", "delta2", "delta3")
 ANGLE_LIMITS = {"under_11_25": 11.25, "under_22_5": 22.5, "under_30": 30.0}
 # Eigen's crop, in pixels of a frame of 480 x 640.
@@ -25,13 +26,21 @@ class DepthRules:
     scale: float  # metres per stored unit
     max_depth: float = USUAL_MAX_DEPTH
     crop: str = "none"
+    holes: float | None = None  # a further stored value that marks no depth
 
     def metres(self, cell: object) -> np.ndarray:
         """Return a depth map in metres, with 0 in the holes."""
         stored = read_depth(cell)
-        if (stored[np.isfinite(stored)] < 0).any():
-            raise InputError(f"{source_name(cell, 'depth map')} has negative depths. Mark holes with 0 or NaN.")
-        return np.nan_to_num(stored, posinf=0, neginf=0) * np.float32(self.scale)
+        is_hole = ~np.isfinite(stored) | (stored == _SATURATED)
+        if self.holes is not None:
+            is_hole |= stored == np.float32(self.holes)
+        stored[is_hole] = 0
+        if stored.min() < 0:
+            raise InputError(
+                f"{source_name(cell, 'depth map')} has negative depths. If {stored.min():g} marks its holes, give "
+                f"--depth-holes {stored.min():g}."
+            )
+        return stored * np.float32(self.scale)
 
     def read(self, cell: object) -> np.ndarray:
         """Return a depth map in metres, with 0 wherever nothing is trained on or scored."""

@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import source_name
-from cmc_eval.files.images import read_mask
+from cmc_eval.files.maps import read_mask
 from cmc_eval.metrics.confusion import LabelRules
 
 _MOST_CLASSES = 4096

@@ -26,3 +26,9 @@ def reader_for(
         frames = model_frames
     sampling = FrameSampling(frames or FrameSampling.frames, clips) if holds_video else None
     return encoder.backbone.reader(facts, sampling, cache_dir)
+
+
+def reading_as(encoder: FrozenEncoder, facts: DatasetFacts) -> FrozenEncoder:
+    """Return the encoder with the dataset's bands and value range, which a probe on it is then saved with."""
+    facts.pixels.require_channels(encoder.preprocessing.channels, facts.name)
+    return encoder.with_pixel_reading(facts.pixels)

@@ -1,5 +1,6 @@
 """What the decoders, our reader and an encoder make of fixed items. No version number shows a change in code."""
 
+import importlib.metadata
 import io
 from typing import Any
 
@@ -9,8 +10,11 @@ import PIL.features
 import torch
 from PIL import Image
 
+from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.readers import StackReader
-from cmc_eval.files.images import encode_map
+from cmc_eval.files.maps import encode_map
+from cmc_eval.files.pixels import PHOTOS
+from cmc_eval.files.tiffs import encode_tiff
 
 _HEIGHT = 32
 _WIDTH = 48
@@ -42,6 +46,8 @@ def decoder_versions(reader: StackReader) -> dict[str, object]:
     versions: dict[str, object] = {"pillow": PIL.__version__}
     for codec in _CODECS:
         versions[codec] = PIL.features.version(codec)
+    if reader.preprocessing.pixels != PHOTOS:
+        versions |= {name: importlib.metadata.version(name) for name in ("tifffile", "imagecodecs")}
     if reader.sampling:
         versions["av"] = av.__version__
         versions["ffmpeg"] = av.library_versions
@@ -49,15 +55,18 @@ def decoder_versions(reader: StackReader) -> dict[str, object]:
 
 
 def read_fixed_items(reader: StackReader) -> list[torch.Tensor]:
-    """Return the stacks that `reader` makes of a video, or of a JPEG, a PNG with transparency and a 16-bit PNG."""
+    """Return the stacks that `reader` makes of a video, of a TIFF of the dataset's kind, or of three photos."""
     noise = np.random.default_rng(0).integers(0, 256, (_HEIGHT, _WIDTH, 4), np.uint8)
     if reader.sampling:
-        return [reader.read({"video": _video_cell(noise[..., :3])})]
+        colours = noise[..., :3] if reader.preprocessing.channels == 3 else np.full_like(noise[..., :3], 128)
+        return [reader.read({"video": _video_cell(colours)})]
     images = [
         _image_cell(noise[..., :3], "JPEG"),
         _image_cell(noise, "PNG"),
         _image_cell(noise[..., 0].astype(np.uint16) * 257, "PNG"),
     ]
+    if reader.preprocessing.pixels != PHOTOS or reader.preprocessing.channels != 3:
+        images = [_raster_cell(reader.preprocessing)]
     maps = {
         "depth": _cell(encode_map(noise[..., 0].astype(np.uint16) + 1000)),
         "mask": _cell(encode_map(np.zeros((_HEIGHT, _WIDTH), np.uint8))),
@@ -73,6 +82,20 @@ def _image_cell(pixels: np.ndarray, file_format: str) -> dict[str, Any]:
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, file_format)
     return _cell(buffer.getvalue())
+
+
+def _raster_cell(preprocessing: Preprocessing) -> dict[str, Any]:
+    """Return noise with the bands, the type and the range that the reader expects."""
+    reading = preprocessing.pixels
+    band_count = reading.stored_bands or preprocessing.channels
+    low, high = reading.value_range or (0, 255)
+    dtype = {"float": np.float32, "integer": np.int64}.get(reading.stored_type or "", np.uint8)
+    if dtype is np.uint8:
+        low, high = 0, 255
+    # One band's noise in all, unless they are shifted apart: an encoder of one channel takes RGB only if it is grey.
+    noise = np.random.default_rng(0).uniform(low, high, (_HEIGHT, _WIDTH))
+    shifts = range(band_count) if preprocessing.channels > 1 else [0] * band_count
+    return _cell(encode_tiff(np.dstack([np.roll(noise, shift) for shift in shifts]).astype(dtype)))
 
 
 def _video_cell(pixels: np.ndarray) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """How a whole image, of any shape, is given to an encoder so that its maps cover every pixel."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
@@ -38,7 +38,7 @@ def whole_image_for(encoder: FrozenEncoder, image_size: int | None = None) -> Wh
     """Return the freest resize that the encoder takes. The short side is `image_size`, or the encoder's own."""
     crop = encoder.preprocessing.crop
     side = nearest_multiple(image_size or min(crop), encoder.size_multiple)
-    any_shape = WholeImage(**asdict(encoder.preprocessing.with_image_size(side)), multiple=encoder.size_multiple)
+    any_shape = WholeImage(**vars(encoder.preprocessing.with_image_size(side)), multiple=encoder.size_multiple)
     square = replace(any_shape, resize=any_shape.crop)
     candidates = [any_shape, square]
     if image_size is None or crop == (image_size, image_size):

@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 from cmc_eval.errors import InputError
 from cmc_eval.files.array_file import ArrayFile, NamedArray
 from cmc_eval.files.arrays_binary import damage_named
+from cmc_eval.files.column_names import find_columns
 from cmc_eval.files.limits import Limits
 
 _PANDAS_INDEX = "__index_level_0__"
@@ -25,19 +26,28 @@ _SCALAR_TESTS = (
 
 def read_parquet(path: Path, limits: Limits) -> ArrayFile:
     columns = []
-    index = None
     with damage_named(path, "a Parquet"):
         table = _read_arrow_table(path, limits)
+        index = _range_index(path, table.num_rows)
         for name, cells in zip(table.column_names, table.columns, strict=True):
             values = _to_numpy(cells.combine_chunks())
             if values is None:
                 values = np.full(table.num_rows, None)
-            column = NamedArray("" if name == _PANDAS_INDEX else name, values)
-            if name == _PANDAS_INDEX and index is None and not column.is_text:
-                index = values
+            if name != _PANDAS_INDEX:
+                columns.append(NamedArray(name, values))
+            elif values.dtype == object:  # such as file names
+                columns.append(NamedArray("index" if find_columns(table.column_names, ["id"]) else "id", values))
             else:
-                columns.append(column)
+                index = values
     return ArrayFile(path, columns, is_table=True, index=index)
+
+
+def _range_index(path: Path, row_count: int) -> np.ndarray | None:
+    """Return an index that only counts, which pandas keeps in the file's metadata and not as a column."""
+    for description in (pq.read_schema(path).pandas_metadata or {}).get("index_columns", ()):
+        if isinstance(description, dict) and description["kind"] == "range":
+            return description["start"] + description["step"] * np.arange(row_count)
+    return None
 
 
 def _read_arrow_table(path: Path, limits: Limits) -> pa.Table:

@@ -8,11 +8,13 @@ from pathlib import Path
 
 from cmc_eval.errors import InputError
 
-IMAGE_SUFFIXES = frozenset(
+DICOM_SUFFIXES = frozenset({".dcm", ".dicom", ".ima"})
+IMAGE_SUFFIXES = DICOM_SUFFIXES | frozenset(
     ".jpg .jpeg .jpe .jfif .png .webp .bmp .tif .tiff .gif .ppm .pgm .pbm .pnm .avif .jp2 .heic .heif".split()  # noqa: SIM905
 )
 VIDEO_SUFFIXES = frozenset(".avi .mp4 .m4v .mov .mkv .webm .mpg .mpeg .wmv .flv .ogv .3gp".split())  # noqa: SIM905
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
+ARRAY_SUFFIX = ".npy"  # an image or a map, or else any other array
 _JUNK = frozenset({"__macosx", "__pycache__", "thumbs.db", "desktop.ini", "icon\r", "@eadir", "$recycle.bin"})
 
 
@@ -37,7 +39,7 @@ def without_caption_number(name: str) -> str:
 
 
 def is_media_name(value: object) -> bool:
-    return isinstance(value, str) and suffix(without_caption_number(value)) in MEDIA_SUFFIXES
+    return isinstance(value, str) and suffix(without_caption_number(value)) in MEDIA_SUFFIXES | {ARRAY_SUFFIX}
 
 
 def entries(folder: str | os.PathLike[str]) -> list[os.DirEntry[str]]:

@@ -1,28 +1,31 @@
 """The prompts of zero-shot classification: class names in words, set into templates."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from cmc_eval.core.options.groups import Lines
 from cmc_eval.core.options.option import flag
-from cmc_eval.errors import InputError, some
+from cmc_eval.errors import InputError, explained, some
 from cmc_eval.files.listing import composed
-from cmc_eval.files.text import read_lines
+from cmc_eval.files.text import read_lines, read_text
 
 DEFAULT_TEMPLATE = "a photo of a {}."
 _SLOT = re.compile(r"\{(c|label)?\}")  # CLIP_benchmark writes {c}
+_JSON_START = re.compile(r'\s*[{\[]\s*"')
 _WORDNET_ID = re.compile(r"n\d{8}")
 
 
-def read_templates(given: Lines | None) -> list[str]:
+def read_templates(given: Lines | None, dataset: str = "") -> list[str]:
     if given is None:
         return [DEFAULT_TEMPLATE]
     if isinstance(given, str) and _SLOT.search(given):
-        given = [given]
+        given = _from_json(given, "templates", dataset) or [given]
     elif isinstance(given, str) and not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on a long text
         raise InputError(f"--templates: {given!r:.80} is no file, and has no {{}} for the class name. Give either.")
-    templates = _entries(given, "templates")
+    templates = _entries(given, "templates", dataset)
     for template in templates:
         if not _SLOT.search(template):
             raise InputError(
@@ -31,10 +34,10 @@ def read_templates(given: Lines | None) -> list[str]:
     return templates
 
 
-def read_class_names(given: Lines | None, dataset_names: Sequence[str]) -> list[str]:
+def read_class_names(given: Lines | None, dataset_names: Sequence[str], dataset: str = "") -> list[str]:
     """Return the names that go into the prompts, in label order: those given, or the dataset's own as words."""
     if given is not None:
-        names = _entries(given, "class_names")
+        names = _entries(given, "class_names", dataset)
         order = _numbered_order(dataset_names)
         if len(names) != len(dataset_names):
             raise InputError(
@@ -80,10 +83,24 @@ def _as_words(name: str) -> str:
     return name.replace("_", " ")
 
 
-def _entries(given: Lines, option: str) -> list[str]:
+def _from_json(text: str, option: str, dataset: str) -> Any:
+    """Return the list in a JSON text, which CLIP_benchmark keeps under its dataset's name; or None for other text."""
+    if not _JSON_START.match(text):
+        return None
+    with explained(f"{flag(option)} begins as JSON and cannot be read"):
+        content = json.loads(text)
+    if isinstance(content, list):
+        return content
+    keys = [key for key in content if len(content) == 1 or key == dataset.rpartition("/")[2].removeprefix("wds_")]
+    if not keys:
+        raise InputError(f"{flag(option)} has lists for {some(content)}, and none for {dataset}. Keep only one.")
+    return content[keys[0]]
+
+
+def _entries(given: Lines, option: str, dataset: str) -> list[str]:
     if isinstance(given, str | os.PathLike):
-        given = read_lines(given)
-    entries = list(given) if isinstance(given, Iterable) else []
+        given = _from_json(read_text(given), option, dataset) or read_lines(given)
+    entries = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []
     if not entries or not all(isinstance(entry, str) and entry.strip() for entry in entries):
         raise InputError(f"{flag(option)}: expected a list of texts or a file with one per line, got {given!r:.60}.")
     return [" ".join(composed(entry).split()) for entry in entries]

@@ -60,8 +60,8 @@ class ZeroShot(ImageTextMethod[Classes]):
         dataset = target.dataset.name
         if len(target.names) < 2:
             raise InputError(f"{dataset} has fewer than two classes, and no captions. Add one or the other.")
-        self.names = read_class_names(options.get("class_names"), target.names)
-        self.templates = read_templates(options.get("templates"))
+        self.names = read_class_names(options.get("class_names"), target.names, dataset)
+        self.templates = read_templates(options.get("templates"), dataset)
         if "class_names" not in options and all(name.isdecimal() for name in self.names):
             raise InputError(
                 f"The classes of {dataset} are named by numbers, which would make prompts such as 'a photo of "

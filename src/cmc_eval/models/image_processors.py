@@ -1,6 +1,6 @@
 """The image processors that are saved with probes, for `transformers.pipeline`.
 
-They give uint8. The encoder normalises it on its own device, exactly as during the run.
+They give uint8, or uint16 beyond photos. The encoder normalises it on its own device, exactly as during the run.
 """
 
 from typing import Any

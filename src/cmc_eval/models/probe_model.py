@@ -18,6 +18,8 @@ from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError
+from cmc_eval.features.reader_choice import reading_as
+from cmc_eval.files.pixels import PHOTOS
 from cmc_eval.models.image_processors import ProbeImageProcessor
 
 PROBE_FORMAT_VERSION = 1
@@ -82,6 +84,11 @@ class ProbeModel(PreTrainedModel):
         """Return the collator for the rows of `dataset` and the `compute_metrics`, for a Trainer that is given none."""
         raise NotImplementedError
 
+    def read_as(self, facts: DatasetFacts) -> None:
+        """Take the bands and the value range of the dataset that it will train on, unless it has been given some."""
+        if self.encoder.preprocessing.pixels == PHOTOS:
+            self.attach(reading_as(self.encoder, facts))
+
     def with_saved_camera(self, facts: DatasetFacts) -> DatasetFacts:
         """Return a dataset's facts, with the camera that the probe was trained with if they state none."""
         return replace(facts, intrinsics=facts.intrinsics or self.saved_camera)
@@ -92,7 +99,9 @@ class ProbeModel(PreTrainedModel):
             with torch.autocast(stacks.device.type, enabled=False):
                 return self.encoder.backbone.to_pixel_values(stacks)
         if pixel_values is None:
-            raise InputError("Expected pixel_values: a uint8 RGB batch, or floats normalised as the encoder expects.")
+            raise InputError(
+                "Expected pixel_values: a batch from `preprocess`, or floats normalised as the encoder expects."
+            )
         return pixel_values
 
     def image_processor(self) -> BaseImageProcessor:
@@ -198,6 +207,7 @@ def _freeze_as_saved(
             image_size=preprocessing.crop[0],
             mean=preprocessing.mean,
             std=preprocessing.std,
+            channels=preprocessing.channels,
             **description["module"],
         )
     else:

@@ -46,8 +46,9 @@ def register() -> None:
 def register_models() -> None:
     import transformers
 
-    from cmc_eval.models import image_processors
+    from cmc_eval.models import image_processors, pipelines
 
+    pipelines.register_pipelines()
     for registration in MODELS:
         model_class = pkgutil.resolve_name(registration.model)
         config_class = model_class.config_class

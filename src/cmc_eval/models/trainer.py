@@ -10,6 +10,8 @@ import torch
 from transformers import Trainer, TrainingArguments
 
 from cmc_eval.data.content import undecoded
+from cmc_eval.data.facts import describe
+from cmc_eval.data.pixel_ranges import with_pixel_reading
 from cmc_eval.data.sources.torch_datasets import from_torch, is_torch_dataset
 from cmc_eval.errors import InputError
 from cmc_eval.models.collator import ProbeCollator
@@ -47,6 +49,8 @@ class LinearProbeTrainer(Trainer):
         if users_collator is None:
             self.train_dataset = _as_stored(self.train_dataset)
             self.eval_dataset = _as_stored(self.eval_dataset)
+            if isinstance(self.train_dataset, datasets.Dataset) and "image" in self.train_dataset.features:
+                model.read_as(describe(with_pixel_reading(datasets.DatasetDict(train=self.train_dataset), {})))
             self.data_collator, default_metrics = model.trainer_defaults(self.train_dataset or self.eval_dataset)
             if self.compute_metrics is None and default_metrics is not None:
                 self.compute_metrics = default_metrics

@@ -16,8 +16,8 @@ from cmc_eval.files.listing import composed
 from cmc_eval.files.tables import is_number
 from cmc_eval.scoring.columns import PickedValues, pick_predictions, pick_references, without_shared_prefix
 from cmc_eval.scoring.groups import find_groups, possible_group_columns
-from cmc_eval.scoring.pairing import reference_rows, shared_id_columns
-from cmc_eval.scoring.strays import refuse_unlikely_class
+from cmc_eval.scoring.pairing import reference_rows, refuse_misleading_index, shared_id_columns
+from cmc_eval.scoring.strays import KnownClasses, refuse_unlikely_class
 
 _NUMBERED = re.compile(r"(\D*)(\d{1,9})", re.ASCII)
 
@@ -58,14 +58,18 @@ def read_classification(
         known_classes = set(true.values.tolist())
 
     ids = [] if labels_beside else shared_id_columns(predicted_file, true_file)
+    classes = KnownClasses(known_classes, are_all=given_names is not None)
     predicted = pick_predictions(
-        predicted_file, key=predictions_key, references=labels_beside, classes=known_classes, ids=ids
+        predicted_file, key=predictions_key, references=labels_beside, classes=classes, ids=ids
     )
     if labels_beside is not None and predicted.values is labels_beside.values:
         raise predicted_file.cannot_choose("predictions", "predictions")
 
     rows = reference_rows(predicted, true)
     scores, labels, names = _with_common_classes(predicted, true, given_names, known_classes)
+    if scores.dtype.kind in "fiu" and labels.ndim == 1:
+        answers = scores.argmax(axis=1) if scores.ndim == 2 else scores
+        refuse_misleading_index(predicted_file, true_file, rows, lambda order: np.mean(answers == labels[order]))
     groups = _groups_of_rows(predicted, true, rows, known_classes)
     return ClassificationInputs(scores, labels[rows], names, predicted.row_names, groups)
 
@@ -136,11 +140,23 @@ def _in_class_order(
         return scores[:, [column_of[name] for name in class_names]], class_names
     numbers = _column_numbers(header)
     if numbers is None or max(numbers) - min(numbers) != len(numbers) - 1:  # WordNet ids, say, are names
-        if class_names is not None and set(header) & set(class_names):
+        if class_names is None:
+            _refuse_shifted_series(header, file)
+        elif any(name in class_names and class_names.index(name) != place for place, name in enumerate(header)):
             raise InputError(f"{file.path}: the header has only some of the given class names. Make them agree.")
         return scores, class_names or header
     order = np.argsort(numbers)
     return scores[:, order], class_names or [header[column] for column in order]
+
+
+def _refuse_shifted_series(header: list[str], file: ArrayFile) -> None:
+    """After `background`, the label 0 could mean that column or `class_0`."""
+    numbers = _column_numbers(header[1:])
+    if numbers and len(numbers) > 1 and min(numbers) == 0:
+        raise InputError(
+            f"{file.path}: the column {header[0]!r:.60} stands before {header[1]!r:.60}, so a label's number could "
+            "mean either. Move it to the end, or give --class-names."
+        )
 
 
 def _all_differ(values: Sequence[object]) -> bool:

@@ -14,9 +14,7 @@ from cmc_eval.files.listing import composed
 from cmc_eval.files.tables import is_number
 from cmc_eval.findings import caveat, info, report
 from cmc_eval.scoring.groups import without_group_columns
-from cmc_eval.scoring.strays import without_strays
-
-_MISSING = frozenset({"", "na", "n/a", "#n/a", "nan", "null"})
+from cmc_eval.scoring.strays import MISSING_VALUES, NO_CLASSES, KnownClasses, without_strays
 
 
 @dataclass(frozen=True)
@@ -35,12 +33,12 @@ def pick_predictions(
     *,
     key: str | None = None,
     references: NamedArray | None = None,
-    classes: Collection[str] = (),
+    classes: KnownClasses = NO_CLASSES,
     ids: Collection[str] = (),
 ) -> PickedValues:
     """Return a matrix of scores, or one predicted class for each row.
 
-    `references` is an array known not to be either, `ids` names others, and `classes` are names of classes.
+    `references` is an array known not to be either, `ids` names others.
     """
     named = file.find(PREDICTION_NAMES, key=key)
     references = references or _unused_labels(file)
@@ -102,12 +100,12 @@ def checked_values(file: ArrayFile, array: NamedArray) -> np.ndarray:
     for row, cell in enumerate(values):
         if not isinstance(cell, str):
             raise _odd_item_error(file, values)
-        if cell.casefold() in _MISSING:
+        if cell.casefold() in MISSING_VALUES:
             raise InputError(f"{file.place(row)}: {array.name or 'the value'} is missing ({cell!r}). Fill it in.")
     return np.array([composed(cell.strip()) for cell in values], object)
 
 
-def _unnamed_predictions(file: ArrayFile, arrays: list[NamedArray], classes: Collection[str]) -> list[NamedArray]:
+def _unnamed_predictions(file: ArrayFile, arrays: list[NamedArray], classes: KnownClasses) -> list[NamedArray]:
     """Return the only array, or a table's columns of scores."""
     arrays = without_group_columns(arrays)
     if len(arrays) == 1:
@@ -118,7 +116,7 @@ def _unnamed_predictions(file: ArrayFile, arrays: list[NamedArray], classes: Col
 
 
 def _scores_beside(
-    file: ArrayFile, predicted: NamedArray, others: list[NamedArray], classes: Collection[str]
+    file: ArrayFile, predicted: NamedArray, others: list[NamedArray], classes: KnownClasses
 ) -> list[NamedArray]:
     """Return the columns of each class's score, if a table has them too: they say more than the predicted class."""
     columns = [column for column in others if column.name and column.is_float and column.values.ndim == 1]
@@ -128,7 +126,7 @@ def _scores_beside(
     if len(columns) < 2:
         return []
 
-    names = without_shared_prefix([column.name for column in columns], classes)
+    names = without_shared_prefix([column.name for column in columns], classes.names)
     series_numbers = _series_numbers(names)
     class_ids = series_numbers or range(len(names))
     winners = np.stack([column.values for column in columns], axis=1).argmax(axis=1).tolist()
@@ -139,7 +137,7 @@ def _scores_beside(
     if not differing:
         return columns
 
-    names_every_class = bool(classes) and set(classes) <= set(names)
+    names_every_class = bool(classes.names) and set(classes.names) <= set(names)
     if not series_numbers and not names_every_class:
         return []
     message = (
@@ -218,13 +216,17 @@ def _counts_rows(values: np.ndarray, fewest: int) -> bool:
 
 def _as_matrix(file: ArrayFile, columns: Sequence[NamedArray]) -> np.ndarray:
     mostly_fractions = 2 * sum(column.is_float for column in columns) >= len(columns)
+    is_square_of_whole_numbers = len(columns) == len(columns[0].values) and not any(
+        column.is_float or column.name for column in columns
+    )
     for position, column in enumerate(columns):
         values = column.values
         name = f"{column.name!r:.60}" if column.name else str(position + 1)
         if values.dtype == object:
             raise _text_in_scores_error(file, name, values)
         fewest_row_numbers = 2 if mostly_fractions and position == 0 else 4
-        if _counts_rows(values, fewest_row_numbers) or (mostly_fractions and _is_unlike_fractions(values)):
+        counts_rows = _counts_rows(values, fewest_row_numbers) and not is_square_of_whole_numbers
+        if counts_rows or (mostly_fractions and _is_unlike_fractions(values)):
             raise InputError(
                 f"{file.path}: column {name} ({values[0]}, {values[1]}, ...) could be row numbers, classes or scores. "
                 "Head it 'id' or 'label', or remove it; if it is scores, write them as decimals."

@@ -17,9 +17,10 @@ from cmc_eval.files.array_file import ArrayFile, NamedArray
 from cmc_eval.files.arrays import read_arrays
 from cmc_eval.files.arrays_json import to_array
 from cmc_eval.files.column_names import MASK_NAMES, PREDICTION_NAMES, REFERENCE_NAMES, ROW_NAMES
-from cmc_eval.files.images import read_header, read_mask
 from cmc_eval.files.limits import NO_LIMITS, Limits
 from cmc_eval.files.listing import IMAGE_SUFFIXES, composed, suffix, walk_files
+from cmc_eval.files.maps import read_mask
+from cmc_eval.files.stored_images import read_header
 from cmc_eval.scoring.columns import checked_values
 
 _MASK_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
@@ -179,7 +180,7 @@ def _decode(source: object) -> np.ndarray:
 
 def _count_pixels(source: object) -> int:
     if isinstance(source, Path | bytes):
-        (width, height), _ = read_header(source, "mask")
+        width, height = read_header(source, "mask").size
         return width * height
     return _decode(source).size
 

@@ -1,6 +1,7 @@
 """Which reference belongs to which prediction: by id wherever both files have one, and else by position."""
 
 import itertools
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,7 +9,6 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.array_file import ArrayFile
 from cmc_eval.files.column_names import column_key
 from cmc_eval.files.listing import composed
-from cmc_eval.findings import caveat, report
 from cmc_eval.scoring.columns import PickedValues
 
 _PANDAS_INDEX = ""  # in place of a column's name
@@ -27,6 +27,35 @@ def reference_rows(predicted: PickedValues, true: PickedValues) -> np.ndarray:
     if _row_names_differ(predicted, true):
         _refuse_unmatched_names(predicted, true)
     return _rows_by_position(predicted, true)
+
+
+def rows_by_index(file: ArrayFile, other: ArrayFile) -> np.ndarray | None:
+    """Return, for each row of a file, the other's row with the same pandas index; None if that changes no pair."""
+    if file.index is None or other.index is None:
+        return None
+    index, other_index = _as_ids(file.index), _as_ids(other.index)
+    if not index or not other_index or index == other_index or set(index) != set(other_index):
+        return None
+    row_of_number = {number: row for row, number in enumerate(other_index)}
+    return np.array([row_of_number[number] for number in index])
+
+
+def refuse_misleading_index(
+    file: ArrayFile, other: ArrayFile, rows: np.ndarray, agreement: Callable[[np.ndarray], float]
+) -> None:
+    """A new table that was made from a shuffled one is numbered afresh, and then belongs to it by position.
+
+    `agreement` says how well the files fit each other with the other's rows in a given order.
+    """
+    by_index = rows_by_index(file, other)
+    if by_index is None or not np.array_equal(by_index, rows):
+        return
+    has_fresh_index = any(_are_row_numbers([str(number) for number in side.index]) for side in (file, other))  # type: ignore[union-attr]
+    if has_fresh_index and agreement(np.arange(len(rows))) >= agreement(rows):
+        raise InputError(
+            f"{file.path} and {other.path} have the same row numbers in another order, yet fit each other as well by "
+            "position. Head that column 'id' in both to pair rows by it, or remove it to pair them by position."
+        )
 
 
 def shared_id_columns(file: ArrayFile, other: ArrayFile) -> list[str]:
@@ -83,14 +112,12 @@ def _rows_by_position(predicted: PickedValues, true: PickedValues) -> np.ndarray
             message += " If a first line is a header, call the column of classes 'label'."
         raise InputError(message)
     if _starts_with_zero(predicted) and _starts_with_zero(true):
-        message = (
-            f"{predicted.file.path} and {true.file.path} both begin with 0, which is scored as a row. If it is "
-            "pandas' header, save them with header=False, or name the columns 'prediction' and 'label'."
+        raise InputError(
+            f"{predicted.file.path} and {true.file.path} both begin with 0, which may be a class or pandas' header. "
+            "Head the columns 'prediction' and 'label'."
         )
-        report(caveat("first_row_scored", message))
-    if not (predicted.row_names and true.row_names):
-        _refuse_reordered_index(predicted.file, true.file)
-    return np.arange(count)
+    rows = None if predicted.row_names and true.row_names else rows_by_index(predicted.file, true.file)
+    return np.arange(count) if rows is None else rows
 
 
 def _possible_ids(side: PickedValues) -> dict[str, list[str]]:
@@ -130,18 +157,6 @@ def _row_names_differ(predicted: PickedValues, true: PickedValues) -> bool:
 def _starts_with_zero(side: PickedValues) -> bool:
     is_bare_column = side.file.is_text_without_header and len(side.file.arrays) == 1
     return is_bare_column and str(side.values[0]) == "0"
-
-
-def _refuse_reordered_index(file: ArrayFile, other: ArrayFile) -> None:
-    if file.index is None or other.index is None:
-        return
-    index = [str(number) for number in file.index]
-    other_index = [str(number) for number in other.index]
-    if index != other_index and set(index) == set(other_index):
-        raise InputError(
-            f"{file.path} and {other.path} have the same row numbers in another order. "
-            "Head that column 'id' in both to pair rows by it, or remove it to pair them by position."
-        )
 
 
 def _refuse_unmatched_names(predicted: PickedValues, true: PickedValues) -> None:

@@ -11,6 +11,7 @@ from cmc_eval.files.arrays import read_arrays
 from cmc_eval.files.column_names import IMAGE_EMBEDDING_NAMES, IMAGE_ID_NAMES, TEXT_EMBEDDING_NAMES, TEXT_ID_NAMES
 from cmc_eval.files.limits import NO_LIMITS, Limits
 from cmc_eval.scoring.columns import PickedValues, checked_values, pick_predictions
+from cmc_eval.scoring.pairing import refuse_misleading_index, rows_by_index
 
 _PathOrNone = str | os.PathLike[str] | None
 _USUAL_NAMES = {
@@ -42,7 +43,8 @@ def read_retrieval(
     if predictions is not None:
         inputs = _read_joint_file(read_arrays(predictions, limits=limits), predictions_key)
     else:
-        inputs = _read_embedding_files({"image": image_embeddings, "text": text_embeddings}, limits)
+        paths = {"image": image_embeddings, "text": text_embeddings}
+        inputs = _read_embedding_files(paths, limits, has_id_files=image_ids is not None or text_ids is not None)
     for name, path in (("image_ids", image_ids), ("text_ids", text_ids)):
         if path is not None:
             inputs[name] = _read_ids(read_arrays(path, limits=limits), name)
@@ -61,19 +63,34 @@ def _read_joint_file(file: ArrayFile, key: str | None) -> dict[str, np.ndarray]:
     return inputs
 
 
-def _read_embedding_files(paths: dict[str, _PathOrNone], limits: Limits) -> dict[str, np.ndarray]:
+def _read_embedding_files(
+    paths: dict[str, _PathOrNone], limits: Limits, *, has_id_files: bool
+) -> dict[str, np.ndarray]:
     """`paths` has the file of each side, "image" and "text"."""
     inputs = {}
     row_names = {}
+    files = {}
     for side, path in paths.items():
         if path is None:
             continue
-        file = read_arrays(path, limits=limits)
+        file = files[side] = read_arrays(path, limits=limits)
         embeddings = _pick_embeddings(file, f"{side}_embeddings")
         inputs[f"{side}_embeddings"] = embeddings.values
         inputs |= _named_inputs(file, [f"{side}_ids"])
         row_names[side] = embeddings.row_names
-    return _with_shared_names_as_ids(inputs, row_names.get("image"), row_names.get("text"))
+    inputs = _with_shared_names_as_ids(inputs, row_names.get("image"), row_names.get("text"))
+    if len(files) == 2 and not has_id_files and not any(name in inputs for name in _IDS):
+        inputs["text_embeddings"] = _texts_in_order_of_index(files["image"], files["text"], inputs)
+    return inputs
+
+
+def _texts_in_order_of_index(image_file: ArrayFile, text_file: ArrayFile, inputs: dict[str, np.ndarray]) -> np.ndarray:
+    images, texts = inputs["image_embeddings"], inputs["text_embeddings"]
+    rows = rows_by_index(image_file, text_file)
+    if rows is None or images.shape != texts.shape or object in (images.dtype, texts.dtype):
+        return texts  # the metric names any fault
+    refuse_misleading_index(image_file, text_file, rows, lambda order: np.sum(images * texts[order]))
+    return texts[rows]
 
 
 def _pick_embeddings(file: ArrayFile, name: str) -> PickedValues:

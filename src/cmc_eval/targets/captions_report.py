@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageOps
 
 from cmc_eval.core.sections import Picture, Section, thumbnail
-from cmc_eval.files.images import read_image
+from cmc_eval.data.facts import picture_of
 from cmc_eval.report.charts import as_svg
 
 _MOST_IMAGES_DRAWN = 100
@@ -42,7 +42,7 @@ class Gallery:
         """Return those images in one picture, as a data URI."""
         sheet = Image.new("RGB", (len(images) * (_TILE_WIDTH + _GAP) - _GAP, _TILE_HEIGHT), "white")
         for position, image in enumerate(images):
-            picture = read_image(self.pictures[image]["image"])
+            picture = picture_of(self.pictures[image], self.pictures)
             tile = ImageOps.pad(picture, (_TILE_WIDTH, _TILE_HEIGHT), color="#f1f5fa")
             sheet.paste(tile, (position * (_TILE_WIDTH + _GAP), 0))
         return thumbnail(sheet, sheet.width)

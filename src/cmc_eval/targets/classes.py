@@ -58,6 +58,7 @@ class Classes(Target[np.ndarray]):
     def align_test_set(
         self, rows: datasets.Dataset, facts: DatasetFacts, train: datasets.Dataset
     ) -> tuple[datasets.Dataset, tuple[int, ...]]:
+        self._refuse_own_numbering(facts)
         labels = column_values(rows, "label").to_pylist()
         our_label = match_classes(facts.class_names, sorted({*labels, *facts.class_subset}), self.names)
         classes = tuple(sorted(set(our_label.values())))
@@ -66,6 +67,16 @@ class Classes(Target[np.ndarray]):
         feature = datasets.ClassLabel(names=list(self.names))
         aligned = with_column(rows, "label", [our_label[label] for label in labels], feature)
         return aligned, classes if len(classes) < len(self.names) else ()
+
+    def _refuse_own_numbering(self, facts: DatasetFacts) -> None:
+        """A set of some of the classes often numbers them afresh. A class folder's name is the user's own choice."""
+        count = len(facts.class_names)
+        counts_from_zero = set(facts.class_names) == set(map(str, range(count)))
+        if counts_from_zero and count != len(self.names) and facts.layout != "classes":
+            raise InputError(
+                f"{facts.name} numbers its {count} classes from 0 and does not name them, while {self.dataset.name} "
+                f"has {len(self.names)}. Name the classes of both: in a ClassLabel, a classnames.txt or class folders."
+            )
 
     def baseline(self, train: Examples, examples: Examples) -> np.ndarray:
         """Each class is as likely as it is common."""

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import datasets
 import numpy as np
 from PIL import Image
 
@@ -10,7 +11,7 @@ from cmc_eval.core.score import percent
 from cmc_eval.core.sections import Picture, Section, Table, thumbnail
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.data.examples import DIGEST, Examples
-from cmc_eval.files.images import read_image
+from cmc_eval.data.facts import picture_of
 from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.report.charts import as_svg, confusion_figure
 from cmc_eval.report.coverage import BY_CLASS
@@ -35,14 +36,15 @@ def classification_sections(
     return sections
 
 
-def item_picture(row: Mapping[str, object]) -> str:
+def item_picture(dataset: datasets.Dataset, index: int) -> str:
     """Return a dataset row's image, or three frames of its video, as a data URI."""
+    row = dataset[index]
     if DIGEST in row:
         return ""  # precomputed features come with no pictures
     if "video" in row:
         frames = evenly_spaced_frames(row["video"], 3)
         return thumbnail(Image.fromarray(np.hstack(list(frames))), 600)
-    return thumbnail(read_image(row["image"]))
+    return thumbnail(picture_of(row, dataset))
 
 
 def _confusion_matrix(
@@ -99,6 +101,6 @@ def _mistakes(test: Examples, predicted: np.ndarray, confidence: np.ndarray, cla
             f"{100 * confidence[index]:.1f}% sure",
             test.name_of(index),
         ]
-        pictures.append(Picture(item_picture(dataset[index]), caption))
+        pictures.append(Picture(item_picture(dataset, index), caption))
     text = f"{len(wrong):,} of {len(labels):,} test items are wrong."
     return Section("Most confident mistakes", text, pictures=pictures, wide_pictures="video" in dataset.features)

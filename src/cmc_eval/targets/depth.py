@@ -1,6 +1,7 @@
 """Metres at each pixel. A head gives their logarithm."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -41,12 +42,17 @@ class Depth(Geometry):
         super().__init__(dataset, options)
         self.crop = options.get("depth_crop") or ("eigen" if dataset.is_official_nyu else "none")
         max_depth = options.get("max_depth") or USUAL_MAX_DEPTH
-        self.rules = DepthRules(depth_scale_of(dataset, "--target depth"), max_depth, self.crop)
+        self.rules = DepthRules(depth_scale_of(dataset, "--target depth"), max_depth, self.crop, dataset.depth_holes)
 
     def read(self, split: Split) -> Examples:
-        share = self._share_beyond_range(split)
+        share, marker = self._beyond_range(split)
         where = f"{share:.2%} of the known pixels of {split.name} are at {self.rules.max_depth:g} m or beyond"
         if share > _MOST_BEYOND and "max_depth" not in self.options:
+            if marker is not None:
+                raise InputError(
+                    f"{where}, and most of them have the value {marker:g}. If that marks holes, give --depth-holes "
+                    f"{marker:g}. If not, check --depth-scale or give --max-depth."
+                )
             raise InputError(f"{where}. Check --depth-scale, or state the range with --max-depth, such as 80.")
         if share:
             report(info("depth_out_of_range", f"About {where}, so they are neither trained on nor scored."))
@@ -78,19 +84,33 @@ class Depth(Geometry):
 
     def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Params]:
         protocol = super().describe(test, outcome)["protocol"]
+        if self.rules.holes is not None:
+            protocol = protocol | {"depth_holes": self.rules.holes}
         return {
             "protocol": protocol | {"depth_range": [LEAST_DEPTH, self.rules.max_depth]},
             "dataset": {"depth_scale": self.rules.scale},
         }
 
-    def _share_beyond_range(self, split: Split) -> float:
-        """Return the share of the known pixels that lie too far to count, in evenly spread maps."""
+    def _beyond_range(self, split: Split) -> tuple[float, float | None]:
+        """Return the share of the known pixels that lie too far to count, and the stored value of most, if one is.
+
+        It looks at evenly spread maps.
+        """
         cells = split.dataset.select_columns("depth")
         known = beyond = 0
+        at_farthest: Counter[float] = Counter()
         for row in np.unique(np.linspace(0, len(cells) - 1, _SURVEYED).astype(int)).tolist():
             cell = cells[row]["depth"]
-            if cell is not None:
-                metres = self.rules.metres(cell)
-                known += int((metres > 0).sum())
-                beyond += int((metres >= self.rules.max_depth).sum())
-        return beyond / max(known, 1)
+            if cell is None:
+                continue
+            metres = self.rules.metres(cell)
+            known += int((metres > 0).sum())
+            far = metres[metres >= self.rules.max_depth]
+            if len(far):
+                beyond += len(far)
+                at_farthest[float(far.max())] += int((far == far.max()).sum())
+
+        for depth, count in at_farthest.most_common(1):
+            if count > beyond / 2:
+                return beyond / known, depth / self.rules.scale
+        return beyond / max(known, 1), None

@@ -19,7 +19,7 @@ from cmc_eval.data.examples import Examples, Split
 from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.data.headers import check_headers
 from cmc_eval.errors import InputError
-from cmc_eval.files.images import read_depth
+from cmc_eval.files.maps import read_depth
 from cmc_eval.findings import info, report
 from cmc_eval.targets.base import Outcome, Target, ValidationScore, content_digests
 from cmc_eval.targets.geometry_report import Panels, geometry_section

@@ -11,7 +11,7 @@ from PIL import Image
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Picture, Section, thumbnail
 from cmc_eval.data.examples import Examples
-from cmc_eval.files.images import read_image
+from cmc_eval.data.facts import picture_of
 
 _EXAMPLES = 8
 _PANEL_SIDE = 240
@@ -61,7 +61,7 @@ def geometry_section(
     for rank, row, prediction in zip(ranks, examples.as_dataset(), predict(examples), strict=True):
         index = best_first[rank]
         panels = draw(row, prediction)
-        sheet = _side_by_side(read_image(row["image"]), panels)
+        sheet = _side_by_side(picture_of(row, test.split.dataset), panels)
         details = [test.name_of(index), f"{rank + 1} of {len(best_first)}", panels.remark]
         caption = [f"{main.label} {main.show(scores[index])} {main.unit}", ", ".join(filter(None, details))]
         pictures.append(Picture(thumbnail(sheet, max(sheet.size)), caption))

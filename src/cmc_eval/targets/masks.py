@@ -20,7 +20,7 @@ from cmc_eval.data.headers import check_headers
 from cmc_eval.data.summary import counted
 from cmc_eval.errors import InputError
 from cmc_eval.features.masks import check_classes, checked_mask, logits_at, predicted_mask, sample_pixels
-from cmc_eval.files.images import read_mask
+from cmc_eval.files.maps import read_mask
 from cmc_eval.metrics.confusion import ConfusionMatrix, LabelRules, iou_scores
 from cmc_eval.targets.base import Outcome, Target, ValidationScore, content_digests, report_classes
 from cmc_eval.targets.masks_report import segmentation_sections

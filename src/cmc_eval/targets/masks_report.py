@@ -13,8 +13,9 @@ from PIL import Image
 from cmc_eval.core.score import percent
 from cmc_eval.core.sections import Picture, Section, Table, thumbnail
 from cmc_eval.data.examples import Examples
+from cmc_eval.data.facts import picture_of
 from cmc_eval.features.masks import predicted_mask
-from cmc_eval.files.images import read_image, read_mask
+from cmc_eval.files.maps import read_mask
 from cmc_eval.report.charts import as_svg, confusion_figure, plain_label
 from cmc_eval.report.coverage import BY_CLASS
 
@@ -69,7 +70,7 @@ def _examples(
     examples = test.take(np.array(best_first)[ranks])
     all_panels = []
     for row, logits in zip(examples.as_dataset(), predict(examples), strict=True):
-        all_panels.append(_panels(row, logits, list(class_names)))
+        all_panels.append(_panels(picture_of(row, test.split.dataset), row, logits, list(class_names)))
 
     id_count = counts["reference"].shape[1]
     shown_ids = _ids_by_area(all_panels, id_count)
@@ -90,8 +91,7 @@ def _examples(
     return Section("Examples", text, chart=as_svg(legend), pictures=pictures, wide_pictures=True)
 
 
-def _panels(row: Mapping[str, object], logits: torch.Tensor, scored_ids: list[int]) -> _MaskPanels:
-    image = read_image(row["image"])
+def _panels(image: Image.Image, row: Mapping[str, object], logits: torch.Tensor, scored_ids: list[int]) -> _MaskPanels:
     true_ids = read_mask(row["mask"]).astype(np.int32)
     true_ids[~np.isin(true_ids, scored_ids)] = _UNLABELLED
     predicted_ids = predicted_mask(logits, true_ids.shape).int().cpu().numpy()

@@ -47,7 +47,7 @@ class Normals(Geometry):
         if source == "files":
             refuse(options, ["intrinsics"], "to normals that are read from files")
         else:
-            self._depth = DepthRules(depth_scale_of(dataset, "Deriving normals"))
+            self._depth = DepthRules(depth_scale_of(dataset, "Deriving normals"), holes=dataset.depth_holes)
             self._camera = _camera_of(dataset)
 
     def truth_map(self, cell: object) -> np.ndarray:

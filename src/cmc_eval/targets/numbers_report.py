@@ -44,7 +44,7 @@ def _largest_errors(test: Examples, predicted: np.ndarray, names: Sequence[str])
             f"predicted: {predicted[row, column]:.4g}",
             test.name_of(row),
         ]
-        pictures.append(Picture(item_picture(dataset[row]), caption))
+        pictures.append(Picture(item_picture(dataset, row), caption))
     return Section("Largest errors", pictures=pictures, wide_pictures="video" in dataset.features)
 
 

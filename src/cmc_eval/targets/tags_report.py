@@ -38,5 +38,5 @@ def _confident_mistakes(test: Examples, logits: np.ndarray, names: Sequence[str]
         mistake = "missed" if test.truth[row, worst_tag] else "wrongly"
         true_tags = [names[tag] for tag in np.flatnonzero(test.truth[row]).tolist()]
         caption = [f"{mistake}: {names[worst_tag]}", f"its tags: {some(true_tags, 8) or 'none'}", test.name_of(row)]
-        pictures.append(Picture(item_picture(dataset[row]), caption))
+        pictures.append(Picture(item_picture(dataset, row), caption))
     return Section("Most confident mistakes", pictures=pictures, wide_pictures="video" in dataset.features)

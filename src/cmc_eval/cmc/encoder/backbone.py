@@ -64,7 +64,9 @@ class CMCBackbone(Backbone):
         return noise[:, torch.arange(self.view_set.stack_channels) % 3].float()
 
     def to_pixel_values(self, stacks: torch.Tensor) -> torch.Tensor:
-        if not self.view_set.color_only and stacks.dtype == torch.uint8:
+        if not self.view_set.color_only and (
+            stacks.dtype == torch.uint8 or stacks.shape[1] != self.view_set.stack_channels
+        ):
             raise InputError(
                 f"The views {', '.join(self.views)} need more than an RGB image. "
                 "Probe a dataset that has their columns, or load the encoder with colour views alone."

@@ -24,7 +24,7 @@ from cmc_eval.features.masks import checked_mask
 from cmc_eval.features.surface_normals import NORMALS_REACH, surface_normals
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.cells import source_name
-from cmc_eval.files.images import read_image
+from cmc_eval.files.pixels import planes_of
 from cmc_eval.files.video import consecutive_runs, read_frames
 from cmc_eval.metrics.confusion import LabelRules
 
@@ -33,7 +33,7 @@ _SMALLEST_FLOW_SIDE = 128  # flow is computed at the crop's size, but not below 
 
 
 class ViewReader(StackReader):
-    """Cuts one window out of every source that `views` need. Stacks are uint8 for colour alone, else float32.
+    """Cuts one window out of every source that `views` need. Stacks are uint8 for a photo's colour, else float32.
 
     A stack is made from a *run* of frames, (frames, H, W, 3): its own frame, then as many of those that follow as
     `flow` and `later_frame` need. An image is a run of one frame.
@@ -77,7 +77,8 @@ class ViewReader(StackReader):
             import cv2
 
             description["opencv"] = cv2.__version__
-        return description | {"depth_scale": self.facts.depth_scale, "camera": self.camera}
+        description |= {"depth_scale": self.facts.depth_scale, "depth_holes": self.facts.depth_holes}
+        return description | {"camera": self.camera}
 
     def read(
         self, row: Mapping[str, Any], rng: np.random.Generator | None = None, min_area: float = 0.08
@@ -85,7 +86,7 @@ class ViewReader(StackReader):
         if self.sampling:
             runs = consecutive_runs(row["video"], self.sampling.count, self._run_length)
         else:
-            runs = np.asarray(read_image(row["image"]))[None, None]
+            runs = self._run_of_image(row["image"])[None]
         height, width = runs.shape[2:4]
         return self._cut_stacks(row, runs, self.window(height, width, rng, min_area))
 
@@ -93,16 +94,16 @@ class ViewReader(StackReader):
         self, row: Mapping[str, Any], rng: np.random.Generator, min_area: float | None, scale: float = 1.0
     ) -> torch.Tensor:
         """Return one (C, H, W) stack of a random moment: a resized crop or, with no `min_area`, a patch at `scale`."""
-        if self.sampling:
-            run = self._run_at(row["video"], moment=rng.random())
-        else:
-            run = np.asarray(read_image(row["image"]))[None]
+        run = self._run_at(row["video"], moment=rng.random()) if self.sampling else self._run_of_image(row["image"])
         height, width = run.shape[1:3]
         if min_area is None:
             window = self._random_patch(height, width, rng, scale)
         else:
             window = self.window(height, width, rng, min_area)
         return self._cut_stacks(row, run[None], window)[0]
+
+    def _run_of_image(self, image: object) -> np.ndarray:
+        return np.dstack([np.asarray(plane) for plane in self.preprocessing.read(image)])[None]
 
     def _run_at(self, video: object, moment: float) -> np.ndarray:
         """Return the run that starts `moment` of the way through the video. A short video repeats its last frame."""
@@ -165,7 +166,7 @@ class ViewReader(StackReader):
 
     def _read_metres(self, cell: object, frame_shape: tuple[int, ...]) -> np.ndarray:
         assert self.facts.depth_scale is not None
-        metres = DepthRules(self.facts.depth_scale).metres(cell)
+        metres = DepthRules(self.facts.depth_scale, holes=self.facts.depth_holes).metres(cell)
         _require_shape(metres, frame_shape, source_name(cell, "depth map"))
         return metres
 
@@ -176,7 +177,7 @@ class ViewReader(StackReader):
         return np.where(mask == self.facts.ignore_index, np.float32(-1), mask.astype(np.float32))
 
     def _cut_frame(self, frame: np.ndarray, window: Window) -> np.ndarray:
-        return np.asarray(window.cut(Image.fromarray(frame), self.preprocessing.interpolation))
+        return window.cut_planes(planes_of(frame), self.preprocessing.interpolation)
 
     def _cut_normals(self, depth: np.ndarray, window: Window) -> np.ndarray:
         """Return the window's normals, which are computed before resizing."""

@@ -35,7 +35,6 @@ from cmc_eval.data.facts import DatasetFacts, describe
 from cmc_eval.data.labels import is_unlabeled
 from cmc_eval.data.load import DatasetSource, as_dataset
 from cmc_eval.data.overlap import train_without_overlap
-from cmc_eval.data.pixel_ranges import refuse_dark_images
 from cmc_eval.data.source import CacheDir
 from cmc_eval.data.splits import standard_split
 from cmc_eval.data.summary import what_was_read
@@ -44,6 +43,7 @@ from cmc_eval.encoders.readers import FrameSampling
 from cmc_eval.engine.probe_callback import ProbeCallback
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.features.camera import require_camera
+from cmc_eval.files.pixels import PHOTOS
 from cmc_eval.report.summary import printable
 
 logger = logging.getLogger(__name__)
@@ -93,7 +93,7 @@ def pretrain(
         data = as_dataset(dataset, dataset_options)
     facts = describe(data)
     logger.info("Read %s.", printable(what_was_read(data, "pre-training", "")))
-    refuse_dark_images(data)
+    facts.pixels.require_channels(3, facts.name)
     require_camera(config.views, facts, config.intrinsics)
     splits = _training_splits(data, training.splits)
     if overlap is None:
@@ -234,7 +234,9 @@ def _random_crops(
     if settings.ignore_index is not None:
         facts = replace(facts, ignore_index=settings.ignore_index)
     sampling = FrameSampling(frames=1) if "video" in facts.columns else None
-    reader = ViewReader(config, views, cmc_preprocessing(config), facts, sampling, cache_dir)
+    reader = ViewReader(
+        config, views, replace(cmc_preprocessing(config), pixels=facts.pixels), facts, sampling, cache_dir
+    )
     min_area = None if settings.crop == "patch" else settings.min_crop_area
     crops = RandomCrops(splits, reader, min_area, settings.seed, settings.frame_scale)
     if len(crops) < settings.batch_size:
@@ -252,6 +254,10 @@ def _initial_model(
     config.num_seen_items = len(seen_items)
     config.pretraining = {"dataset": facts.name, "dataset_config": facts.config, "dataset_fingerprint": fingerprint}
     config.pretraining |= asdict(settings)
+    if facts.pixels != PHOTOS:
+        config.pretraining["pixels"] = facts.pixels.to_dict()
+    if facts.depth_holes is not None:
+        config.pretraining["depth_holes"] = facts.depth_holes
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(settings.seed)
         model = CMCModel(config)

@@ -11,7 +11,7 @@ from cmc_eval.core.score import Score
 PathLike = str | os.PathLike[str]
 Columns = Mapping[str, str | Sequence[str]]
 Lines = Sequence[str] | PathLike  # a list, or a text file with an entry per line
-POOLINGS = ("default", "own", "cls", "mean", "cls+mean", "grid")
+POOLINGS = ("default", "own", "cls", "mean", "cls+mean", "grid", "projected")
 PRECISIONS = ("auto", "fp32", "bf16", "fp16")
 STORAGES = ("fp32", "fp16")
 DEPTH_CROPS = ("eigen", "none")
@@ -55,7 +55,7 @@ class EncoderOptions(TypedDict, total=False):
     model_args: Annotated[
         str | Mapping[str, object] | None, Option("such as num_heads=12,qk_norm=true", "K=V,...", repeated=True)
     ]
-    mean: Annotated[Sequence[float] | float | None, Option("the normalisation in training", "R,G,B", many=True)]
+    mean: Annotated[Sequence[float] | float | None, Option("as in training: one, or one a channel", "R,G,B", many=True)]
     std: Annotated[Sequence[float] | float | None, Option("likewise, for pixels from 0 to 1", "R,G,B", many=True)]
 
 
@@ -71,7 +71,17 @@ class CopyOptions(TypedDict, total=False):
     group_pattern: Annotated[str | None, Option("its first capture, in each file's path, is the group", "REGEX")]
     transform: Annotated[str | None, Option("a torch or Hugging Face dataset's own transform", choices=TRANSFORMS)]
     layout: Annotated[str | None, Option("settles a folder that can be read in two ways", "NAME")]
-    bit_depth: Annotated[int | None, Option("the bits that 16-bit images use, such as 12", "N", int, least=8, most=16)]
+    bands: Annotated[
+        Sequence[int] | str | None, Option("the bands or pages that the encoder sees, from 0", "3,2,1", many=True)
+    ]
+    value_range: Annotated[
+        Sequence[float] | str | None,
+        Option("the stored values of black and white (default: from train)", "LOW,HIGH", many=True),
+    ]
+    bit_depth: Annotated[int | None, Option("12 is --value-range 0,4095, with a check", "N", int, least=8, most=16)]
+    depth_holes: Annotated[
+        float | None, Option("a stored value that marks no depth, beside 0 and NaN", "VALUE", float, is_signed=True)
+    ]
     depth_scale: Annotated[float | None, Option("metres per unit of the depth files", "X", float)]
 
 

@@ -19,6 +19,7 @@ class Option:
     kind: type = str
     many: bool = False
     repeated: bool = False  # its flag may be given several times
+    is_signed: bool = False  # a float may then be 0 or less
     least: int = 1
     most: int = 2**31 - 1
     choices: Sequence[str] = ()
@@ -34,6 +35,8 @@ class Option:
             return parse_columns(value)
         if self.kind is not float:
             return value
+        if self.is_signed:
+            return _finite(name, value)
         if not self.many:
             return _positive(name, value)
         is_list = isinstance(value, Iterable) and not isinstance(value, str)
@@ -93,10 +96,21 @@ def flag(name: str) -> str:
 
 
 def _positive(name: str, value: object) -> float:
-    try:
-        number = float(value)  # type: ignore[arg-type]
-    except (TypeError, ValueError):
-        number = math.nan
+    number = _number_or_nan(value)
     if not 0 < number < math.inf:
         raise InputError(f"{flag(name)} must be a number above 0, got {value!r:.60}.")
     return number
+
+
+def _finite(name: str, value: object) -> float:
+    number = _number_or_nan(value)
+    if not math.isfinite(number):
+        raise InputError(f"{flag(name)} must be a number, got {value!r:.60}.")
+    return number
+
+
+def _number_or_nan(value: object) -> float:
+    try:
+        return float(value)  # type: ignore[arg-type]
+    except (TypeError, ValueError):
+        return math.nan

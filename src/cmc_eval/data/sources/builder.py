@@ -8,7 +8,8 @@ import datasets
 import pyarrow as pa
 import xxhash
 
-from cmc_eval.data.facts import attach_facts
+from cmc_eval.data.content import undecoded
+from cmc_eval.data.facts import attach_facts, describe
 from cmc_eval.data.source import CacheDir, Row, Source, SourceSplit
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
@@ -53,6 +54,13 @@ def build(source: Source, *, streaming: bool = False, cache_dir: CacheDir = None
         data[name].info.config_name = source.facts.config
     attach_facts(data, source.facts)
     return data
+
+
+def as_source(data: datasets.DatasetDict) -> Source:
+    """Return built splits as a source of their undecoded rows."""
+    splits = {name: SourceSplit(len(split), split.__iter__, files=tuple) for name, split in undecoded(data).items()}
+    first_split = next(iter(data.values()))
+    return Source(describe(data), first_split.features, splits)
 
 
 def buffered_tables(rows: Iterable[Row], features: datasets.Features) -> Iterator[pa.Table]:

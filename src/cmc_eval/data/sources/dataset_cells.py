@@ -8,10 +8,11 @@ import datasets
 import pyarrow.compute as pc
 
 from cmc_eval.data.facts import DatasetFacts
-from cmc_eval.data.labels import column_values
+from cmc_eval.data.labels import column_values, is_unlabeled, with_column
 from cmc_eval.data.roles import MAP_ROLES, kind_of
 from cmc_eval.errors import InputError
-from cmc_eval.files.images import encode_image, encode_map, read_depth, read_image, read_mask
+from cmc_eval.files.images import as_photo, encode_stored
+from cmc_eval.files.maps import encode_map, read_depth, read_mask
 from cmc_eval.files.normals import encode_normals, read_normals
 from cmc_eval.findings import info, report
 
@@ -33,14 +34,19 @@ def with_standard_cells(
     if ignore_index is not None:
         report(info("mask_recoded", f"mask pixels of -1 are unlabelled, and are given as {ignore_index}"))
         facts = dataclasses.replace(facts, ignore_index=ignore_index)
-    return {name: _with_cells(split, ignore_index) for name, split in splits.items()}, facts
+    are_photos = _are_arrays_of_photos(splits)
+    return {name: _with_cells(split, ignore_index, are_photos) for name, split in splits.items()}, facts
+
+
+def _holds_arrays(split: datasets.Dataset, column: str) -> bool:
+    return kind_of(split.features.get(column)) == "array" and not is_unlabeled(split, [column])
 
 
 def _ignore_index_for_negatives(splits: Mapping[str, datasets.Dataset]) -> int | None:
     """Masks held as arrays mark unlabelled pixels with -1, which a PNG cannot hold."""
     lowest = highest = 0
     for split in splits.values():
-        if kind_of(split.features.get("mask")) == "array":
+        if _holds_arrays(split, "mask"):
             for row in split.select_columns("mask").with_format("numpy"):
                 mask = read_mask(row["mask"])
                 lowest = min(lowest, mask.min())
@@ -50,18 +56,31 @@ def _ignore_index_for_negatives(splits: Mapping[str, datasets.Dataset]) -> int |
     return 255 if highest < 255 else 65535
 
 
-def _with_cells(split: datasets.Dataset, ignore_index: int | None) -> datasets.Dataset:
-    arrays = [name for name in _PICTURES if kind_of(split.features.get(name)) == "array"]
+def _are_arrays_of_photos(splits: Mapping[str, datasets.Dataset]) -> bool:
+    """Return whether 8 bits hold every image that is an array. Judged one by one, they would get different scales."""
+    for split in splits.values():
+        if _holds_arrays(split, "image"):
+            rows = split.select_columns("image").with_format("numpy", dtype=None)
+            if any(as_photo(row["image"]) is None for row in rows):
+                return False
+    return True
+
+
+def _with_cells(split: datasets.Dataset, ignore_index: int | None, are_photos: bool) -> datasets.Dataset:
+    for name in MAP_ROLES:
+        if name in split.features and is_unlabeled(split, [name]):  # withheld, and so of any type or none
+            split = with_column(split, name, [None] * len(split), datasets.Image())
+    arrays = [name for name in _PICTURES if _holds_arrays(split, name)]
 
     def encode_row(*values: Any) -> dict[str, Any]:
         return {
-            name: {"bytes": _encode_array(name, value, ignore_index), "path": None}
+            name: {"bytes": _encode_array(name, value, ignore_index, are_photos), "path": None}
             for name, value in zip(arrays, values, strict=True)
         }
 
     if arrays:
         features = datasets.Features({**split.features, **dict.fromkeys(arrays, datasets.Image())})
-        split = split.with_format("numpy", columns=arrays)
+        split = split.with_format("numpy", columns=arrays, dtype=None)  # or floats would be cut to 32 bits
         split = split.map(encode_row, input_columns=arrays, features=features, writer_batch_size=32).with_format(None)
     wanted = {"video": datasets.Video(decode=False), **dict.fromkeys(_PICTURES, datasets.Image())}
     for name, feature in wanted.items():
@@ -70,9 +89,9 @@ def _with_cells(split: datasets.Dataset, ignore_index: int | None) -> datasets.D
     return split
 
 
-def _encode_array(role: str, values: object, ignore_index: int | None) -> bytes:
+def _encode_array(role: str, values: object, ignore_index: int | None, are_photos: bool) -> bytes:
     if role == "image":
-        return encode_image(read_image(values))
+        return encode_stored(as_photo(values) if are_photos else values)
     if role == "depth":
         return encode_map(read_depth(values))
     if role == "normals":

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import datasets
+from huggingface_hub import hf_hub_download, snapshot_download
+from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
 
 from cmc_eval.data.source import CacheDir, short_hash
+from cmc_eval.data.sources.webdataset import SHARD_COUNT, counted_shards, with_conventions
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.listing import MEDIA_SUFFIXES, file_stamp, suffix, walk_files
@@ -39,7 +42,9 @@ def load_tables(path: Path, config: str | None, *, streaming: bool, cache_dir: C
         return _load_saved(path, streaming)
     if path.is_dir():
         files = list(walk_files(path))
-        location = {"path": str(path), "name": config}
+        location: dict[str, Any] = {"path": str(path), "name": config}
+        if config is None and (shards := counted_shards(path)):
+            location = {"path": "webdataset", "data_files": shards}
     else:
         files = [str(path)]
         location = {"path": "parquet", "data_files": glob.escape(str(path))}
@@ -48,7 +53,8 @@ def load_tables(path: Path, config: str | None, *, streaming: bool, cache_dir: C
     with sealed(cache_root(cache_dir) / "tables" / key, ignore=is_scratch_of_datasets) as folder:
         writable_folder = str(writable_view(folder))
         with _loading(str(path)):
-            return datasets.load_dataset(**location, streaming=streaming, cache_dir=writable_folder)
+            splits = datasets.load_dataset(**location, streaming=streaming, cache_dir=writable_folder)
+    return with_conventions(splits, path)
 
 
 def load_from_hub(
@@ -58,7 +64,21 @@ def load_from_hub(
     # With no cache_dir, the copy that `datasets` may already hold is used.
     folder = None if cache_dir is None else str(writable_view(cache_root(cache_dir) / "hub"))
     with _loading(f"{repo_id!r} from the Hub (there is no folder of that name)"):
-        return datasets.load_dataset(repo_id, config, revision=revision, streaming=streaming, cache_dir=folder)
+        if config is None and not streaming and _counts_its_shards(repo_id, revision):
+            copy = Path(snapshot_download(repo_id, repo_type="dataset", revision=revision, cache_dir=folder))
+        else:
+            splits = datasets.load_dataset(repo_id, config, revision=revision, streaming=streaming, cache_dir=folder)
+            return with_conventions(splits, None)
+    return load_tables(copy, None, streaming=False, cache_dir=cache_dir)
+
+
+def _counts_its_shards(repo_id: str, revision: str | None) -> bool:
+    """Return whether a dataset on the Hub is laid out as CLIP_benchmark's are."""
+    try:
+        hf_hub_download(repo_id, f"test/{SHARD_COUNT}", repo_type="dataset", revision=revision)
+    except (EntryNotFoundError, HfHubHTTPError):  # `datasets` then names any fault
+        return False
+    return True
 
 
 def config_names(path: str) -> list[str]:
@@ -82,6 +102,8 @@ def _loading(what: str) -> Iterator[None]:
     """Turn any error into an `InputError` that names the dataset and gives the cause."""
     try:
         yield
+    except InputError:
+        raise
     except Exception as error:  # datasets, pyarrow, YAML and the HTTP client each have their own types
         cause: BaseException = error
         if isinstance(error, datasets.exceptions.DatasetGenerationError):

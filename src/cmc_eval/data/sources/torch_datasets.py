@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 
 from cmc_eval.data.facts import DatasetFacts, attach_facts, describe
 from cmc_eval.data.source import CacheDir, Row
-from cmc_eval.data.sources.torch_items import as_cell, simplify_label_vectors, values_by_column
+from cmc_eval.data.sources.torch_items import NoPhotoError, as_cell, simplify_label_vectors, values_by_column
 from cmc_eval.data.sources.transforms import TransformedRows, is_applied, transform_to_apply
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
@@ -46,7 +46,11 @@ def from_torch(dataset: Any, cache_dir: CacheDir = None, transform: str | None =
             f"dataset: expected a {type(dataset).__name__} with a length above 0, whose items have numbers."
         )
     dataset = _with_chosen_transforms(dataset, transform)
-    rows = _read_rows(dataset, cache_root(cache_dir).absolute() / "pictures")
+    picture_folder = cache_root(cache_dir).absolute() / "pictures"
+    try:
+        rows = _read_rows(dataset, picture_folder, are_photos=True)
+    except NoPhotoError:
+        rows = _read_rows(dataset, picture_folder, are_photos=False)
     simplify_label_vectors(rows)
 
     split = datasets.Dataset.from_list(rows)
@@ -75,7 +79,7 @@ def require_one_numbering(splits: Iterable[object]) -> None:
         )
 
 
-def _read_rows(dataset: Any, picture_folder: Path) -> list[Row]:
+def _read_rows(dataset: Any, picture_folder: Path, *, are_photos: bool) -> list[Row]:
     import torch
 
     kind = type(dataset).__name__
@@ -85,7 +89,10 @@ def _read_rows(dataset: Any, picture_folder: Path) -> list[Row]:
         for number in tqdm(range(len(dataset)), f"Reading {kind}", unit="item", delay=2, leave=False):
             try:
                 values = values_by_column(dataset[number])
-                row = {column: as_cell(column, value, picture_folder) for column, value in values.items()}
+                row = {
+                    column: as_cell(column, value, picture_folder, are_photos=are_photos)
+                    for column, value in values.items()
+                }
             except InputError as error:
                 raise InputError(f"Item {number} of the {kind}: {error}") from error
             # The file's name may tell its patient, and a picture in the cache has another.

@@ -14,8 +14,13 @@ from cmc_eval.data.source import Row
 from cmc_eval.errors import InputError
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.cells import file_cell
-from cmc_eval.files.images import encode_image, encode_map, read_depth, read_image, read_mask
+from cmc_eval.files.images import as_photo, encode_stored
+from cmc_eval.files.maps import encode_map, read_depth, read_mask
 from cmc_eval.files.normals import encode_normals, read_normals
+
+
+class NoPhotoError(Exception):
+    """An image holds more than 8 bits of grey or RGB, so none of its dataset's may be stored as a photo."""
 
 
 def values_by_column(item: object) -> dict[str, Any]:
@@ -34,7 +39,7 @@ def values_by_column(item: object) -> dict[str, Any]:
     return {"image": image, _column_of_target(target): target}
 
 
-def as_cell(column: str, value: Any, folder: Path) -> Any:
+def as_cell(column: str, value: Any, folder: Path, *, are_photos: bool) -> Any:
     """Return a value as Arrow can store it. A picture becomes a file in `folder`, which is named by its content."""
     if is_usual_name("image", column) and isinstance(value, str | os.PathLike):
         return file_cell(Path(value).absolute())
@@ -45,7 +50,7 @@ def as_cell(column: str, value: Any, folder: Path) -> Any:
             value = value.float()
         value = value.detach().cpu().numpy()
     if _is_picture(value):
-        return file_cell(_saved(_encoded(column, value), folder))
+        return file_cell(_saved(_encoded(column, value, are_photos), folder))
     if hasattr(value, "tolist"):
         return value.tolist()
     return list(value) if isinstance(value, tuple) else value
@@ -100,14 +105,19 @@ def _has_fractions(picture: object) -> bool:
     return False
 
 
-def _encoded(column: str, picture: object) -> bytes:
+def _encoded(column: str, picture: object, are_photos: bool) -> bytes:
     if is_usual_name("normals", column):
         return encode_normals(read_normals(picture))
     if is_usual_name("mask", column):
         return encode_map(read_mask(picture))
     if is_usual_name("depth", column):
         return encode_map(read_depth(picture))
-    return encode_image(read_image(picture))
+    if not are_photos:
+        return encode_stored(picture)
+    photo = as_photo(picture)
+    if photo is None:
+        raise NoPhotoError
+    return encode_stored(photo)
 
 
 def _saved(content: bytes, folder: Path) -> Path:

@@ -33,6 +33,7 @@ _IF_FILE_LACKS: dict[str, SettingsByPattern] = {
 }
 _POSITION_TABLE = re.compile(r"(pos_embed|position(al)?_embeddings?(\.weight)?)$")
 _PATCH_PROJECTION = "patch_embed.proj.weight"
+_CHANNEL_SETTINGS = {"timm": "in_chans", "transformers": "num_channels"}
 
 
 class InferredSettings(NamedTuple):
@@ -52,6 +53,7 @@ def infer_settings(
     elif library == "open_clip" and "input_resolution" in match.file_keys:
         yield InferredSettings({"quick_gelu": True}, "it has the keys of OpenAI's own files")
     yield from _from_position_tables(match, backbone)
+    yield from _from_first_convolution(match, backbone)
 
 
 def refuse_unshown_settings(
@@ -138,6 +140,17 @@ def _from_position_tables(match: WeightMatch, backbone: Backbone) -> Iterator[In
         if patch_count > 0 and math.isqrt(patch_count) ** 2 == patch_count:
             image_size = math.isqrt(patch_count) * backbone.patch_size
             yield InferredSettings({setting: image_size}, f"{name} has {patch_count} positions")
+
+
+def _from_first_convolution(match: WeightMatch, backbone: Backbone) -> Iterator[InferredSettings]:
+    """Yield the number of channels that the network was trained on."""
+    setting = _CHANNEL_SETTINGS.get(backbone.library)
+    for name in match.misshapen:
+        file_shape = match.weights[name].shape
+        encoder_shape = match.expected[name].shape
+        reads_the_image = len(encoder_shape) >= 4 and encoder_shape[1] == backbone.preprocessing.channels
+        if setting and reads_the_image and file_shape[0] == encoder_shape[0] and file_shape[1] != encoder_shape[1]:
+            yield InferredSettings({setting: file_shape[1]}, f"of the shape of {name}")
 
 
 def _is_timm_vit_small(backbone: Backbone) -> bool:

@@ -8,6 +8,7 @@ from typing import Any
 from cmc_eval.encoders.backbone import Backbone
 from cmc_eval.encoders.checkpoints.evidence import InferredSettings, infer_settings, refuse_unshown_settings
 from cmc_eval.encoders.checkpoints.matching import Checkpoint, WeightMatch
+from cmc_eval.encoders.layer_classes import SWIGLU_SETTINGS
 from cmc_eval.encoders.spec import EncoderSpec, format_model_args
 from cmc_eval.errors import InputError, some
 from cmc_eval.findings import info
@@ -23,10 +24,11 @@ def load_checkpoint(build: BuildBackbone, spec: EncoderSpec, checkpoint: Checkpo
     if keys_with_nan:
         raise InputError(f"{checkpoint.path} has NaN in {some(keys_with_nan)}. Use an earlier checkpoint.")
     backbone.load_weights(weights)
+    projection_keys = backbone.load_projection(match.file_tensors)
     backbone.ignored_weights += [match.file_keys[name] for name in match.dropped()]
 
     file_name = checkpoint.path.name
-    used_keys = {match.file_keys[name] for name in weights}
+    used_keys = {*projection_keys, *(match.file_keys[name] for name in weights)}
     unused_keys = sorted(match.file_tensors.keys() - used_keys)
     message = f"Loaded {len(weights)} tensors from {file_name}, as with {match.flags}."
     backbone.findings.append(info("checkpoint_loaded", message))
@@ -101,6 +103,8 @@ def _likely_fix(match: WeightMatch, dropped_names: Sequence[str]) -> str:
         return f"Its own keys are like {first_key}. Check --encoder (MoCo and DINO use timm's names)."
 
     fix = "Name the architecture that was trained with --encoder, and its settings with --model-args."
+    if any(name.endswith("mlp.fc2.weight") for name in match.misshapen):
+        return f"{fix} Gated MLPs, as in pathology's large models, need {SWIGLU_SETTINGS} and their mlp_ratio."
     expected_patterns = {_without_numbers(name) for name in match.expected}
     if any(_without_numbers(name) in expected_patterns for name in dropped_names):
         return f"It is of a deeper network. {fix}"

@@ -2,16 +2,18 @@
 
 import copy
 from collections.abc import Sequence
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import nn
 
-from cmc_eval.encoders.backbone import Backbone, LayerOutput
+from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput
 from cmc_eval.encoders.families.arranging import find_patch_grid, has_channels_last, vectors_to_grid
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
 from cmc_eval.encoders.hooks import recorded_outputs
+from cmc_eval.encoders.normalisation import Normalisation
 from cmc_eval.encoders.patches import ImageSizeError
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, unknown_name
@@ -121,6 +123,28 @@ class ModuleBackbone(Backbone):
         stacks = self.example_stacks(2).tile(zoom, zoom).to(self.pixel_mean.device)
         outputs = self.run(self.to_pixel_values(stacks), self.layer_names)
         return {name: output.grid for name, output in outputs.items()}
+
+
+def input_channels(module: nn.Module, stated: int | None, normalisation: Normalisation, crop: tuple[int, int]) -> int:
+    """Return how many channels the module takes: as stated, as many as it has means, or as its first convolution."""
+    if stated is not None:
+        if isinstance(stated, bool) or not isinstance(stated, Integral) or stated < 1:
+            raise InputError(f"channels must be a whole number of at least 1, got {stated!r:.60}.")
+        return int(stated)
+    most_values = max(map(len, normalisation.values()), default=1)
+    if most_values > 1:
+        return most_values
+
+    convolutions = [layer for layer in module.modules() if isinstance(layer, nn.Conv2d)]
+    if not convolutions or convolutions[0].in_channels == 3:
+        return 3
+    # A module may take RGB all the same, and turn it into grey or into blocks before its first convolution.
+    try:
+        with torch.no_grad():
+            _snapshot(module).eval()(torch.zeros(1, 3, *crop, device=convolutions[0].weight.device))
+    except SIZE_ERRORS:
+        return convolutions[0].in_channels
+    return 3
 
 
 def _copy_of_output(_inputs: object, output: object) -> object:

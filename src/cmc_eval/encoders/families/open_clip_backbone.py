@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import timm
 import torch
 from huggingface_hub import snapshot_download
 from safetensors.torch import save_model
@@ -72,8 +73,15 @@ def _load(
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, OPEN_CLIP_CONFIG).write_text(json.dumps(config), encoding="utf-8")
         network = open_clip.create_model(f"local-dir:{folder}", pretrained_text=False).eval()
+    vision_config = config["model_cfg"]["vision_cfg"]
+    has_timm_tower = hasattr(network.visual, "trunk")
+    if has_timm_tower:
+        _resize_timm_tower(network.visual, vision_config.get("image_size", 224))  # as its weights were saved
     if spec.pretrained:
         open_clip.load_checkpoint(network, find_weights(), strict=True, weights_only=True)
+    if has_timm_tower and spec.image_size and "image_size" not in spec.model_args:
+        _resize_timm_tower(network.visual, spec.image_size)
+        vision_config["image_size"] = spec.image_size
 
     preprocessing = _read_preprocessing(network.visual.preprocess_cfg, spec)
     backbone: Backbone
@@ -89,7 +97,8 @@ def _with_settings(open_clip: Any, model_config: dict[str, Any], spec: EncoderSp
     """Return the model's config with the image size and the `--model-args` that were asked for."""
     vision_config = dict(model_config["vision_cfg"])
     model_config = model_config | {"vision_cfg": vision_config}
-    if spec.image_size and spec.pretrained:  # the positions are then resized as the weights load
+    # The positions are then resized as the weights load. Those of a tower from timm are resized afterwards.
+    if spec.image_size and not vision_config.get("timm_model_name"):
         vision_config["image_size"] = spec.image_size
     model_keys = ["quick_gelu", "embed_dim"]
     vision_keys = list(vars(open_clip.CLIPVisionCfg()))
@@ -101,6 +110,13 @@ def _with_settings(open_clip: Any, model_config: dict[str, Any], spec: EncoderSp
         else:
             raise unknown_name("--model-args setting", key, model_keys + vision_keys)
     return model_config
+
+
+def _resize_timm_tower(visual: Any, image_size: int | Sequence[int]) -> None:
+    size = timm.layers.to_2tuple(image_size)
+    built_for = getattr(getattr(visual.trunk, "patch_embed", None), "img_size", None)
+    if built_for is not None and tuple(built_for) != size and hasattr(visual.trunk, "set_input_size"):
+        visual.trunk.set_input_size(size)
 
 
 def _weights_file(spec: EncoderSpec) -> str:
@@ -150,6 +166,8 @@ class _OpenClipBackbone(Backbone):
 class OpenClipImageTower(_OpenClipBackbone):
     """The image tower, read before its projection, as CLIP is in the other libraries."""
 
+    has_projection = True
+
     def __init__(self, network: Any, preprocessing: Preprocessing, config: dict[str, Any]) -> None:
         super().__init__(network, preprocessing, config)
         visual = network.visual
@@ -178,6 +196,12 @@ class OpenClipImageTower(_OpenClipBackbone):
         if last_layer in outputs:
             outputs[last_layer].own_feature = lambda: result["image_features"]
         return outputs
+
+    def project(self, pixel_values: torch.Tensor, own_feature: torch.Tensor) -> torch.Tensor:
+        projection = getattr(self.network.visual, "proj", None)
+        if torch.is_tensor(projection):
+            return own_feature @ projection
+        return self.network.encode_image(pixel_values)  # other towers project in ways of their own
 
     def _forward_without_projection(self, pixel_values: torch.Tensor, indices: list[int]) -> dict[str, Any]:
         visual = self.network.visual

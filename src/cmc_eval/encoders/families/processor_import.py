@@ -1,5 +1,6 @@
 """Reads a model's own preprocessing from its transformers image processor."""
 
+import copy
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -20,6 +21,10 @@ def read_processor(processor: object, name: str, image_size: int | None, *, is_v
 
     Processors state their steps in many ways, so colours are measured and the geometry is checked against it.
     """
+    means = getattr(processor, "image_mean", None)
+    if isinstance(means, list | tuple) and len(means) != 3 and getattr(processor, "do_normalize", False):
+        return _read_other_channels(processor, name, image_size, is_video=is_video)
+
     process = partial(_process, processor, is_video=is_video)
     input_shape = process(Image.new("RGB", (64, 64), "black")).shape
     if len(input_shape) != 3 or input_shape[0] != 3:
@@ -38,6 +43,15 @@ def read_processor(processor: object, name: str, image_size: int | None, *, is_v
         if _agrees(candidate, process):
             return candidate
     raise InputError(f"The image processor of {name} is not one resize and one centre crop. Pass --image-size.")
+
+
+def _read_other_channels(processor: Any, name: str, image_size: int | None, *, is_video: bool) -> Preprocessing:
+    """No RGB picture can pass through its normalisation, so that is taken as stated and the rest is measured."""
+    for_rgb = copy.copy(processor)
+    for_rgb.image_mean = for_rgb.image_std = (0.5, 0.5, 0.5)
+    preprocessing = read_processor(for_rgb, name, image_size, is_video=is_video)
+    std = np.broadcast_to(processor.image_std, len(processor.image_mean))
+    return replace(preprocessing, mean=tuple(processor.image_mean), std=tuple(std))
 
 
 def _process(processor: Any, picture: Image.Image, *, is_video: bool) -> np.ndarray:

@@ -6,6 +6,8 @@ import timm
 from torch import nn
 
 from cmc_eval.encoders.families.timm_backbone import TimmBackbone
+from cmc_eval.encoders.layer_classes import SWIGLU_SETTINGS, with_layer_classes
+from cmc_eval.encoders.normalisation import assumed_normalisation, while_loading
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.spec import EncoderSpec
 from cmc_eval.errors import InputError
@@ -42,10 +44,15 @@ def _load(source: str, spec: EncoderSpec, config: dict[str, Any]) -> TimmBackbon
     if has_fixed_size and spec.image_size and spec.image_size != trained_size:
         network.set_input_size(img_size=(spec.image_size, spec.image_size))
         constructor_args["img_size"] = spec.image_size
-    if trained_size:
-        network.pretrained_cfg = network.pretrained_cfg | {"input_size": (3, *timm.layers.to_2tuple(trained_size))}
 
-    backbone = TimmBackbone(network, _read_preprocessing(network, spec.image_size))
+    usual_channels, *usual_size = timm.data.resolve_model_data_config(network)["input_size"]
+    channels = constructor_args.get("in_chans", usual_channels)
+    size = timm.layers.to_2tuple(trained_size) if trained_size else usual_size
+    network.pretrained_cfg = network.pretrained_cfg | {"input_size": (channels, *size)}
+
+    own = spec.preprocessing or _read_preprocessing(network, spec.image_size)
+    backbone = TimmBackbone(network, while_loading(own.with_image_size(spec.image_size), channels, spec.normalisation))
+    backbone.findings += assumed_normalisation(own, channels, spec.normalisation)
     backbone.constructor_args = constructor_args
     backbone.model_args = dict(spec.model_args)
     if needs_quick_gelu:
@@ -56,11 +63,21 @@ def _load(source: str, spec: EncoderSpec, config: dict[str, Any]) -> TimmBackbon
 
 
 def _create_model(source: str, constructor_args: dict[str, Any], pretrained: bool) -> Any:
-    arguments = constructor_args | {"pretrained": pretrained, "num_classes": 0}
+    if "GLU" in str(constructor_args.get("mlp_layer")) and "act_layer" not in constructor_args:
+        raise InputError(f"--model-args gives a gated mlp_layer and not its activation. Give {SWIGLU_SETTINGS}.")
+
+    arguments = with_layer_classes(constructor_args) | {"pretrained": pretrained, "num_classes": 0}
     try:
-        return timm.create_model(source, **({"dynamic_img_size": True} | arguments))
-    except (TypeError, AssertionError):  # only plain vision transformers take that argument
-        return timm.create_model(source, **arguments)
+        try:
+            return timm.create_model(source, **({"dynamic_img_size": True} | arguments))
+        except (TypeError, AssertionError):  # only plain vision transformers take that argument
+            return timm.create_model(source, **arguments)
+    except RuntimeError as error:
+        if "size mismatch" in str(error) and "mlp.fc2.weight" in str(error):
+            raise InputError(
+                f"The weights of {source} have other MLPs. If they are gated, give {SWIGLU_SETTINGS}."
+            ) from error
+        raise
 
 
 def _was_trained_with_quick_gelu(config: dict[str, Any], pretrained: bool) -> bool:

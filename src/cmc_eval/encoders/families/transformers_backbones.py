@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 import transformers
+from safetensors.torch import save_file
 from torch import nn
 from transformers.core_model_loading import revert_weight_conversion
 
@@ -21,6 +22,8 @@ from cmc_eval.findings import info
 
 # Weights that no feature depends on; checkpoints often lack them.
 UNREAD_WEIGHTS = re.compile(r"(^|\.)pooler\.dense\.|^classifier\.|mask_token$|num_batches_tracked$")
+PROJECTION_KEY = "visual_projection.weight"
+PROJECTION_FILE = "projection.safetensors"
 _CLASS_TOKENS = ("cls_token", "class_embedding")
 _PREFIX_TOKENS = (*_CLASS_TOKENS, "distillation_token", "register_tokens")
 
@@ -56,12 +59,32 @@ class TransformersBackbone(Backbone):
     """Its network is a bare model, or a classifier around one."""
 
     library = "transformers"
+    projection: torch.Tensor | None
 
     def __init__(self, network: Any, preprocessing: Preprocessing) -> None:
         super().__init__(network, preprocessing)
         vision_config = getattr(network.config, "vision_config", network.config)
         patch_size = getattr(vision_config, "patch_size", None)
         self.patch_size = patch_size if isinstance(patch_size, int) else None
+        self.register_buffer("projection", None, persistent=False)
+
+    def use_projection(self, weight: torch.Tensor) -> None:
+        """Keep CLIP's projection, which lies outside its image tower."""
+        self.projection = weight.detach().float()
+        self.has_projection = True
+
+    def project(self, pixel_values: torch.Tensor, own_feature: torch.Tensor) -> torch.Tensor:
+        if self.projection is None:
+            raise InputError(f"The checkpoint has no {PROJECTION_KEY}. To read before it, give --pooling own.")
+        return own_feature @ self.projection.T
+
+    def load_projection(self, file_tensors: Mapping[str, torch.Tensor]) -> list[str]:
+        keys = [key for key in file_tensors if key.endswith(PROJECTION_KEY)]
+        if self.has_projection and len(keys) == 1:
+            self.use_projection(file_tensors[keys[0]])
+            return keys
+        self.projection = None
+        return []
 
     @property
     def bare(self) -> Any:
@@ -83,6 +106,8 @@ class TransformersBackbone(Backbone):
 
     def save(self, folder: Path) -> None:
         self.network.save_pretrained(folder)
+        if self.projection is not None:
+            save_file({PROJECTION_KEY: self.projection.cpu().contiguous()}, folder / PROJECTION_FILE)
 
     def key_layouts(self) -> list[Mapping[str, torch.Tensor]]:
         # transformers renames weights as it loads them, so files use other names than the modules do.
@@ -225,6 +250,19 @@ class NaFlexBackbone(TokenBackbone):
         return super()._forward(flat_patches, **options)
 
 
+class RadioBackbone(TokenBackbone):
+    """RADIO, which has a class token for each of its teachers. Its own feature is its summary of those."""
+
+    def __init__(self, network: object, preprocessing: Preprocessing) -> None:
+        super().__init__(network, preprocessing)
+        self.has_class_token = True
+        self.prefix_tokens = self.bare.config.num_summary_tokens
+
+    def _forward(self, pixel_values: torch.Tensor, **options: Any) -> tuple[Any, torch.Tensor | None]:
+        result, _ = super()._forward(pixel_values, **options)
+        return result, result.summary
+
+
 class SwinBackbone(TransformersBackbone):
     """Each stage before its patches are merged; the last one through the final LayerNorm."""
 
@@ -261,7 +299,7 @@ class StageBackbone(TransformersBackbone):
         self.channels_last: bool | None = None  # until the square image below shows it
         side = min(preprocessing.crop)
         with torch.no_grad():
-            example = self._run_stages(torch.zeros(1, 3, side, side))
+            example = self._run_stages(torch.zeros(1, preprocessing.channels, side, side))
 
         state_count = len(example.layers)
         if example.ends_in_widening:

@@ -4,10 +4,11 @@ from typing import Any
 
 import torch
 
-from cmc_eval.encoders.backbone import FROM_MODULE_HINT, SIZE_ERRORS, Backbone
+from cmc_eval.encoders.backbone import FROM_MODULE_HINT, SIZE_ERRORS
 from cmc_eval.encoders.families.transformers_backbones import (
     NaFlexBackbone,
     PooledBackbone,
+    RadioBackbone,
     StageBackbone,
     SwinBackbone,
     TokenBackbone,
@@ -21,7 +22,7 @@ from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.errors import InputError, first_line
 
 
-def choose_backbone(model: object, preprocessing: Preprocessing) -> Backbone:
+def choose_backbone(model: object, preprocessing: Preprocessing) -> TransformersBackbone:
     """Return the adapter for the model, or for its image tower."""
     network = _image_tower(model)
     bare = bare_model(network)
@@ -60,6 +61,8 @@ def _image_tower(model: object) -> Any:
 def _classes_to_try(bare: Any) -> list[type[TransformersBackbone]]:
     """Return the adapters that may fit, the most specific first."""
     config = bare.config
+    if config.model_type == "radio":
+        return [RadioBackbone]
     classes: list[type[TransformersBackbone]] = []
     stages = getattr(getattr(bare, "encoder", None), "layers", None)
     if hasattr(config, "window_size") and stages is not None and hasattr(stages[0], "blocks"):

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from safetensors.torch import load_file
 from transformers import AutoConfig, AutoImageProcessor, AutoVideoProcessor
 
 from cmc_eval.encoders.backbone import FROM_MODULE_HINT, Backbone
 from cmc_eval.encoders.checkpoints.naming import is_ignored, may_go_unused
 from cmc_eval.encoders.families.processor_import import read_processor
-from cmc_eval.encoders.families.transformers_backbones import UNREAD_WEIGHTS
+from cmc_eval.encoders.families.transformers_backbones import PROJECTION_FILE, PROJECTION_KEY, UNREAD_WEIGHTS
 from cmc_eval.encoders.families.transformers_choice import choose_backbone
 from cmc_eval.encoders.families.transformers_towers import TransformersTowers
 from cmc_eval.encoders.families.transformers_video import frames_per_clip
+from cmc_eval.encoders.normalisation import assumed_normalisation, while_loading
 from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.spec import EncoderSpec
 from cmc_eval.errors import InputError, some, unknown_name
@@ -45,8 +48,9 @@ def load_transformers(spec: EncoderSpec, stored_config: dict[str, Any]) -> Backb
         if not hasattr(vision_config, key):
             raise unknown_name("--model-args setting", key, vision_config.to_dict())
         setattr(vision_config, key, value)
-    preprocessing = spec.preprocessing or _read_preprocessing(spec, vision_config)
-    preprocessing = preprocessing.with_image_size(spec.image_size)
+    channels = getattr(vision_config, "num_channels", None) or 3
+    own = spec.preprocessing or _read_preprocessing(spec, vision_config)
+    preprocessing = while_loading(own.with_image_size(spec.image_size), channels, spec.normalisation)
 
     model_class = _model_class(config, spec)
     ignored_weights: list[str] = []
@@ -59,8 +63,12 @@ def load_transformers(spec: EncoderSpec, stored_config: dict[str, Any]) -> Backb
         backbone = TransformersTowers(model, preprocessing, spec)
     else:
         backbone = choose_backbone(model, preprocessing)
+        projection = _find_projection(model, spec)
+        if projection is not None:
+            backbone.use_projection(projection)
     backbone.model_args = dict(spec.model_args)
     backbone.ignored_weights = ignored_weights
+    backbone.findings += assumed_normalisation(own, channels, spec.normalisation)
     return backbone
 
 
@@ -116,6 +124,15 @@ def _ignored_keys(model: Any, unused_keys: Iterable[str], spec: EncoderSpec) -> 
     return ignored_keys
 
 
+def _find_projection(model: Any, spec: EncoderSpec) -> torch.Tensor | None:
+    """Return the weight of CLIP's projection: the whole model's, or the one that we saved beside its image tower."""
+    layer = getattr(model, "visual_projection", None)
+    if isinstance(layer, torch.nn.Linear) and layer.bias is None:
+        return layer.weight
+    saved = Path(spec.name) / PROJECTION_FILE
+    return load_file(saved)[PROJECTION_KEY] if saved.is_file() else None
+
+
 def _refuse_other_kinds(name: str, config: Any, vision_config: Any) -> None:
     if config.model_type == "vision-encoder-decoder":
         raise InputError(f"{name} is an encoder with a decoder. Save `model.encoder` alone, and give that folder.")
@@ -134,9 +151,11 @@ def _refuse_other_kinds(name: str, config: Any, vision_config: Any) -> None:
         raise InputError(f"{name} is a detector, with no one feature for an image. {FROM_MODULE_HINT}")
 
 
-def _read_preprocessing(spec: EncoderSpec, vision_config: object) -> Preprocessing:
+def _read_preprocessing(spec: EncoderSpec, vision_config: Any) -> Preprocessing:
     is_video = frames_per_clip(vision_config) > 1
     processor = _load_processor(spec, is_video=is_video)
+    if processor is None and getattr(vision_config, "model_type", None) == "radio":  # it normalises its input itself
+        return Preprocessing(mean=(0, 0, 0), std=(1, 1, 1)).with_image_size(vision_config.image_size)
     if processor is None:
         if spec.image_size is None or "mean" not in spec.normalisation or "std" not in spec.normalisation:
             raise InputError(

@@ -30,10 +30,20 @@ class VideoBackbone(TokenBackbone):
             self.final_norm_name = "encoder.layernorm"
 
     def _forward(self, pixel_values: torch.Tensor, **options: Any) -> tuple[Any, torch.Tensor | None]:
-        if self.is_vjepa and self.bare is self.network:
-            options["skip_predictor"] = True
+        if self.is_vjepa:
+            self._set_rotary_grid(*pixel_values.shape[2:])
+            if self.bare is self.network:
+                options["skip_predictor"] = True
         clips = pixel_values.contiguous().unflatten(0, (-1, self.frames))
         return super()._forward(clips, **options)
+
+    def _set_rotary_grid(self, height: int, width: int) -> None:
+        """V-JEPA 2 counts a token's row and frame from the config's `crop_size`, whatever the size of the clip."""
+        if height != width:
+            raise ValueError("its rotary positions need square frames")
+        for module in self.bare.modules():
+            if hasattr(module, "grid_size"):
+                module.grid_size = width // self.patch_shape[1]
 
     def _mean_over_time(self, patches: torch.Tensor) -> torch.Tensor:
         if self.bare.config.model_type == "timesformer":  # a place's moments are neighbours

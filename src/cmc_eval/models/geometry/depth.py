@@ -97,7 +97,7 @@ class DepthProbe(MapProbe):
             raise InputError(
                 f"{facts.name} does not state its depth's scale. Load it with depth_scale=..., in metres per unit."
             )
-        rules = DepthRules(facts.depth_scale, self.config.max_depth, self.config.depth_crop)
+        rules = DepthRules(facts.depth_scale, self.config.max_depth, self.config.depth_crop, facts.depth_holes)
         return MapCollator(self.reader(facts), "depth", rules.read), _DepthMetrics()
 
     @torch.no_grad()

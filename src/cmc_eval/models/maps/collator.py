@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pad_sequence
 from cmc_eval.data.headers import check_headers
 from cmc_eval.encoders.readers import StackReader
 from cmc_eval.errors import InputError
-from cmc_eval.files.images import read_image
+from cmc_eval.files.stored_images import read_stored
 
 PADDING = -100  # Trainer's own
 
@@ -51,7 +51,7 @@ class MapCollator:
         return torch.from_numpy(truth)
 
     def _read_stack(self, row: Mapping[str, Any]) -> torch.Tensor:
-        image = read_image(row["image"])
+        image = read_stored(row["image"])
         check_headers({"image": image, self.column: row[self.column]})
         return self.reader.read({**row, "image": image})[0]
 

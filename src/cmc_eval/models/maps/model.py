@@ -3,6 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import datasets
@@ -17,7 +18,7 @@ from cmc_eval.errors import InputError
 from cmc_eval.features.masks import logits_at, sample_pixels
 from cmc_eval.features.reader_choice import reader_for
 from cmc_eval.features.whole_image import WholeImage, map_channels, whole_image_for
-from cmc_eval.files.images import read_image
+from cmc_eval.files.stored_images import read_stored
 from cmc_eval.models.image_processors import WholeImageProcessor
 from cmc_eval.models.maps.heads import Standardiser
 from cmc_eval.models.probe_model import ProbeConfig, ProbeModel
@@ -45,13 +46,14 @@ class MapProbeConfig(ProbeConfig):
         head: The kind of the heads.
         channels: The channels of each layer that a head reads.
         whole_image: How an image is resized and normalised.
-        depth_scale, intrinsics: The training set's metres per unit and camera.
+        depth_scale, depth_holes, intrinsics: The training set's metres per unit, its mark for no depth and its camera.
     """
 
     head: str = "linear"
     channels: dict[str, int] | None = None
     whole_image: dict[str, Any] | None = None
     depth_scale: float | None = None
+    depth_holes: float | None = None
     intrinsics: list[float] | None = None
 
 
@@ -83,10 +85,16 @@ class MapProbe(ProbeModel):
     def image_processor(self) -> WholeImageProcessor:
         return WholeImageProcessor(self.config.whole_image)
 
+    def read_as(self, facts: DatasetFacts) -> None:
+        super().read_as(facts)
+        whole_image = WholeImage.from_dict(self.config.whole_image)
+        self.config.whole_image = replace(whole_image, pixels=self.encoder.preprocessing.pixels).to_dict()
+
     def reader(self, facts: DatasetFacts) -> StackReader:
         """Return the reader for this dataset's rows, and keep its depth scale and camera for new images."""
         facts = self.with_saved_camera(facts)
         self.config.depth_scale = facts.depth_scale
+        self.config.depth_holes = facts.depth_holes
         self.config.intrinsics = list(facts.intrinsics) if facts.intrinsics else None
         reader = reader_for(self.encoder, facts)
         reader.preprocessing = WholeImage.from_dict(self.config.whole_image)
@@ -134,7 +142,7 @@ class MapProbe(ProbeModel):
 
     def _predict_coarse(self, image: object, depth: object = None) -> tuple[torch.Tensor, tuple[int, int]]:
         """Return the selected head's (outputs, h, w) for one image, and that image's height and width."""
-        picture = read_image(image)
+        picture = read_stored(image)
         reader = self.reader(self._training_facts())
         needs_depth = "depth" in reader.columns
         if needs_depth != (depth is not None):
@@ -142,7 +150,8 @@ class MapProbe(ProbeModel):
             raise InputError(f"depth: an encoder of the views {', '.join(self.encoder.views)} {problem}.")
         stacks = reader.read({"image": picture, "depth": depth}).to(self.device)
         [logits] = self.head_logits(self._encode(None, stacks), [self.config.selected_head])
-        return logits[0], (picture.height, picture.width)
+        width, height = picture.size
+        return logits[0], (height, width)
 
     def _facts_of(self, dataset: object) -> DatasetFacts:
         """Return the facts of a Trainer's dataset. Only a `datasets.Dataset` has its own."""
@@ -154,7 +163,11 @@ class MapProbe(ProbeModel):
         """Return what the config remembers of the dataset that the probe was trained on."""
         camera = Intrinsics(*self.config.intrinsics) if self.config.intrinsics else None
         return DatasetFacts(
-            "the dataset", columns=("image", "mask", "depth"), depth_scale=self.config.depth_scale, intrinsics=camera
+            "the dataset",
+            columns=("image", "mask", "depth"),
+            depth_scale=self.config.depth_scale,
+            depth_holes=self.config.depth_holes,
+            intrinsics=camera,
         )
 
     def _encode(self, pixel_values: torch.Tensor | None, stacks: torch.Tensor | None) -> Maps:

@@ -26,6 +26,8 @@ def fixed_settings(record: Record) -> dict[str, str]:
         "precision": record.device["precision"],
         "storage": record.device["storage"],
     }
+    pixels = preprocessing.get("pixels", {})
+    settings |= {"bands": pixels.get("bands"), "value range": pixels.get("value_range")}
     for key in _DATASET_SETTINGS:
         if key in dataset:
             settings[key] = dataset.get(key)

@@ -4,7 +4,8 @@ Each `_describe_*` function returns one run's phrase for one sentence, or "" whe
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -166,11 +167,22 @@ def _describe_preprocessing(run: ComparedRun) -> str:
     if not preprocessing:
         return ""
     phrase = f"one {run.settings['image size']} crop of the image" if preprocessing.get("crop") else "the whole image"
+    phrase += _describe_pixels(preprocessing.get("pixels", {}))
     resize = preprocessing.get("resize")
     if resize is None:
         return phrase
     size = f"a short side of {resize}" if isinstance(resize, int) else run.settings["resize"]
     return f"{phrase} resized to {size} pixels"
+
+
+def _describe_pixels(pixels: Mapping[str, Any]) -> str:
+    parts = []
+    if pixels.get("bands"):
+        parts.append(f"bands {', '.join(map(str, pixels['bands']))}, counted from 0")
+    if pixels.get("value_range"):
+        low, high = pixels["value_range"]
+        parts.append(f"stored values from {low:g} to {high:g} scaled to the unit range")
+    return f" ({'; '.join(parts)})" if parts else ""
 
 
 def _describe_fitting(run: ComparedRun) -> str:

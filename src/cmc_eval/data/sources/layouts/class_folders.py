@@ -8,13 +8,15 @@ from pathlib import Path
 
 from cmc_eval.data.group_names import is_group_folder, is_subject_folder, source_video
 from cmc_eval.data.roles import folder_role
+from cmc_eval.data.sources.layouts.class_lists import find_class_list, items_of_listed_classes
 from cmc_eval.data.sources.layouts.documents import Document
 from cmc_eval.data.sources.layouts.fit import Fit, Item, Listing
+from cmc_eval.data.sources.layouts.media_files import refuse_unread_formats
 from cmc_eval.data.sources.layouts.pairing import companions, folders_with_maps, paired_folders
 from cmc_eval.data.sources.layouts.tree import Tree, folder_of
 from cmc_eval.data.splits import split_folders, split_in, standard_split
 from cmc_eval.errors import InputError, some
-from cmc_eval.files.listing import MEDIA_SUFFIXES, composed, list_files, list_folders
+from cmc_eval.files.listing import composed, list_folders, suffix
 
 _WRAPPERS = ("images", "videos")
 
@@ -31,25 +33,35 @@ def fit(tree: Tree, documents: Sequence[Document]) -> Fit | None:
 
 def _read(tree: Tree) -> Listing:
     if not tree.media:
+        refuse_unread_formats(tree.others)
+        endings = sorted({suffix(path) for path in tree.others} - {""})
+        only = f", only {some(endings)} files" if endings else ""
         raise InputError(
-            f"{tree.root} holds no images, videos or Parquet files. For the raw files of an official dataset, give its "
-            "name, and this folder as data_dir (--data-dir)."
+            f"{tree.root} holds no images, videos or Parquet files{only}. Save images as PNG, JPEG, TIFF or .npy. For "
+            "the raw files of an official dataset, give its name, and this folder as data_dir (--data-dir)."
         )
+
     items = []
     chains: _FolderChains = {}
+    class_lists = []
     for split, folder in _folders_by_split(tree).items():
         if split == "unlabeled" or tree.request.target == "none":
             split_items = [Item(path, {"label": None}, split or "train") for path in tree.under(folder)]
         else:
             folder = _below_wrappers(tree, folder)
-            split_items = _items_of_classes(tree, split, folder)
-            chains |= _folder_chains(folder, split_items)
+            class_list = None if tree.request.layout else find_class_list(tree, folder)
+            if class_list:
+                split_items = items_of_listed_classes(tree, split, folder, class_list)
+                class_lists.append(class_list[0])
+            else:
+                split_items = _items_of_classes(tree, split, folder)
+                chains |= _folder_chains(folder, split_items)
         if not split_items:
             raise InputError(f"{folder} holds no images or videos. Fill it or remove it.")
         items += split_items
 
     map_files = _map_files(tree)
-    listing = Listing([item for item in items if item.path not in map_files])
+    listing = Listing([item for item in items if item.path not in map_files], used=class_lists)
     layout = tree.request.layout
     if layout == "domains":
         _take_classes_from_inner_folders(listing, chains)
@@ -83,7 +95,7 @@ def _only_wraps(tree: Tree, folder: Path, only_child: Path) -> bool:
         if len(tree.filled_folders(only_child)) > 1:
             return True
     is_named_like_a_wrapper = only_child.name.lower() in (folder.name.lower(), *_WRAPPERS)
-    return is_named_like_a_wrapper and not list_files(folder, MEDIA_SUFFIXES)
+    return is_named_like_a_wrapper and not tree.directly_in(folder)
 
 
 def _items_of_classes(tree: Tree, split: str, folder: Path) -> list[Item]:
@@ -97,7 +109,7 @@ def _items_of_classes(tree: Tree, split: str, folder: Path) -> list[Item]:
         name = composed(class_folder.name)
         items += [Item(path, {"label": name}, split) for path in tree.under(class_folder)]
 
-    loose_files = list_files(folder, MEDIA_SUFFIXES)
+    loose_files = tree.directly_in(folder)
     if items:
         if loose_files and split:
             raise InputError(f"{some(loose_files)} lies in no class folder. Move it into one, or remove it.")
@@ -108,7 +120,7 @@ def _items_of_classes(tree: Tree, split: str, folder: Path) -> list[Item]:
             "or add masks/ or a table of labels or captions. To use it without labels, give --target none, or "
             "name the folder 'unlabeled'."
         )
-    return [Item(str(path), {"label": None}, split) for path in loose_files]
+    return [Item(path, {"label": None}, split) for path in loose_files]
 
 
 def _folder_chains(split_folder: Path, items: list[Item]) -> _FolderChains:

@@ -91,7 +91,22 @@ def find_documents(tree: Tree) -> list[Document]:
             f"{tree.table} has no column that names images or videos; paths start from its folder. "
             "Name the column with --columns image=NAME."
         )
-    return documents
+    return _without_absent_training_captions(documents)
+
+
+def _without_absent_training_captions(documents: list[Document]) -> list[Document]:
+    """COCO's annotations come with its training images' captions. Those images are a download that few need."""
+    with_captions = [document for document in documents if "captions" in document.roles.targets]
+    absent = []
+    for document in with_captions:
+        names = document.sheet.texts(document.file)
+        if document.named_split == "train" and not any(
+            document.locator.candidates(name, document.path) for name in names
+        ):
+            absent.append(document)
+    if len(absent) == len(with_captions):
+        return documents
+    return [document for document in documents if not any(document is other for other in absent)]
 
 
 def says_what_it_is(path: str) -> bool:

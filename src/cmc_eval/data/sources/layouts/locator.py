@@ -11,9 +11,9 @@ from cmc_eval.data.roles import folder_role
 from cmc_eval.data.sources.layouts.tree import Tree, folder_of
 from cmc_eval.data.splits import split_in
 from cmc_eval.errors import InputError
-from cmc_eval.files.listing import MEDIA_SUFFIXES, composed, list_files, suffix, without_caption_number
+from cmc_eval.files.listing import ARRAY_SUFFIX, MEDIA_SUFFIXES, composed, list_files, suffix, without_caption_number
 
-_FILE_SUFFIXES = MEDIA_SUFFIXES | {".npy"}
+_FILE_SUFFIXES = MEDIA_SUFFIXES | {ARRAY_SUFFIX}
 _WHOLE_NUMBER = re.compile(r"0*(\d+)(\.0)?", re.ASCII)
 
 
@@ -97,8 +97,8 @@ class Locator:
     @cached_property
     def _parts_by_file(self) -> dict[str, list[str]]:
         """Return each file's folders and stem."""
-        arrays = [path for path in self.tree.others if suffix(path) == ".npy"]
-        return {path: _folded(path).rpartition(".")[0].split(os.sep) for path in [*self.tree.media, *arrays]}  # noqa: PTH206
+        arrays = [path for path in self.tree.others if suffix(path) == ARRAY_SUFFIX]
+        return {path: _parts_of(path) for path in [*self.tree.media, *arrays]}
 
     def _files_by_ending(self, depth: int) -> dict[str, list[str]]:
         """Return the files by the last `depth` parts of their paths."""
@@ -133,6 +133,13 @@ def _parse(written: str) -> _WrittenPath:
     file_suffix = suffix(text) if suffix(text) in _FILE_SUFFIXES else ""
     parts = [part for part in text.removesuffix(file_suffix).split("/") if part not in ("", ".")]
     return _WrittenPath(parts or ["."], file_suffix)
+
+
+def _parts_of(path: str) -> list[str]:
+    folded = _folded(path)
+    if suffix(folded) in _FILE_SUFFIXES:  # a DICOM file may have none
+        folded = folded.removesuffix(suffix(folded))
+    return folded.split(os.sep)  # noqa: PTH206
 
 
 def _folded(text: str) -> str:

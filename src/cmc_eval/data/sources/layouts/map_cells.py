@@ -4,15 +4,17 @@ from typing import Any
 
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import file_cell
-from cmc_eval.files.images import encode_map, read_depth, read_header, read_mask, turned
-from cmc_eval.files.listing import suffix
+from cmc_eval.files.listing import ARRAY_SUFFIX, suffix
+from cmc_eval.files.maps import encode_map, read_depth, read_mask
 from cmc_eval.files.normals import encode_normals, read_normals
+from cmc_eval.files.orientation import turned
+from cmc_eval.files.stored_images import read_header
 
 
 def map_cell(column: str, path: str, image: str) -> dict[str, Any]:
     """Return the file itself, or its converted bytes where it is an array or must be turned with its image."""
     orientation = _turn_needed(image, path)
-    if not orientation and suffix(path) != ".npy":
+    if not orientation and suffix(path) != ARRAY_SUFFIX:
         return file_cell(path)
     if column == "normals":
         if orientation:
@@ -20,17 +22,17 @@ def map_cell(column: str, path: str, image: str) -> dict[str, Any]:
         content = encode_normals(read_normals(path))
     else:
         values = read_mask(path) if column == "mask" else read_depth(path)
-        content = encode_map(turned(values, orientation) if orientation else values)
+        content = encode_map(turned(values, orientation))
     return {"bytes": content, "path": f"{path} (converted)"}
 
 
 def _turn_needed(image: str, mask: str) -> int | None:
     """Return the image's EXIF orientation, where the mask was drawn on its pixels as stored and not as shown."""
     try:
-        (width, height), orientation = read_header(image)
+        (width, height), orientation, _ = read_header(image)
         if orientation is None or orientation == 1:
             return None
-        mask_size, mask_orientation = read_header(mask, "mask")
+        mask_size, mask_orientation, _ = read_header(mask, "mask")
     except InputError:
         return None  # whoever reads the row names the file, and a check of the copy goes on to the next
     if mask_orientation is not None:

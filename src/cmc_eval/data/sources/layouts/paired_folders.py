@@ -13,10 +13,10 @@ from cmc_eval.data.sources.layouts.pairing import NAME_ENDING, companions, folde
 from cmc_eval.data.sources.layouts.tree import Tree, folder_of
 from cmc_eval.data.splits import split_folders, standard_split
 from cmc_eval.errors import InputError, some, unknown_name
-from cmc_eval.files.listing import IMAGE_SUFFIXES, composed, list_folders
+from cmc_eval.files.listing import ARRAY_SUFFIX, IMAGE_SUFFIXES, composed, list_folders
 from cmc_eval.files.text import read_text
 
-_MAP_SUFFIXES = IMAGE_SUFFIXES | {".npy"}
+_MAP_SUFFIXES = IMAGE_SUFFIXES | {ARRAY_SUFFIX}
 _CLASS_LISTS = ("classes.txt", "class_names.txt")
 _COLUMNS = ("image", *MAP_ROLES)
 

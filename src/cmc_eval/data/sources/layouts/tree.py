@@ -7,15 +7,15 @@ from functools import cached_property
 from pathlib import Path
 
 from cmc_eval.data.request import ReadOptions
+from cmc_eval.data.sources.layouts.media_files import find_media, refuse_unread_formats
 from cmc_eval.data.splits import standard_split
 from cmc_eval.errors import InputError, some
-from cmc_eval.files.listing import MEDIA_SUFFIXES, composed, list_files, list_folders, suffix, walk_files
+from cmc_eval.files.listing import ARRAY_SUFFIX, MEDIA_SUFFIXES, composed, list_files, list_folders, suffix, walk_files
 from cmc_eval.files.sheets import SHEET_SUFFIXES
 from cmc_eval.findings import info, report
 
-_UNREADABLE_PICTURES = frozenset({".jxl", ".svg", ".dcm", ".dng", ".cr2", ".nef", ".exr", ".psd"})
 _CONTENT = MEDIA_SUFFIXES | {".parquet"}
-_DATA_SUFFIXES = _CONTENT | SHEET_SUFFIXES | {".mat", ".bin", ".xlsx"}
+_DATA_SUFFIXES = _CONTENT | SHEET_SUFFIXES | {".mat", ".bin", ".xlsx", ARRAY_SUFFIX}
 _PAPERWORK = ("readme", "license", "licence", "citation")
 
 
@@ -35,7 +35,7 @@ class Tree:
 
     @cached_property
     def media(self) -> list[str]:
-        return [path for path in self.files if suffix(path) in MEDIA_SUFFIXES]
+        return find_media(self.files)
 
     @cached_property
     def others(self) -> list[str]:
@@ -48,6 +48,10 @@ class Tree:
         if suffixes is MEDIA_SUFFIXES:
             return _below(folder, self.media)
         return [path for path in _below(folder, self.files) if suffix(path) in suffixes]
+
+    def directly_in(self, folder: Path) -> list[str]:
+        """Return the images and videos that lie in `folder` itself."""
+        return [path for path in self.under(folder) if folder_of(path) == str(folder)]
 
     def filled_folders(self, folder: Path, suffixes: frozenset[str] = MEDIA_SUFFIXES) -> list[Path]:
         """Return the folders directly in `folder` that have such files below them."""
@@ -74,9 +78,7 @@ class Tree:
             return
         used = set(used)
         unused = [path for path in self.files if path not in used and not is_paperwork(path)]
-        unreadable = [path for path in unused if suffix(path) in _UNREADABLE_PICTURES]
-        if unreadable:
-            raise InputError(f"Cannot decode the format of {some(unreadable)}. Convert to JPEG or PNG, or remove.")
+        refuse_unread_formats(unused)
         if unused:
             report(info("unused_files", f"not part of the dataset: {some(map(self.relative, unused))}"))
 

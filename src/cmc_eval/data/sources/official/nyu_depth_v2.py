@@ -16,9 +16,15 @@ from cmc_eval.data.sources.official.matlab import matlab_variables
 from cmc_eval.data.sources.official.raw_files import DatasetPart, RawFiles, holds
 from cmc_eval.errors import explained
 from cmc_eval.files.download import Remote
-from cmc_eval.files.images import encode_image, encode_map
+from cmc_eval.files.images import encode_image
+from cmc_eval.files.maps import encode_map
 
-CONFIGS = ("13classes", "40classes", "894classes")
+CONFIGS = (
+    "13classes",
+    "40classes",
+    "894classes",
+    "raw_depth",
+)  # the last has 40 classes, and depth that is not in-painted
 DEFAULT_CONFIG = "40classes"
 FRAMES = Remote(
     "https://horatio.cs.nyu.edu/mit/silberman/nyu_depth_v2/nyu_depth_v2_labeled.mat",
@@ -48,15 +54,17 @@ def source(raw: RawFiles, config: str) -> Source:
     with matlab_variables(_find(raw, SPLITS)) as stored:
         numbers = {split: [int(number) - 1 for number in stored[f"{split}Ndxs"]] for split in ("train", "test")}
     frames = _find(raw, FRAMES)
-    with _opened(frames) as file:
+    depths = "rawDepths" if config == "raw_depth" else "depths"
+    with _opened(frames, depths) as file:
         count = len(file["images"])
     splits = {}
     missing = []
     for split, listed in numbers.items():
         present = [number for number in listed if 0 <= number < count]
         missing += [f"frame {number + 1}" for number in listed if not 0 <= number < count]
-        rows = partial(_rows, frames, present, lookup)
-        splits[split] = SourceSplit(len(present), rows, files=lambda: [frames], settings=(present, lookup.tolist()))
+        rows = partial(_rows, frames, present, lookup, depths)
+        settings = (present, lookup.tolist(), depths)
+        splits[split] = SourceSplit(len(present), rows, files=lambda: [frames], settings=settings)
     facts = DatasetFacts(
         "nyu_depth_v2",
         config,
@@ -91,20 +99,20 @@ def _classes(raw: RawFiles, config: str) -> tuple[list[str], np.ndarray]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[h5py.File]:
+def _opened(path: Path, depths: str) -> Iterator[h5py.File]:
     naming_the_file = explained(f"{path} is truncated or is not the official file", "Get it again.")
     with naming_the_file, h5py.File(path, "r", locking=False) as file:  # locks fail on many network file systems
         count, channels, *size = file["images"].shape
-        if channels != 3 or not file["depths"].shape == file["labels"].shape == (count, *size):
+        if channels != 3 or not file[depths].shape == file["labels"].shape == (count, *size):
             raise ValueError("its arrays do not have the official shapes")
         yield file
 
 
-def _rows(path: Path, numbers: list[int], lookup: np.ndarray) -> Iterator[Row]:
-    with _opened(path) as file:
+def _rows(path: Path, numbers: list[int], lookup: np.ndarray, depths: str) -> Iterator[Row]:
+    with _opened(path, depths) as file:
         for number in numbers:
             # MATLAB is column-major, so h5py sees every frame transposed.
-            image, labels, depth = (file[name][number].T for name in ("images", "labels", "depths"))
+            image, labels, depth = (file[name][number].T for name in ("images", "labels", depths))
             yield {
                 "image": {"bytes": encode_image(Image.fromarray(image)), "path": f"{number + 1:04d}.png"},
                 "mask": {"bytes": encode_map(lookup[labels]), "path": f"{number + 1:04d}_mask.png"},

@@ -11,8 +11,8 @@ from cmc_eval.data.sources.layouts.paired_folders import listed_class_names
 from cmc_eval.data.sources.layouts.tree import Tree
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import source_name
-from cmc_eval.files.images import encode_map, read_mask
 from cmc_eval.files.listing import list_folders
+from cmc_eval.files.maps import encode_map, read_mask
 from cmc_eval.files.text import read_lines
 
 _VOC_CLASSES = (
