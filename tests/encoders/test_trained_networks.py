@@ -250,7 +250,7 @@ def test_settings_travel_with_probes_suites_and_the_cache(tmp_path):
         ({"model_args": "num_heads"}, "expected K=V"),
         ({"model_args": "init_values=none"}, "Give 0 or false"),
         ({"mean": [124, 116, 104]}, "--mean must be.*from 0 to 1"),
-        ({"std": [0.2, 0.2]}, "--std must be one number or three"),
+        ({"std": [0.2, 0.2]}, "--std has 2 values, and the encoder takes 3"),
         ({"std": 0}, "std above 0"),
     ],
 )

@@ -167,7 +167,7 @@ def test_bad_options(options, message):
 @pytest.mark.parametrize(
     ("masks", "message"),
     [
-        ([None], "Row 0 of test has no mask"),
+        ([None], "has no labelled test split"),
         ([Image.new("L", (32, 24))], "Every pixel of the test split"),
         ([Image.new("L", (16, 12), 1)], "Row 0 of test: .* is 16 x 12 pixels, but its image"),
     ],

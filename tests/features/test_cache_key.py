@@ -12,6 +12,7 @@ from torch.nn import functional
 from cmc_eval import FrozenEncoder
 from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.encoders import readers
+from cmc_eval.encoders.preprocessing import Preprocessing
 from cmc_eval.encoders.readers import FrameSampling, StackReader
 from cmc_eval.features.extraction import Extractor, Readout
 from cmc_eval.features.signatures import rounded_signature
@@ -38,7 +39,7 @@ def test_a_library_that_computes_otherwise_changes_the_key(encoder, monkeypatch)
 def test_a_reader_that_treats_one_kind_of_image_otherwise_changes_the_key(encoder, monkeypatch):
     before = keys(encoder)
     # The same for a JPEG. It drops transparency and clips 16 bits.
-    monkeypatch.setattr(readers, "read_image", lambda cell: Image.open(BytesIO(cell["bytes"])).convert("RGB"))
+    monkeypatch.setattr(Preprocessing, "read", lambda self, cell: [Image.open(BytesIO(cell["bytes"])).convert("RGB")])
     assert keys(encoder) != before
 
 
