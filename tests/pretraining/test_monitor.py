@@ -14,7 +14,9 @@ from tests.tiny import TinyNet, tinted_data
 
 def test_its_scores_are_plain_ones_on_train_alone_and_the_module_stays_as_it_was():
     data, module = tinted_data(150, 9, 15), TinyNet().train()
-    data["test"] = data["test"].map(lambda row: {"image": {"bytes": b"\xff\xd8 a JPEG that is never decoded", "path": None}})
+    data["test"] = data["test"].map(
+        lambda row: {"image": {"bytes": b"\xff\xd8 a JPEG that is never decoded", "path": None}}
+    )
     monitor, before = (
         ProbeMonitor(data, layers=["early", "last"], image_size=16),
         (random.getstate(), torch.get_rng_state()),
