@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from benchmarks.simulation import bold, functions, sampling, training
+from benchmarks.simulation import bold, classes, functions, sampling, training
 from benchmarks.simulation.coverage import Setting, simulate
 
 PARTS: dict[str, Mapping[str, Setting]] = {
@@ -16,6 +16,8 @@ PARTS: dict[str, Mapping[str, Setting]] = {
     "differences": sampling.DIFFERENCES,
     "trained scores": training.SCORES,
     "trained differences": training.DIFFERENCES,
+    "class scores": classes.SCORES,
+    "class differences": classes.DIFFERENCES,
     "own scores": functions.SCORES,
     "own differences": functions.DIFFERENCES,
 }

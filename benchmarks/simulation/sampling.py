@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks.simulation.coverage import RESAMPLES, Rng, Setting, quantiles
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.targets.numbers import explained_variance
-from cmc_eval.targets.tags import mean_average_precision
+from cmc_eval.targets.ranking_scores import mean_average_precision
 
 POPULATION = 40_000
 UNBOUNDED = (0.0, math.inf)

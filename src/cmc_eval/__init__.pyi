@@ -2,6 +2,8 @@
 from . import display as display
 from . import testing as testing
 from . import uploads as uploads
+from .audits.entry import audit as audit
+from .audits.result import Audit as Audit
 from .cmc.encoder.config import CMCConfig as CMCConfig
 from .cmc.encoder.model import CMCModel as CMCModel
 from .cmc.pretraining.pretrain import pretrain as pretrain
@@ -18,6 +20,7 @@ from .engine.entry import retrieve as retrieve
 from .engine.extract import extract as extract
 from .engine.linear_probe import fit_linear_probe as fit_linear_probe
 from .engine.monitor import ProbeMonitor as ProbeMonitor
+from .engine.predict import predict as predict
 from .engine.preview import Preview as Preview
 from .engine.preview import preview as preview
 from .engine.probe_callback import ProbeCallback as ProbeCallback
@@ -32,6 +35,7 @@ from .metrics.contrastive import contrastive_accuracy as contrastive_accuracy
 from .metrics.loading import load_metric as load_metric
 from .metrics.trainer_hooks import trainer_metrics as trainer_metrics
 from .models.attentive_probe import AttentiveProbe as AttentiveProbe
+from .models.bag_probe import BagProbe as BagProbe
 from .models.geometry.depth import DepthProbe as DepthProbe
 from .models.geometry.normals import NormalsProbe as NormalsProbe
 from .models.linear_probe import LinearProbe as LinearProbe

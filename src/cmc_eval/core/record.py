@@ -69,6 +69,8 @@ class Record:
     # The trained probe and the report's pictures; a loaded Result leaves them in its folder.
     probe: Any = field(default=None, repr=False, compare=False, metadata=_NOT_IN_JSON)
     sections: list[Section] = field(default_factory=list, repr=False, compare=False, metadata=_NOT_IN_JSON)
+    # The table of `predictions.csv`, as a pandas DataFrame; likewise.
+    predictions: Any = field(default=None, repr=False, compare=False, metadata=_NOT_IN_JSON)
     folder: Path | None = field(default=None, compare=False, metadata=_NOT_IN_JSON)
 
     @property
@@ -119,6 +121,11 @@ def informative_kinds(record: Record) -> dict[str, Score]:
     if has_few_classes and record.protocol.get("select") != "top5_accuracy":
         kinds.pop("top5_accuracy", None)
     return kinds
+
+
+def primary_kinds(record: Record) -> dict[str, Score]:
+    """Return the descriptions of the scores that are shown for every layer."""
+    return {key: kind for key, kind in informative_kinds(record).items() if not kind.secondary}
 
 
 def scored_split(record: Record) -> str:

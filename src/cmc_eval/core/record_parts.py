@@ -71,6 +71,9 @@ class ProtocolRecord(TypedDict, total=False):
     layer_choice: str
     select: str
     folds: int
+    bags: bool
+    positive: str
+    class_weight: str
     split: str
     frames: int
     clips: int
@@ -177,6 +180,7 @@ class Details(TypedDict, total=False):
     tags: list[Params]
     numbers: list[Params]
     galleries: dict[str, Params]
+    calibration: dict[str, float]  # the `temperature` and the `threshold` of the saved probe
     tied: int | dict[str, int]
 
 

@@ -39,6 +39,9 @@ class Score:
     # Without a function, the target's `evaluate` gives the score's statistics.
     function: ScoreFunction | None = field(default=None, compare=False, repr=False)
     needs: Needs = field(default="prediction", compare=False)
+    # A run goes without it where it has no value, as AUROC has none on items of one class.
+    optional: bool = field(default=False, compare=False)
+    secondary: bool = field(default=False, compare=False)  # it is shown for the selected layer alone
 
     @classmethod
     def fraction(cls, key: str) -> Self:
@@ -56,6 +59,7 @@ class Score:
             higher_is_better=bool(stored["higher_is_better"]),
             bounds=(-math.inf if low is None else float(low), math.inf if high is None else float(high)),
             headline=bool(stored["headline"]),
+            secondary=bool(stored.get("secondary")),
         )
 
     def to_dict(self) -> dict[str, object]:
@@ -67,6 +71,8 @@ class Score:
         }
         if self.within_folds:
             described["within_folds"] = True
+        if self.secondary:
+            described["secondary"] = True
         described["bounds"] = [bound if math.isfinite(bound) else None for bound in self.bounds]
         return described
 

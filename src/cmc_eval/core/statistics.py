@@ -71,13 +71,18 @@ class ScoreStatistics:
         )
 
     @classmethod
-    def mean_over_folds(cls, by_fold: Sequence[Self], fold_of_item: np.ndarray) -> Self:
-        """Return each column's mean over the folds that have it. Each of `by_fold` has that fold's items alone."""
-        shape = (len(fold_of_item), by_fold[0].hits.shape[1])
+    def mean_over_folds(cls, by_fold: Sequence[Self | None], fold_of_item: np.ndarray) -> Self:
+        """Return each column's mean over the folds that have it.
+
+        Each of `by_fold` has that fold's items alone, or is None where the score has no value on them.
+        """
+        parts = {fold: part for fold, part in enumerate(by_fold) if part is not None}
+        first = next(iter(parts.values()))
+        shape = (len(fold_of_item), first.hits.shape[1])
         score_sums = np.zeros(shape[1])
         shifts = np.zeros(shape)
         totals = np.zeros(shape)
-        for fold, part in enumerate(by_fold):
+        for fold, part in parts.items():
             hit_sums = part.hits.sum(axis=0)
             total_sums = part.totals.sum(axis=0)
             scores = _ratio(hit_sums, total_sums)
@@ -86,10 +91,10 @@ class ScoreStatistics:
             without_item = _ratio(hit_sums - part.hits, other_totals)
             shifts[fold_of_item == fold] = np.where(other_totals > 0, scores - without_item, 0)
             totals[fold_of_item == fold] = part.totals
-        fold_counts = np.maximum(np.sum([part.totals.any(axis=0) for part in by_fold], axis=0), 1)
-        bias = float(np.mean([part.bias for part in by_fold]))
+        fold_counts = np.maximum(np.sum([part.totals.any(axis=0) for part in parts.values()], axis=0), 1)
+        bias = float(np.mean([part.bias for part in parts.values()]))
         mean = cls.linearised(score_sums / fold_counts, shifts / fold_counts, totals)
-        return replace(mean, extra_bias=bias, is_resampled=by_fold[0].is_resampled)
+        return replace(mean, extra_bias=bias, is_resampled=first.is_resampled)
 
     def by_group(self, groups: np.ndarray, count: int = 0) -> Self:
         """Return them with the rows of each group added up, in at least `count` rows. `groups` numbers each row's."""

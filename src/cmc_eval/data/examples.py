@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import datasets
@@ -10,6 +11,7 @@ import numpy as np
 from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.data.content import as_keys, item_digests, media_column, name_of_row, undecoded
 from cmc_eval.data.copies import copy_keys_of_splits
+from cmc_eval.data.item_ids import ids_of
 from cmc_eval.data.labels import column_values
 from cmc_eval.data.splits import number_groups
 
@@ -39,6 +41,14 @@ class Split:
     def __len__(self) -> int:
         return len(self.dataset)
 
+    @cached_property
+    def ids(self) -> list[str]:
+        return ids_of(self.dataset)
+
+    def name_of(self, row: int) -> str:
+        """Return a short name for a row, for messages and captions."""
+        return name_of_row(self.dataset, row)
+
     def all_rows(self, truth: np.ndarray | None = None) -> "Examples":
         """Return every row as an example, with its entry of `truth` if that is given."""
         return Examples(self, np.arange(len(self)), np.empty((len(self), 0)) if truth is None else truth)
@@ -62,8 +72,8 @@ class Examples:
 
     @property
     def ids(self) -> list[str]:
-        """Each item's file name, or its row's number where it has none."""
-        return [self.name_of(index) for index in range(len(self))]
+        """Each item's id in the user's table, or else its file's path or its row's number."""
+        return [self.split.ids[row] for row in self.rows.tolist()]
 
     @property
     def copy_keys(self) -> np.ndarray:
@@ -84,7 +94,7 @@ class Examples:
         return number_groups(self.copy_keys, self.group_names)
 
     def name_of(self, index: int) -> str:
-        return name_of_row(self.split.dataset, int(self.rows[index]))
+        return self.split.name_of(int(self.rows[index]))
 
     def take(self, indices: np.ndarray) -> Self:
         return replace(self, rows=self.rows[indices], truth=self.truth[indices])

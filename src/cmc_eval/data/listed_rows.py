@@ -26,6 +26,7 @@ class ListedRows:
             None where a row has none.
         copy_keys: Gives, for the rows with these numbers, a key that is equal for copies of a picture.
         lone_group_names: Gives, for each row, the name of its group if it belongs with no other row.
+        own_ids: What the user calls each row, where a column says so.
         declared_names: Of the classes, tags or numbers, where their order is given.
         group_columns: The cells of each column that is stated to hold groups, or is named so.
         folder_groups: The groups that a folder's layout gives.
@@ -40,6 +41,7 @@ class ListedRows:
     place: Place
     copy_keys: Callable[[Sequence[int]], np.ndarray]
     lone_group_names: Callable[[], Sequence[str]]
+    own_ids: Sequence[str] | None = None
     declared_names: Sequence[str] = ()
     group_columns: Mapping[str, Sequence[object]] = field(default_factory=dict)
     folder_groups: Groups | None = None

@@ -159,8 +159,11 @@ def _load(path: PathLike, options: DatasetOptions, revision: str | None = None, 
         if path not in NAMES or "video" in source.features:
             source = with_headers_checked(source)
         data = build(source, streaming=streaming, cache_dir=read_options.cache_dir)
-        if "label" in source.features and read_options.target in ("tags", "number"):
-            data = standardize(data, ReadOptions(target=read_options.target))  # such as class folders named by ages
+        if "label" in source.features and read_options.target in (
+            "tags",
+            "number",
+        ):  # such as class folders named by ages
+            data = standardize(data, ReadOptions(target=read_options.target, keeps_ids=read_options.keeps_ids))
     else:
         data = _load_stock(located, read_options, revision, streaming=streaming)
     if streaming:

@@ -27,6 +27,7 @@ class ReadOptions:
     cache_dir: CacheDir = None
     group_pattern: re.Pattern[str] | None = None
     has_independent_rows: bool = False  # whatever the columns and names suggest
+    keeps_ids: bool = False  # as a run does, for its table of predictions
 
     @classmethod
     def of(cls, options: Mapping[str, object]) -> Self:
@@ -44,6 +45,7 @@ class ReadOptions:
             cache_dir=options.get("cache_dir"),  # type: ignore[arg-type]
             group_pattern=_compiled(options["group_pattern"]) if "group_pattern" in options else None,
             has_independent_rows=has_independent_rows,
+            keeps_ids=bool(options.get("keeps_ids")),
         )
 
 

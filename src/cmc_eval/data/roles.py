@@ -1,14 +1,30 @@
 """The standard columns, the names that people give them, and the kinds of a dataset's columns."""
 
 import re
+from collections.abc import Sequence
 
 import datasets
 
 from cmc_eval.data.request import RAW_TARGET
 
 MAP_ROLES = ("mask", "depth", "normals")
+UNKNOWN_TAGS = "unknown_tags"  # those of which it is not known whether the row has them
+OWN_ID = "own_id"  # the user's name for the row; only a run's datasets have it
 # The standard columns.
-ROLES = ("image", "video", "label", "tags", "numbers", "group", *MAP_ROLES, "captions", RAW_TARGET)
+ROLES = (
+    "image",
+    "video",
+    "label",
+    "tags",
+    UNKNOWN_TAGS,
+    "numbers",
+    "group",
+    *MAP_ROLES,
+    "captions",
+    RAW_TARGET,
+    OWN_ID,
+)
+ID_COLUMNS = ("id", "image_id", "img_id", "item_id", "sample_id", "tile_id", "uid")
 TARGET_COLUMNS = ("label", "tags", "numbers", *MAP_ROLES, "captions", RAW_TARGET)
 LABEL_ROLES = ("label", "class", "tags", "number")  # as `columns` states them
 FILE_COLUMNS = (  # the likeliest first
@@ -48,6 +64,11 @@ def is_usual_name(role: str, name: str) -> bool:
 def is_identifier(name: str) -> bool:
     """Return whether a column only tells about the file, and is never a target unasked."""
     return _IDENTIFIER.fullmatch(name.lower()) is not None
+
+
+def are_ids(cells: Sequence[object]) -> bool:
+    """Return whether every cell is filled, and no two are equal."""
+    return len(set(cells) - {None, ""}) == len(cells)
 
 
 def folder_role(name: str) -> str | None:

@@ -10,6 +10,7 @@ from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.data.groups import assign_groups
 from cmc_eval.data.listed_rows import ListedRows
 from cmc_eval.data.request import ReadOptions
+from cmc_eval.data.roles import OWN_ID
 from cmc_eval.data.seeded_split import assign_splits
 from cmc_eval.data.splits import name_splits
 from cmc_eval.data.truth_columns import encode_truth, report_absent_classes, with_clean_truth
@@ -31,6 +32,10 @@ def settle(rows: ListedRows, facts: DatasetFacts, options: ReadOptions) -> Settl
         facts = replace(facts, number_names=tuple(names))
     elif names:
         facts = replace(facts, class_names=tuple(names))
+
+    if options.keeps_ids and rows.own_ids is not None:
+        columns[OWN_ID] = list(rows.own_ids)
+        features[OWN_ID] = datasets.Value("string")
 
     groups = assign_groups(rows, options)
     if groups is None:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cmc_eval.data.roles import UNKNOWN_TAGS
 from cmc_eval.data.spellings import NO_VALUE, usual_spellings
 from cmc_eval.data.truth_kind import guess_kind, split_tags, tag_separator
 from cmc_eval.errors import InputError
@@ -25,6 +26,14 @@ class Truth(NamedTuple):
     column: str  # label, tags or numbers
     values: list[Any]  # a name, a list of names or a list of floats; None where a row has none
     names: tuple[str, ...] = ()  # of the numbers
+    unknown_tags: list[list[str]] | None = None  # for each row, where any cell is unknown
+
+    @property
+    def columns(self) -> dict[str, list[Any]]:
+        """The values by standard column."""
+        if self.unknown_tags is None:
+            return {self.column: self.values}
+        return {self.column: self.values, UNKNOWN_TAGS: self.unknown_tags}
 
 
 def read_truth(
@@ -82,9 +91,12 @@ def written_list(cell: object) -> Any:
 
 
 def are_flags(cells: Sequence[Any]) -> bool:
-    """Return whether a column only says yes or no."""
-    values = set(map(str, cells)) - {"", "None"}
-    return all(_as_flag(value) is not None for value in values)
+    """Return whether a column only says yes or no, where it says anything."""
+    return all(_as_flag(str(cell)) is not None or _is_unknown(cell) for cell in set(map(str, cells)) - {"None"})
+
+
+def _is_unknown(cell: object) -> bool:
+    return not cell or str(cell) in NO_VALUE or str(cell).lower() == "unknown"
 
 
 def _normalised(cell: object) -> Any:
@@ -178,7 +190,12 @@ def _read_several_columns(columns: Mapping[str, Sequence[Any]], kind: str | None
     tags = _flagged_columns(columns, place)
     for name, cells in columns.items():
         if {"0", "-1"} <= {str(cell).removesuffix(".0") for cell in cells}:
-            raise InputError(f"The column {name!r} has 1, 0 and -1. Decide whether -1 is present, and write 1 or 0.")
+            raise InputError(
+                f"The column {name!r} has 1, 0 and -1. Write 1 for present, 0 for absent and ? for unknown."
+            )
+    unknown_tags = _unknown_cells(columns, tags)
+    if any(unknown_tags):
+        return Truth("tags", tags, unknown_tags=unknown_tags)
     is_one_hot = all(row_tags is None or len(row_tags) == 1 for row_tags in tags)
     if is_one_hot and kind != "tags":
         return Truth("label", [row_tags[0] if row_tags else None for row_tags in tags])
@@ -195,12 +212,28 @@ def _flagged_columns(columns: Mapping[str, Sequence[Any]], place: Place) -> list
         row_tags = []
         for name, cell in zip(columns, cells, strict=True):
             flag = _as_flag(str(cell))
-            if flag is None:
+            if flag is None and not _is_unknown(cell):
                 raise InputError(f"{place(row)}: expected 0 or 1 as {name}, got {cell or ''!r:.40}.")
             if flag:
                 row_tags.append(name)
         tags.append(row_tags)
     return tags
+
+
+def _unknown_cells(columns: Mapping[str, Sequence[Any]], tags: Sequence[list[str] | None]) -> list[list[str]]:
+    """Return, for each row that has truth, the names of the columns that do not say."""
+    unknown_tags: list[list[str]] = [[] for _ in tags]
+    for name, cells in columns.items():
+        rows = [row for row, cell in enumerate(cells) if tags[row] is not None and _is_unknown(cell)]
+        has_blanks = any(not cells[row] for row in rows)
+        if has_blanks and {_as_flag(str(cell)) for cell in cells} == {True, None}:
+            raise InputError(
+                f"The column {name!r} has blank cells and no 0, so a blank could mean absent or unknown. Write 0 for "
+                "absent, and ? for unknown."
+            )
+        for row in rows:
+            unknown_tags[row].append(name)
+    return unknown_tags
 
 
 def _read_numbers(columns: Mapping[str, Sequence[Any]], place: Place) -> Truth:

@@ -9,7 +9,7 @@ import datasets
 
 from cmc_eval.data.listed_rows import ListedRows, Place
 from cmc_eval.data.request import RAW_TARGET
-from cmc_eval.data.roles import is_usual_name
+from cmc_eval.data.roles import UNKNOWN_TAGS, is_usual_name
 from cmc_eval.data.source import CAPTIONS, NUMBERS, UNLABELED
 from cmc_eval.data.spellings import usual_spellings
 from cmc_eval.data.truth import Truth, read_truth
@@ -48,7 +48,9 @@ def with_clean_truth(rows: ListedRows) -> tuple[ListedRows, list[str]]:
     for row, split in enumerate(rows.splits):
         rows_by_split[split].append(row)
     refuse_rows_in_no_split(rows.splits, rows.place)
-    truth = {column: _all_or_none(rows, column, rows_by_split) for column in rows.truth}
+    truth = {column: _all_or_none(rows, column, rows_by_split) for column in rows.truth if column != UNKNOWN_TAGS}
+    if UNKNOWN_TAGS in rows.truth:
+        truth[UNKNOWN_TAGS] = [tags or [] for tags in rows.truth[UNKNOWN_TAGS]]
 
     names = list(rows.declared_names)
     if "label" in truth and not names:
@@ -76,6 +78,9 @@ def encode_truth(rows: ListedRows, names: Sequence[str]) -> tuple[dict[str, list
             features[column] = datasets.ClassLabel(names=list(names))
         elif column == "tags":
             columns[column] = [None if tags is None else sorted({ids[tag] for tag in tags}) for tags in values]
+            features[column] = datasets.List(datasets.ClassLabel(names=list(names)))
+        elif column == UNKNOWN_TAGS:  # a tag that no row has is not among the names
+            columns[column] = [sorted(ids[tag] for tag in tags if tag in ids) for tags in values]
             features[column] = datasets.List(datasets.ClassLabel(names=list(names)))
         else:
             columns[column] = list(values)

@@ -5,13 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from cmc_eval.core.record_parts import Intervals, Scores, SeedResult, SeedSpread
+from cmc_eval.core.score import Score
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.data.examples import Examples, shared_groups
 from cmc_eval.engine.fitting import FitResult
 from cmc_eval.engine.folds import Fold, Repetition
 from cmc_eval.engine.run import Run
 from cmc_eval.engine.scoring import TestOutcomes
-from cmc_eval.findings import caveat, report
+from cmc_eval.findings import caveat, info, report
 from cmc_eval.targets.base import AnyTarget, Outcome
 
 StatisticsByKey = dict[str, ScoreStatistics]
@@ -63,7 +64,7 @@ def average_statistics(outcomes: Sequence[tuple[Outcome, Examples]], draws: int)
     groups_of_test = dict(zip(tests, shared_groups(tests), strict=True))
     group_count = max(groups.max() for groups in groups_of_test.values()) + 1
     averaged = {}
-    for key in outcomes[0][0].statistics:
+    for key in average_scores([outcome.scores for outcome, _ in outcomes]):
         parts = [outcome.statistics[key].by_group(groups_of_test[test], group_count) for outcome, test in outcomes]
         averaged[key] = replace(ScoreStatistics.mean_of(parts), draws=draws)
     return averaged
@@ -82,7 +83,13 @@ def scores_of(by_key: StatisticsByKey) -> Scores:
 
 
 def intervals_of(target: AnyTarget, by_key: StatisticsByKey) -> Intervals:
-    return {score.key: by_key[score.key].interval(score.bounds, score.higher_is_better) for score in target.scores}
+    scores = [score for score in target.scores if score.key in by_key]
+    return {score.key: by_key[score.key].interval(score.bounds, score.higher_is_better) for score in scores}
+
+
+def main_score(target: AnyTarget, scores: Scores) -> Score:
+    """Return the target's first score that has a value."""
+    return next(score for score in target.scores if score.key in scores)
 
 
 def spread_over_seeds(run: Run, outcomes: Sequence[tuple[int, Outcome]]) -> SeedSpread | None:
@@ -103,7 +110,7 @@ def spread_over_seeds(run: Run, outcomes: Sequence[tuple[int, Outcome]]) -> Seed
 
 
 def standard_deviations(all_scores: Sequence[Scores]) -> Scores:
-    return {key: statistics.stdev(scores[key] for scores in all_scores) for key in all_scores[0]}
+    return {key: statistics.stdev(scores[key] for scores in all_scores) for key in average_scores(all_scores)}
 
 
 def report_withheld_intervals(
@@ -114,15 +121,20 @@ def report_withheld_intervals(
     if already_reported is not None and doubts.keys() <= _doubts(target, already_reported).keys():
         return
     for doubt in dict.fromkeys(doubts.values()):
-        labels = ", ".join(label for label in doubts if doubts[label] == doubt)
-        report(caveat("no_interval", f"No reliable interval can be given for {labels}{where}, as {doubt}."))
+        scores = [score for score in doubts if doubts[score] == doubt]
+        labels = ", ".join(score.label for score in scores)
+        message = f"No reliable interval can be given for {labels}{where}, as {doubt}."
+        if all(score.secondary for score in scores):
+            report(info("no_secondary_interval", message))
+        else:
+            report(caveat("no_interval", message))
 
 
-def _doubts(target: AnyTarget, by_key: Mapping[str, ScoreStatistics]) -> dict[str, str]:
-    """Return, by label, the reason of each score that has no interval."""
+def _doubts(target: AnyTarget, by_key: Mapping[str, ScoreStatistics]) -> dict[Score, str]:
+    """Return the reason of each score that has no interval."""
     doubts = {}
     for score in target.scores:
-        doubt = by_key[score.key].doubt(score.bounds)
+        doubt = by_key[score.key].doubt(score.bounds) if score.key in by_key else None
         if doubt:
-            doubts[score.label] = doubt
+            doubts[score] = doubt
     return doubts

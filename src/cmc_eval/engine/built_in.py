@@ -42,7 +42,7 @@ def _method(
 TARGETS = (
     _target("mask", "masks:Masks", "mask", "masks", groups.MaskOptions),
     _target("captions", "captions:Captions", "captions", "captions"),
-    _target("class", "classes:Classes", "label", "labels"),
+    _target("class", "classes:Classes", "label", "labels", groups.ClassOptions),
     _target("tags", "tags:Tags", "tags", "tags"),
     _target("number", "numbers:Numbers", "numbers", "numbers"),
     _target("depth", "depth:Depth", "depth", "depth maps", groups.CropOptions, groups.DepthOptions),
@@ -67,6 +67,7 @@ METHODS = (
         "--protocol logreg, which solves to convergence",
         groups.VectorOptions,
         groups.LogregOptions,
+        groups.WeightOptions,
     ),
     _method(
         "ridge",
@@ -75,6 +76,7 @@ METHODS = (
         "--protocol ridge, which is solved exactly",
         groups.VectorOptions,
         groups.LogregOptions,
+        groups.WeightOptions,
     ),
     _method("knn", "knn:NearestNeighbours", ("class",), "--protocol knn, which trains nothing", groups.VectorOptions),
     _method(
@@ -92,6 +94,15 @@ METHODS = (
         "--protocol attentive",
         groups.VectorOptions,
         groups.SgdOptions,
+    ),
+    _method(
+        "mil",
+        "mil:MultipleInstance",
+        ("class",),
+        "--protocol mil",
+        groups.VectorOptions,
+        groups.SgdOptions,
+        groups.WeightOptions,
     ),
     _method("mieb", "mieb:Mieb", ("class",), "--protocol mieb, whose classifier is fixed", groups.VectorOptions),
     _method(None, "dense:SegmentationHeads", ("mask",), "segmentation", groups.SgdOptions, groups.HeadOptions),

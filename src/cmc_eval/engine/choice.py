@@ -9,12 +9,14 @@ import datasets
 from cmc_eval.core.options.groups import Options
 from cmc_eval.core.options.option import refuse
 from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.roles import UNKNOWN_TAGS
 from cmc_eval.engine.built_in import METHODS, TARGETS, MethodEntry, TargetEntry
 from cmc_eval.engine.lookup import find_methods, find_target
 from cmc_eval.engine.run_options import refuse_options_of_others
 from cmc_eval.errors import InputError
 from cmc_eval.methods.base import AnyMethod
 from cmc_eval.targets.base import AnyTarget
+from cmc_eval.targets.outputs import ARRAY_KINDS
 
 
 def default_target(columns: Collection[str]) -> TargetEntry:
@@ -88,6 +90,16 @@ def make_method(entry: MethodEntry, target: AnyTarget, options: Options) -> AnyM
         method = Estimators(entry.source, target, options)
     else:
         method = _class_of(entry)(target, options)
+
+    if not (method.reads_vectors and target.kind in ARRAY_KINDS):
+        refuse(options, ["bags"], f"to {entry.title}")
+    if method.reads_bags and "bags" not in options:
+        raise InputError(f"{method.name} learns from bags. Give --bags.")
+    target.output_kind = "probabilities" if method.gives_probabilities else "ranking"
+    if UNKNOWN_TAGS in target.dataset.columns and target.kind == "tags" and not method.takes_unknown_tags:
+        raise InputError(f"{method.name} cannot leave out unknown tags. Use --protocol logreg, or fill in the cells.")
+    if target.selection_score.needs == "probabilities" and "select" in options and not method.gives_probabilities:
+        raise InputError(f"--select {options['select']} needs probabilities, which {method.name} does not give.")
 
     for score in target.scores:
         # A tag is predicted where its probability is over a half.

@@ -10,11 +10,13 @@ import torch
 
 from cmc_eval.core.record_parts import EncoderRecord, Params
 from cmc_eval.core.runtime.machine import Runtime
+from cmc_eval.data.bags import BagSplit
 from cmc_eval.data.content import as_keys
 from cmc_eval.data.examples import Examples, Split
 from cmc_eval.data.labels import column_values
 from cmc_eval.data.sources.item_tables import PRETRAINED_ON
 from cmc_eval.encoders.image_text import ImageTextEncoder
+from cmc_eval.features.bag_features import WholeBags, mean_features
 from cmc_eval.features.extraction import Extractor
 from cmc_eval.features.precomputed import Precomputed
 from cmc_eval.features.rows import Rows
@@ -51,10 +53,25 @@ class FeatureSource(ABC):
         """Keep the encoder on the run's device. Yields the device that it goes back to."""
         yield torch.device("cpu")
 
-    def extract(self, split: Split, rows: np.ndarray) -> None:
-        """Make these rows' features ready. Call it once for a split, with all the rows that will be asked for."""
+    def extract(self, split: Split, rows: np.ndarray, *, whole_bags: bool = False) -> None:
+        """Make these rows' features ready. Call it once for a split, with all the rows that will be asked for.
+
+        A bag's feature is the mean of its items', unless `whole_bags` asks for them all.
+        """
         rows = np.unique(rows)
-        self._extracted[split] = (rows, self._features_of_rows(split, rows))
+        if not isinstance(split, BagSplit):
+            self._extracted[split] = (rows, self._features_of_rows(split, rows))
+            return
+
+        items = split.items_of(rows)
+        self.extract(items.split, items.rows)
+        split.input_digests = split.digests_of_bags(items.split.input_digests)
+        bags = [self.features(split.items.take(split.members[row])) for row in rows]
+        by_layer = {}
+        for layer in self.layers:
+            of_layer = [bag[layer] for bag in bags]
+            by_layer[layer] = Rows(WholeBags(of_layer) if whole_bags else mean_features(of_layer), np.arange(len(rows)))
+        self._extracted[split] = (rows, by_layer)
 
     def features(self, examples: Examples) -> dict[str, Rows]:
         """Return, by layer, a row for each image or for each clip of a video."""

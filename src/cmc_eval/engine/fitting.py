@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,10 +28,18 @@ class FitResult:
     selected_layer: str
     best: dict[str, Candidate]  # by layer, shallow to deep
     validation_scores: dict[str, Scores]  # by layer; empty where there is no validation
+    calibrations: dict[str, dict[str, float]]  # what the target fitted there; likewise
 
     @property
     def selected(self) -> Candidate:
         return self.best[self.selected_layer]
+
+
+class FinalFit(NamedTuple):
+    """After cross-validation: the fit on all the items, which is saved and never scored."""
+
+    fold: Fold
+    fit: FitResult
 
 
 def fit_fold(run: Run, fold: Fold, processes: Processes) -> FitResult:
@@ -45,14 +54,14 @@ def fit_fold(run: Run, fold: Fold, processes: Processes) -> FitResult:
     run.method.fit(train, selection)
     best = _best_of_each_layer(run, selection)
     if fold.validation is None:
-        return FitResult(run.features.layers[-1], best, validation_scores={})
+        return FitResult(run.features.layers[-1], best, validation_scores={}, calibrations={})
 
-    selected_layer, validation_scores = processes.on_main(lambda: _select_layer(run, fold, best))
+    selected_layer, validation_scores, calibrations = processes.on_main(lambda: _select_layer(run, fold, best))
     has_more_items = fold.train is not fold.fitting
     for layer, candidate in best.items():
         if run.method.refits and (has_more_items or candidate.is_rough):
             best[layer] = run.method.refit(fold_training_set(run, fold, fold.train), candidate)
-    return FitResult(selected_layer, best, validation_scores)
+    return FitResult(selected_layer, best, validation_scores, calibrations)
 
 
 def fitted_on(method: AnyMethod, fold: Fold) -> Examples:
@@ -109,16 +118,23 @@ def _best_of_each_layer(run: Run, selection: Selection) -> dict[str, Candidate]:
     return {layer: selection.best[layer] for layer in run.features.layers}
 
 
-def _select_layer(run: Run, fold: Fold, best: Mapping[str, Candidate]) -> tuple[str, dict[str, Scores]]:
-    """Return the layer whose best candidate wins on validation, and all their scores there."""
+def _select_layer(
+    run: Run, fold: Fold, best: Mapping[str, Candidate]
+) -> tuple[str, dict[str, Scores], dict[str, dict[str, float]]]:
+    """Return the layer whose best candidate wins on validation, and all their scores and calibrations there.
+
+    This comes before any refit, after which the candidates would have seen the validation items.
+    """
     validation = fold.validation
     assert validation is not None
     features = run.features.features(validation)
     scores = {}
+    calibrations = {}
     ranking = {}
     for layer, candidate in best.items():
         prediction = predict(run.method, candidate, features)
         outcome = evaluate_without_intervals(run.target, validation, prediction, fold.fitting)
         scores[layer] = outcome.scores
+        calibrations[layer] = run.target.calibrate(validation, prediction)
         ranking[layer] = run.target.validation_score(validation, prediction, outcome)
-    return max(reversed(ranking), key=ranking.__getitem__), scores  # of equals, the deepest
+    return max(reversed(ranking), key=ranking.__getitem__), scores, calibrations  # of equals, the deepest

@@ -56,6 +56,12 @@ def plan_fits(run: Run) -> Plan:
     return [[fold] for fold in folds], further_sets
 
 
+def fold_of_all(run: Run, fold: Fold) -> Fold:
+    """Return a fold that trains on all the items of the cross-validation that `fold` is of, and tests none."""
+    items = fold.splits.test
+    return _with_validation(run, _unvalidated(fold.splits, fold.seed, items, items.take(np.arange(0))))
+
+
 def _seeds(run: Run) -> range:
     count = run.options.get("seeds") or (_FEW_SHOT_DRAWS if run.method.shots else 1)
     return range(run.seed, run.seed + count)

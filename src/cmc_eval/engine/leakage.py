@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from cmc_eval.data.bags import items_in
 from cmc_eval.data.examples import Examples
 from cmc_eval.data.overlap import overlaps
 from cmc_eval.engine.feature_sources import FeatureSource
@@ -22,7 +23,7 @@ def refuse_leakage(run: Run, repetitions: Sequence[Repetition], further_sets: Ma
         for fold in folds:
             train = fold.train if len(folds) > 1 else fold.splits.train
             for test in (fold.test, *further_examples):
-                _refuse_pretrained_overlap(run.features, train, test, fold.splits.left_out)
+                _refuse_pretrained_overlap(run.features, items_in(train), items_in(test), fold.splits.left_out)
 
 
 def _refuse_answer_views(views: Sequence[str], answer_views: Sequence[str]) -> None:

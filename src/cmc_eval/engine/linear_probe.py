@@ -91,7 +91,7 @@ def _fit_best(
 ) -> LinearFit:
     """Choose among `strengths` on validation, and refit on all the rows."""
     classes = np.unique(train.labels) if given is None else np.union1d(train.labels, given.labels)
-    target = Classes(DatasetFacts("features", class_names=tuple(map(str, classes))), {})
+    target = Classes(DatasetFacts("features", class_names=tuple(map(str, classes))), {"select": "top1_accuracy"})
     fitting = _as_examples("features", train, classes, groups, runtime)
     validation = None
     if given is not None:

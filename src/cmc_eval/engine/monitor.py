@@ -133,7 +133,7 @@ class ProbeMonitor:
         self._sample = Split("train", train.select(rows), runtime)
 
     def _prepare_probe(self, protocol: str) -> None:
-        target = Classes(self._facts, {})
+        target = Classes(self._facts, {"select": "top1_accuracy"})
         self._method = _METHODS[protocol](target, self._options)
         examples = target.read(self._sample)
         find_copies([examples], self._sample.runtime)

@@ -1,8 +1,11 @@
 """From a candidate to its prediction, and from that to an outcome with every score of the run."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
+
+import numpy as np
 
 from cmc_eval.core.resampling import statistics_without_interval
 from cmc_eval.data.examples import Examples
@@ -14,6 +17,8 @@ from cmc_eval.targets.base import AnyTarget, Outcome
 from cmc_eval.targets.outputs import ARRAY_KINDS, checked_prediction, score_inputs
 from cmc_eval.targets.score_functions import statistics_on_test, value_or_nan
 
+ItemCalibration = Mapping[str, np.ndarray]  # each of the values that `Target.calibrate` gave, for every example
+
 
 def predict(method: AnyMethod, candidate: Candidate, features: LayerFeatures) -> Any:
     prediction = candidate.predict(features)
@@ -23,18 +28,21 @@ def predict(method: AnyMethod, candidate: Candidate, features: LayerFeatures) ->
     return checked_prediction(prediction, row_count, method.target.names, f"A candidate of {method.name}")
 
 
-def evaluate(target: AnyTarget, examples: Examples, prediction: Any, train: Examples) -> Outcome:
-    """Return the outcome on test items, where every score must have a value."""
+def evaluate(
+    target: AnyTarget, examples: Examples, prediction: Any, train: Examples, calibration: ItemCalibration
+) -> Outcome:
+    """Return the outcome on test items, where every score that is not optional must have a value."""
     outcome = target.evaluate(examples, prediction, train)
+    given = outcome.statistics | target.evaluate_calibrated(examples, prediction, calibration)
     statistics = {}
     for score in target.scores:
         if score.function is not None:
             truth, output = score_inputs(target.kind, examples.truth, prediction, score.needs)
             where = f"the items of {examples.split.name}"
             statistics[score.key] = statistics_on_test(score, truth, output, examples.groups, where)
-        elif score.key in outcome.statistics:
-            statistics[score.key] = outcome.statistics[score.key]
-        else:
+        elif score.key in given:
+            statistics[score.key] = given[score.key]
+        elif not score.optional:
             raise InputError(f"The score {score.key} has no function, and {target.name} gives no statistics for it.")
     return replace(outcome, statistics=statistics)
 
@@ -45,7 +53,8 @@ def evaluate_without_intervals(target: AnyTarget, examples: Examples, prediction
     statistics = {}
     for score in target.scores:
         if score.function is None:
-            statistics[score.key] = outcome.statistics[score.key]
+            if score.key in outcome.statistics:
+                statistics[score.key] = outcome.statistics[score.key]
             continue
         value = value_or_nan(score, *score_inputs(target.kind, examples.truth, prediction, score.needs))
         if math.isfinite(value):

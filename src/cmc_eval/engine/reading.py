@@ -48,6 +48,7 @@ def load_data(
         arrays = Precomputed(_folder(dataset))
     if target is not None:
         options = _options_for_reading(options, target)
+    options = cast(Options, {**options, "keeps_ids": True})
 
     loaded = official_splits(dataset, options) if options.get("all_splits") else [_load(dataset, options, arrays)]
     test_sets = {}

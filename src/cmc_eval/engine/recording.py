@@ -3,7 +3,7 @@
 import importlib.metadata
 import platform
 from collections.abc import Mapping, Sequence
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from cmc_eval.core.record_parts import (
     SeedSpread,
 )
 from cmc_eval.data.examples import Examples, shared_groups
+from cmc_eval.data.request import ReadOptions
 from cmc_eval.engine.averaging import (
     Evaluation,
     StatisticsByKey,
@@ -27,12 +28,13 @@ from cmc_eval.engine.averaging import (
     counted_evaluations,
     few_shot_draws,
     intervals_of,
+    main_score,
     report_withheld_intervals,
     scores_of,
     seed_count,
     spread_over_seeds,
 )
-from cmc_eval.engine.fitting import fold_training_set
+from cmc_eval.engine.fitting import FinalFit, fold_training_set
 from cmc_eval.engine.recording_dataset import describe_dataset
 from cmc_eval.engine.recording_details import summarize_folds, summarize_fractions, summarize_splits, summarize_test_set
 from cmc_eval.engine.run import Run
@@ -43,10 +45,15 @@ from cmc_eval.findings import caveat, info, report
 from cmc_eval.report.result import Result
 from cmc_eval.version import __version__
 
+if TYPE_CHECKING:
+    from cmc_eval.models.probe_model import ProbeModel
+
 _LIBRARIES = ("torch", "transformers", "timm", "datasets", "numpy", "pillow")
 
 
-def build_result(run: Run, all_evaluations: Sequence[Evaluation], further_sets: Mapping[str, FurtherSet]) -> Result:
+def build_result(
+    run: Run, all_evaluations: Sequence[Evaluation], further_sets: Mapping[str, FurtherSet], final: FinalFit | None
+) -> Result:
     """Scores are means over official splits and few-shot draws. Further seeds add a spread and change nothing else."""
     evaluations = [evaluation for evaluation in all_evaluations if evaluation.first_fold.fraction is None]
     on_fractions = [evaluation for evaluation in all_evaluations if evaluation.first_fold.fraction is not None]
@@ -56,6 +63,7 @@ def build_result(run: Run, all_evaluations: Sequence[Evaluation], further_sets: 
 
     test_outcomes = [(evaluation.outcomes.selected, evaluation.test) for evaluation in counted]
     statistics = average_statistics(test_outcomes, few_shot_draws(run, counted))
+    _report_undefined_scores(run, statistics)
     report_withheld_intervals(run.target, statistics)
     layers = [_summarize_layer(run, layer, counted, statistics) for layer in run.features.layers]
     from_target = run.target.describe(first.test, first.outcomes.selected)
@@ -65,7 +73,10 @@ def build_result(run: Run, all_evaluations: Sequence[Evaluation], further_sets: 
     if len(by_split) > 1:
         details["splits"] = summarize_splits(run, by_split)
     if len(first.folds) > 1:
-        details["folds"] = summarize_folds(run, first)
+        details["folds"] = summarize_folds(run, first, final)
+    saved_fit = first.first_fit if final is None else final.fit
+    if calibration := saved_fit.calibrations.get(saved_fit.selected_layer):
+        details["calibration"] = calibration
     if on_fractions:
         details["fractions"] = summarize_fractions(run, on_fractions, statistics)
 
@@ -86,13 +97,16 @@ def build_result(run: Run, all_evaluations: Sequence[Evaluation], further_sets: 
         statistics=statistics,
         outcomes=first.outcomes.selected.items | _group_arrays([evaluation.test for evaluation in by_split]),
         sections=first.outcomes.sections,
+        predictions=first.outcomes.predictions,
     )
     for name, test_set in further_sets.items():
         _add_further_set(result, run, name, test_set, evaluations)
     _report_near_baseline(run, result.scores, result.intervals, details["baseline"])
     result.spread = _spread(run, evaluations)
     if run.features.request is not None:  # precomputed features have no encoder to put a probe on
-        result.probe = run.method.build_probe(run.features.request, first.first_fit.selected)
+        result.probe = run.method.build_probe(run.features.request, saved_fit.selected)
+        if result.probe is not None:
+            _prepare_for_predict(result.probe, run)
     result.timings = run.stopwatch.read()
     return result
 
@@ -177,6 +191,9 @@ def _describe_protocol(
         source = "part of train" if fold.splits.validation is None else "validation split"
         protocol["validation"] = {"source": source, "size": len(fold.validation), **from_target.get("validation", {})}
         protocol["layer_choice"] = "on validation"
+    for name in ("bags", "class_weight"):
+        if name in run.options:
+            protocol[name] = run.options.get(name)
     if "select" in run.options:
         protocol["select"] = run.target.selection_score.key
     if len(first.folds) > 1:
@@ -230,6 +247,32 @@ def _spread(run: Run, evaluations: Sequence[Evaluation]) -> SeedSpread | None:
     return spread
 
 
+def _prepare_for_predict(probe: "ProbeModel", run: Run) -> None:
+    """Keep with the probe how its outputs are read, and what the user said of groups."""
+    probe.config.gives_probabilities = run.method.gives_probabilities
+    probe.config.tag_threshold = run.method.tag_threshold
+    columns = ReadOptions.of(run.options).columns.get("group")
+    pattern = run.options.get("group_pattern")
+    probe.config.grouping = {
+        "bags": "bags" in run.options,
+        "columns": columns,
+        "pattern": getattr(pattern, "pattern", pattern),
+    }
+
+
+def _report_undefined_scores(run: Run, statistics: StatisticsByKey) -> None:
+    labels = [score.label for score in run.target.scores if not score.secondary and score.key not in statistics]
+    if not labels:
+        return
+    if run.target.output_kind == "answers":
+        cause = "the estimator does not always predict the class that it scores highest"
+    elif "folds" in run.options:
+        cause = "no fold has test items of both kinds. Give fewer --folds"
+    else:
+        cause = "the test items are all of one kind"
+    report(caveat("score_undefined", f"There is no {' and no '.join(labels)}, as {cause}."))
+
+
 def _report_16_bits(run: Run) -> None:
     is_16_bits = bool({"bf16", "fp16"} & set(run.features.number_formats.values()))
     if is_16_bits and run.target.caveat_in_16_bits is not None:
@@ -237,7 +280,7 @@ def _report_16_bits(run: Run) -> None:
 
 
 def _report_near_baseline(run: Run, scores: Scores, all_intervals: Intervals, baseline: Scores) -> None:
-    main = run.target.scores[0]
+    main = main_score(run.target, scores)
     if main.key not in baseline:  # as a correlation has no value for a constant
         return
     interval = all_intervals[main.key]

@@ -6,17 +6,19 @@ from cmc_eval.core.record_parts import FoldResult, FractionResult, SplitResult, 
 from cmc_eval.engine.averaging import (
     Evaluation,
     StatisticsByKey,
+    average_scores,
     average_statistics,
     counted_evaluations,
     few_shot_draws,
     intervals_of,
+    main_score,
     report_withheld_intervals,
     scores_of,
     seed_count,
     spread_over_seeds,
     standard_deviations,
 )
-from cmc_eval.engine.fitting import fitted_on
+from cmc_eval.engine.fitting import FinalFit, fitted_on
 from cmc_eval.engine.identity import hash_arrays
 from cmc_eval.engine.run import Run
 from cmc_eval.engine.scoring import further_baseline_scores
@@ -37,7 +39,7 @@ def summarize_splits(run: Run, by_split: Sequence[Evaluation]) -> list[SplitResu
                 scores=evaluation.outcomes.selected.scores,
             )
         )
-    main = run.target.scores[0]
+    main = main_score(run.target, average_scores([split["scores"] for split in summaries]))
     listed = ", ".join(f"{main.show(split['scores'][main.key])} at {split['selected_layer']}" for split in summaries)
     message = (
         f"Scores are means over the {len(by_split)} splits, each at the layer that its own validation selected "
@@ -47,12 +49,15 @@ def summarize_splits(run: Run, by_split: Sequence[Evaluation]) -> list[SplitResu
     return summaries
 
 
-def summarize_folds(run: Run, evaluation: Evaluation) -> list[FoldResult]:
+def summarize_folds(run: Run, evaluation: Evaluation, final: FinalFit | None) -> list[FoldResult]:
     count = len(evaluation.folds)
     message = (
         f"Each item is scored once, by the fit of the other {count - 1} of {count} folds, at the layer and settings "
-        "that its own validation selected. Chosen settings and the saved probe are those of the first fold."
+        "that its own validation selected. Chosen settings are those of the first fold."
     )
+    if final is not None:
+        fitted_count = len(fitted_on(run.method, final.fold))
+        message += f" The saved probe is fitted anew, on {fitted_count:,} of the {len(final.fold.train):,} items."
     report(info("cross_validated", message))
     summaries = []
     for number, (fold, fit) in enumerate(zip(evaluation.folds, evaluation.fits, strict=True)):

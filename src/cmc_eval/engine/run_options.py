@@ -45,6 +45,8 @@ def check_options(command: str, values: Mapping[str, object]) -> groups.Options:
     methods = find_methods(options["protocol"]) if "protocol" in options else []
     if "scores" in options:
         options["scores"] = find_scores(options["scores"])
+    if options.get("protocol") == "mil":
+        options["bags"] = True
     _check_combination(options)
     if methods:
         refuse_options_of_others(options, METHODS, methods, f"to {methods[0].title}")
@@ -60,6 +62,8 @@ def refuse_options_of_others(options: groups.Options, entries: Entries, used: En
 
 
 def _check_combination(options: groups.Options) -> None:
+    if "bags" in options:
+        refuse(options, ["clips"], "with --bags")
     if "folds" in options:
         refuse(options, ("shots", "fractions", "all_splits", "test_sets", "overlap"), "with --folds")
     if "shots" in options or options.get("protocol") == "mieb":

@@ -6,22 +6,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from cmc_eval.core.record_parts import Scores
 from cmc_eval.core.sections import Section
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.data.examples import Examples
+from cmc_eval.engine.bags_report import deciding_items_sections
 from cmc_eval.engine.fitting import FitResult
 from cmc_eval.engine.folds import Repetition
-from cmc_eval.engine.outcomes import evaluate, evaluate_without_intervals, predict
+from cmc_eval.engine.outcomes import ItemCalibration, evaluate, evaluate_without_intervals, predict
 from cmc_eval.engine.run import Run
 from cmc_eval.engine.test_sets import FurtherSet
 from cmc_eval.methods.selection import Candidate
 from cmc_eval.targets.base import AnyTarget, Outcome
 from cmc_eval.targets.outputs import ARRAY_KINDS, among_classes, checked_prediction
+from cmc_eval.targets.prediction_tables import table_of_run
 
 Predictor = Callable[[Examples], Any]
-Evaluate = Callable[[AnyTarget, Examples, Any, Examples], Outcome]
+Evaluate = Callable[[Examples], Outcome]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,9 @@ class TestOutcomes:
     by_layer: dict[str, Outcome]
     selected: Outcome  # of each fold's fit at its selected layer
     further: dict[str, Outcome]  # the same, by further test set
+    # Only the first repetition has these two.
     sections: list[Section]  # for the report
+    predictions: pd.DataFrame | None
 
 
 def score_on_test(
@@ -46,26 +51,40 @@ def score_on_test(
     test = folds[0].splits.test
     train = folds[0].train if len(folds) == 1 else test
 
-    def predictor_of(candidates: Sequence[Candidate]) -> Predictor:
+    def predictor_of(layers: Sequence[str]) -> Predictor:
+        candidates = [fit.best[layer] for fit, layer in zip(fits, layers, strict=True)]
         return _out_of_fold(folds, [partial(_predict_examples, run, candidate) for candidate in candidates])
+
+    def evaluate_at(layers: Sequence[str], examples: Examples, classes: Sequence[int] = ()) -> Outcome:
+        """`layers` has one for each fold."""
+        calibrations = [fit.calibrations.get(layer, {}) for fit, layer in zip(fits, layers, strict=True)]
+        prediction = among_classes(predictor_of(layers)(examples), classes)
+        return evaluate(target, examples, prediction, train, _for_each_item(calibrations, folds, examples))
 
     by_layer = {}
     for layer in run.features.layers:
-        predictor = predictor_of([fit.best[layer] for fit in fits])
-        by_layer[layer] = _evaluate_over_folds(evaluate, target, folds, predictor, train)
+        by_layer[layer] = _evaluate_over_folds(partial(evaluate_at, [layer] * len(fits)), target, folds)
 
-    predict_selected = predictor_of([fit.selected for fit in fits])
-    if len({fit.selected_layer for fit in fits}) == 1:
-        selected = by_layer[fits[0].selected_layer]
+    selected_layers = [fit.selected_layer for fit in fits]
+    if len(set(selected_layers)) == 1:
+        selected = by_layer[selected_layers[0]]
     else:
-        selected = _evaluate_over_folds(evaluate, target, folds, predict_selected, train)
+        selected = _evaluate_over_folds(partial(evaluate_at, selected_layers), target, folds)
 
     further = {}
     for name, test_set in further_sets.items():
-        prediction = among_classes(predict_selected(test_set.examples), test_set.classes)
-        further[name] = evaluate(target, test_set.examples, prediction, train)
-    sections = target.sections(test, selected, predict_selected) if with_sections else []
-    return TestOutcomes(by_layer, selected, further, sections)
+        further[name] = evaluate_at(selected_layers, test_set.examples, test_set.classes)
+
+    if not with_sections:
+        return TestOutcomes(by_layer, selected, further, sections=[], predictions=None)
+    predict_selected = predictor_of(selected_layers)
+    sections = target.sections(test, selected, predict_selected)
+    if "bags" in run.options:
+        sections += deciding_items_sections(run, folds, fits)
+    predictions = None
+    if target.kind in ARRAY_KINDS:
+        predictions = table_of_run(target, test, predict_selected(test), run.method.tag_threshold)
+    return TestOutcomes(by_layer, selected, further, sections, predictions)
 
 
 def baseline_scores(target: AnyTarget, folds: Repetition) -> Scores:
@@ -73,7 +92,12 @@ def baseline_scores(target: AnyTarget, folds: Repetition) -> Scores:
     splits = folds[0].splits
     train = splits.train if len(splits.train) else splits.test
     constants = [partial(_baseline, target, fold.train if len(folds) > 1 else train) for fold in folds]
-    return _evaluate_over_folds(evaluate_without_intervals, target, folds, _out_of_fold(folds, constants), train).scores
+    predictor = _out_of_fold(folds, constants)
+
+    def evaluate_constants(examples: Examples) -> Outcome:
+        return evaluate_without_intervals(target, examples, predictor(examples), train)
+
+    return _evaluate_over_folds(evaluate_constants, target, folds).scores
 
 
 def further_baseline_scores(target: AnyTarget, test_set: FurtherSet, train: Examples) -> Scores:
@@ -92,28 +116,35 @@ def _predict_examples(run: Run, candidate: Candidate, examples: Examples) -> Any
     return predict(run.method, candidate, run.features.features(examples))
 
 
-def _evaluate_over_folds(
-    evaluate_part: Evaluate, target: AnyTarget, folds: Repetition, predictor: Predictor, train: Examples
-) -> Outcome:
+def _evaluate_over_folds(evaluate_part: Evaluate, target: AnyTarget, folds: Repetition) -> Outcome:
     """The folds' predictions are pooled, except for the scores that rank items: those are taken within each fold."""
     test = folds[0].splits.test
-    outcome = evaluate_part(target, test, predictor(test), train)
+    outcome = evaluate_part(test)
     if len(folds) == 1:
         return outcome
 
     fold_of_item = _fold_of_each(folds, test)
     statistics = dict(outcome.statistics)
-    ranking_keys = [score.key for score in target.scores if score.within_folds]
-    if ranking_keys:
-        by_fold = [evaluate_part(target, fold.test, predictor(fold.test), train).statistics for fold in folds]
-        for key in ranking_keys:
-            if all(key in fold_statistics for fold_statistics in by_fold):
-                parts = [fold_statistics[key] for fold_statistics in by_fold]
-                statistics[key] = ScoreStatistics.mean_over_folds(parts, fold_of_item)
-            else:
-                statistics.pop(key, None)
+    ranking_keys = [score.key for score in target.scores if score.within_folds and score.key in statistics]
+    by_fold = [evaluate_part(fold.test).statistics for fold in folds] if ranking_keys else []
+    for key in ranking_keys:
+        parts = [fold_statistics.get(key) for fold_statistics in by_fold]
+        if any(parts):
+            statistics[key] = ScoreStatistics.mean_over_folds(parts, fold_of_item)
+        else:
+            del statistics[key]
+
     statistics = {key: replace(pooled, cross_validated=True) for key, pooled in statistics.items()}
     return replace(outcome, statistics=statistics, items=outcome.items | {"fold": fold_of_item})
+
+
+def _for_each_item(
+    calibrations: Sequence[Mapping[str, float]], folds: Repetition, examples: Examples
+) -> ItemCalibration:
+    """Give each example the values of the fold that tests it. What some fold lacks is left out."""
+    fold_of_item = _fold_of_each(folds, examples)
+    names = [name for name in calibrations[0] if all(name in calibration for calibration in calibrations)]
+    return {name: np.array([calibration[name] for calibration in calibrations])[fold_of_item] for name in names}
 
 
 def _fold_of_each(folds: Repetition, examples: Examples) -> np.ndarray:

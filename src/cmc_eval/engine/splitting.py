@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import datasets
 import numpy as np
 
+from cmc_eval.data.bags import as_bags
 from cmc_eval.data.examples import Examples, Split, find_copies
 from cmc_eval.data.labels import is_unlabeled
 from cmc_eval.data.overlap import overlaps, report_kept_overlap, train_without_overlap, validation_without_overlap
@@ -42,6 +43,10 @@ def split_data(run: Run) -> tuple[list[DataSplits], dict[str, FurtherSet]]:
     find_copies([*parts, *further_examples], run.runtime)
     if run.method.trains:
         all_splits = [_without_overlap(splits, further_examples, overlap_rule(run)) for splits in all_splits]
+    if "bags" in run.options:
+        all_splits = [_in_bags(splits) for splits in all_splits]
+        for name, test_set in further_sets.items():
+            further_sets[name] = replace(test_set, examples=as_bags(test_set.examples))
     for splits in all_splits:
         run.target.check(splits.train, splits.test)
 
@@ -67,6 +72,8 @@ def pool_for_folds(run: Run) -> DataSplits:
         report(caveat("folds_pool_splits", message))
     items = run.target.read(Split("all", datasets.concatenate_datasets(list(labelled.values())), run.runtime))
     find_copies([items], run.runtime)
+    if "bags" in run.options:
+        items = as_bags(items)
     run.target.check(items, items)
     return DataSplits(items, items)
 
@@ -98,3 +105,9 @@ def _without_overlap(splits: DataSplits, further_examples: list[Examples], rule:
     if validation is not None:
         validation = validation_without_overlap(validation, [*tests, train])
     return replace(splits, train=train, validation=validation, left_out=splits.train.without(train))
+
+
+def _in_bags(splits: DataSplits) -> DataSplits:
+    """Overlap is settled among the items first, so no tile of a training bag is in a test bag."""
+    validation = None if splits.validation is None else as_bags(splits.validation)
+    return replace(splits, train=as_bags(splits.train), test=as_bags(splits.test), validation=validation)

@@ -15,8 +15,8 @@ from cmc_eval.core.runtime.precision import full_float32
 from cmc_eval.core.runtime.processes import Processes
 from cmc_eval.engine.averaging import Evaluation
 from cmc_eval.engine.feature_sources import EncoderFeatures
-from cmc_eval.engine.fitting import FitResult, fit_fold, fitted_on
-from cmc_eval.engine.folds import Plan, Repetition, plan_fits
+from cmc_eval.engine.fitting import FinalFit, FitResult, fit_fold, fitted_on
+from cmc_eval.engine.folds import Plan, Repetition, fold_of_all, plan_fits
 from cmc_eval.engine.identity import checkpoint_dir
 from cmc_eval.engine.leakage import refuse_leakage
 from cmc_eval.engine.recording import build_result
@@ -24,6 +24,7 @@ from cmc_eval.engine.run import Run
 from cmc_eval.engine.scoring import TestOutcomes, score_on_test
 from cmc_eval.engine.test_sets import FurtherSet
 from cmc_eval.findings import collecting
+from cmc_eval.methods.base import Method
 from cmc_eval.report.result import Result
 from cmc_eval.report.summary import printable
 
@@ -53,7 +54,8 @@ def execute(run: Run, out: Path | None = None, *, plan: Plan | None = None) -> R
                 if len(repetitions) > 1 and processes.is_main:
                     logger.info("Fit %d of %d.", number, len(repetitions))
                 evaluations.append(_fit_and_score(run, folds, further_sets, with_sections=number == 1))
-            result = build_result(run, evaluations, further_sets)
+            final = _fit_on_all(run, repetitions[0])
+            result = build_result(run, evaluations, further_sets, final)
 
     if result.probe is not None:
         result.probe.to(original_device)
@@ -61,7 +63,7 @@ def execute(run: Run, out: Path | None = None, *, plan: Plan | None = None) -> R
         processes.on_main(lambda: result.save(out))
         result.folder = out
     if run.method.keeps_checkpoints:
-        processes.on_main(lambda: _remove_checkpoints(run, repetitions))
+        processes.on_main(lambda: _remove_checkpoints(run, [*repetitions, [final.fold] if final else []]))
     return result
 
 
@@ -82,7 +84,7 @@ def _extract(run: Run, repetitions: Sequence[Repetition], further_sets: Mapping[
         if len(examples):
             rows_by_split[examples.split].append(examples.rows)
     for split, rows in rows_by_split.items():
-        run.features.extract(split, np.concatenate(rows))
+        run.features.extract(split, np.concatenate(rows), whole_bags=run.method.reads_bags)
 
     prompts = run.method.texts()
     captions = run.target.texts(repetitions[0][0].test)
@@ -111,6 +113,19 @@ def _fit_and_score(
     else:
         fits, outcomes = run.runtime.processes.on_main(lambda: work(Processes()))
     return Evaluation(folds, fits, outcomes)
+
+
+def _fit_on_all(run: Run, folds: Repetition) -> FinalFit | None:
+    """After cross-validation, fit the probe that is saved. It is tuned as each fold's was."""
+    saves_a_probe = run.features.request is not None and type(run.method).build_probe is not Method.build_probe
+    if len(folds) == 1 or not saves_a_probe:
+        return None
+    fold = fold_of_all(run, folds[0])
+    processes = run.runtime.processes
+    with run.stopwatch.timing("fitting"):
+        if run.method.is_collective:
+            return FinalFit(fold, fit_fold(run, fold, processes))
+        return FinalFit(fold, processes.on_main(lambda: fit_fold(run, fold, Processes())))
 
 
 def _remove_checkpoints(run: Run, repetitions: Sequence[Repetition]) -> None:

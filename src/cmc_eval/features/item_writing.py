@@ -2,24 +2,24 @@
 
 import csv
 import json
-import os
 from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
 
-from cmc_eval.data.content import media_column, paths_of
 from cmc_eval.data.examples import COPY_KEY, DIGEST, Split
 from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.data.item_ids import ids_of
 from cmc_eval.data.labels import cells_of
+from cmc_eval.data.roles import UNKNOWN_TAGS
 from cmc_eval.data.sources.item_tables import PRETRAINED_ON
 from cmc_eval.files.inert import inert_cell
 
 
 def write_items(path: Path, split: Split, facts: DatasetFacts, was_pretrained_on: np.ndarray) -> None:
     """Besides each row's id, truth and group, it holds what a run needs to find leaks without the pictures."""
-    columns = {"id": _ids(split.dataset), **_truth_columns(split.dataset, facts)}
+    columns = {"id": ids_of(split.dataset), **_truth_columns(split.dataset, facts)}
     if split.group_names is not None:
         columns["group"] = split.group_names.tolist()
     columns[DIGEST] = [digest.tobytes().hex() for digest in split.digests]
@@ -35,23 +35,14 @@ def write_items(path: Path, split: Split, facts: DatasetFacts, was_pretrained_on
             writer.writerow(map(inert_cell, row))
 
 
-def _ids(rows: datasets.Dataset) -> list[Any]:
-    """Return each file's path from the folder that holds them all, or else its name or its row's number."""
-    paths = paths_of(rows, media_column(rows.features))
-    if not all(path and Path(path).is_absolute() for path in paths):
-        return [path or f"row {row}" for row, path in enumerate(paths)]
-    folder = os.path.commonpath([Path(path).parent for path in paths])
-    return [Path(path).relative_to(folder).as_posix() for path in paths]
-
-
 def _truth_columns(rows: datasets.Dataset, facts: DatasetFacts) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {}
     if "label" in rows.features:
         columns["label"] = [name or "" for name in cells_of(rows, "label")]
-    if "tags" in rows.features:
-        columns["tags"] = [
-            "" if tags is None else json.dumps(tags, ensure_ascii=False) for tags in cells_of(rows, "tags")
-        ]
+    for column in ("tags", UNKNOWN_TAGS):
+        if column in rows.features:
+            cells = cells_of(rows, column)
+            columns[column] = ["" if tags is None else json.dumps(tags, ensure_ascii=False) for tags in cells]
     if "numbers" in rows.features:
         cells = cells_of(rows, "numbers")
         for index, name in enumerate(facts.number_names):

@@ -41,6 +41,7 @@ _VALUES_AT_ONCE = 1 << 23
 class Attentive(Method[Target[np.ndarray]]):
     name = "attentive"
     gives_probabilities = True
+    takes_unknown_tags = True
     is_collective = True
     reads_vectors = False
 

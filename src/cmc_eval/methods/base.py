@@ -32,10 +32,13 @@ class Method(ABC, Generic[TargetType]):
     name: str
     kinds: ClassVar[tuple[str, ...]] = ("class",)  # of the targets that it can fit
     gives_probabilities = False  # whether a softmax, or for tags a sigmoid, makes probabilities of its predictions
+    tag_threshold: ClassVar[float] = 0.0  # the output above which it predicts a tag
+    takes_unknown_tags: ClassVar[bool] = False  # whether it leaves out the cells that are NaN in the truth of tags
     refits: ClassVar[bool] = True  # whether the best candidate is fitted again with the validation items added
 
     trains: ClassVar[bool] = True  # otherwise it needs no train split
     reads_vectors: ClassVar[bool] = True  # and so can take precomputed features
+    reads_bags: ClassVar[bool] = False  # with `--bags`, each row is then a bag's (items, D) array and not its mean
     reads_stored_features: ClassVar[bool] = True  # otherwise it encodes its training items itself
     is_collective: ClassVar[bool] = False  # whether every process takes part in a fit, and not the main one alone
     keeps_checkpoints: ClassVar[bool] = False  # see `TrainingSet.checkpoint_dir`
@@ -109,6 +112,10 @@ class Method(ABC, Generic[TargetType]):
     def details(self) -> Params:
         """Return additions to the record's `details`."""
         return {}
+
+    def item_weights(self, best: Candidate, bag: np.ndarray) -> np.ndarray | None:
+        """For a method that `reads_bags`: return each item's share in the answer, given a bag's (items, D) features."""
+        return None
 
     def build_probe(self, request: FeatureRequest, best: Candidate) -> "ProbeModel | None":
         """Return the transformers model that the run saves, if there is one."""

@@ -23,6 +23,8 @@ _LEAST_PROBABILITY = 1e-300
 class Estimators(Method[Target[np.ndarray]]):
     """Each estimator is a candidate. They are cloned, so the caller's stay unfitted."""
 
+    takes_unknown_tags = True
+
     def __init__(self, estimators: Sequence[Any], target: Target[np.ndarray], options: Options) -> None:
         super().__init__(target, options)
         for estimator in estimators:
@@ -74,6 +76,7 @@ class Estimators(Method[Target[np.ndarray]]):
         highest = logits[overruled].max(axis=1)
         if not np.allclose(logits[overruled, predicted[overruled]], highest):
             self._refuse_scores_that_need("probabilities", classifier)
+            self._keep_only_answers(classifier)
         logits[overruled, predicted[overruled]] = highest + 1e-6 * np.maximum(np.abs(highest), 1)
         return logits
 
@@ -88,6 +91,15 @@ class Estimators(Method[Target[np.ndarray]]):
             if not np.array_equal(logits[:, tag] > 0, classifier.predict(features)):
                 self._refuse_scores_that_need("prediction", classifier)
         return logits
+
+    def _keep_only_answers(self, classifier: Any) -> None:
+        """Its logits are bent to agree with its answers, so the run goes without AUROC and the like."""
+        self.target.output_kind = "answers"
+        if len(self.estimators) > 1 and self.target.selection_score.optional:
+            raise InputError(
+                f"{_as_text(classifier):.80} does not always predict the class that it scores highest, so it cannot "
+                f"be compared by {self.target.selection_score.key}. Give select='top1_accuracy'."
+            )
 
     def _refuse_scores_that_need(self, needs: str, classifier: Any) -> None:
         """One array of logits cannot give both, where a classifier's answers are not those of its highest scores."""
@@ -121,8 +133,10 @@ def _fitted(estimator: Any, features: np.ndarray, truth: np.ndarray, seed: int) 
 
 def _fitted_for_tag(estimator: Any, features: np.ndarray, has_tag: np.ndarray, seed: int) -> Any:
     """Return a classifier, or the constant answer where all the items agree."""
+    is_known = ~np.isnan(has_tag)
+    features, has_tag = features[is_known], has_tag[is_known] == 1
     if has_tag.all() or not has_tag.any():
-        return bool(has_tag[0])
+        return bool(has_tag.any())
     return _fitted(estimator, features, has_tag, seed)
 
 

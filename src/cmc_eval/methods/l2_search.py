@@ -15,6 +15,7 @@ from cmc_eval.features.rows import Features, Rows
 from cmc_eval.findings import caveat, report
 from cmc_eval.methods.solver import Solver, TagSolver, WarmStart
 from cmc_eval.methods.standardised import StandardisedFeatures
+from cmc_eval.methods.weights import loss_weights
 from cmc_eval.models.linear_fit import LinearFit
 from cmc_eval.targets.base import ValidationScore
 
@@ -46,10 +47,11 @@ class SearchResult:
 
 @dataclass(frozen=True)
 class LogisticFitter:
-    """Fits logistic regressions. `labels` are classes, or an (N, tags) array of booleans."""
+    """Fits logistic regressions. `labels` are classes, or the (N, tags) truth of tags."""
 
     device: torch.device
     max_memory: int | None = None
+    balanced: bool = False  # whether every class weighs the same
 
     def fit(
         self, features: Features, labels: np.ndarray, l2: float, start_from: SearchResult | None = None
@@ -100,7 +102,7 @@ class _Problem:
         are_tags = labels.ndim == 2
         if are_tags:
             self.classes = np.arange(labels.shape[1])
-            targets = labels
+            targets = labels == 1
         else:
             self.classes, targets = np.unique(labels, return_inverse=True)
             if len(self.classes) < 2:
@@ -113,7 +115,14 @@ class _Problem:
         self.is_large = len(labels) * len(self.classes) > _MANY_LOGITS
         self.features = StandardisedFeatures(features, fitter.device, fitter.max_memory)
         solver_class = TagSolver if are_tags else Solver
-        self.solver = solver_class(self.features, torch.from_numpy(targets), len(self.classes), warm_start)
+        weights = loss_weights(labels, balanced=fitter.balanced)
+        self.solver = solver_class(
+            self.features,
+            torch.from_numpy(targets),
+            len(self.classes),
+            warm_start,
+            None if weights is None else torch.from_numpy(weights).float(),
+        )
 
     def solve(self, l2: float, tolerance: float) -> LinearFit:
         if not self.solver.solve(l2, tolerance):

@@ -18,11 +18,12 @@ from cmc_eval.targets.base import ValidationScore
 class LogisticRegression(L2Penalty, LinearMethod):
     name = "logreg"
     gives_probabilities = True
+    takes_unknown_tags = True
     l2_grid = L2_STRENGTHS
     untuned_l2 = 0.01
 
     def fit(self, train: TrainingSet, selection: Selection) -> None:
-        fitter = LogisticFitter(train.runtime.device)
+        fitter = LogisticFitter(train.runtime.device, balanced="class_weight" in self.options)
         strengths = self.strengths(train)
         for layer in tqdm(train.layers, desc="Fitting", unit="layer", delay=1):
             features = train.features[layer]
@@ -33,7 +34,7 @@ class LogisticRegression(L2Penalty, LinearMethod):
                 selection.offer(self.candidate(layer, fitter.fit(features, train.truth, strengths[0])))
 
     def refit(self, train: TrainingSet, best: Candidate) -> Candidate:
-        fitter = LogisticFitter(train.runtime.device)
+        fitter = LogisticFitter(train.runtime.device, balanced="class_weight" in self.options)
         fit = fitter.fit(train.features[best.layer], train.truth, best.params["l2"], start_from=best.state)
         return self.candidate(best.layer, fit)
 

@@ -7,20 +7,32 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from cmc_eval.core.options.groups import Options
+from cmc_eval.core.options.option import refuse
 from cmc_eval.core.record_parts import Params
+from cmc_eval.errors import InputError
 from cmc_eval.methods.linear import LinearMethod
 from cmc_eval.methods.penalty import L2Penalty
 from cmc_eval.methods.running_sums import RunningSums
 from cmc_eval.methods.selection import Candidate, Selection
 from cmc_eval.methods.standardised import StandardisedFeatures
 from cmc_eval.methods.training_set import TrainingSet
+from cmc_eval.methods.weights import loss_weights
 from cmc_eval.models.linear_fit import LinearFit
+from cmc_eval.targets.base import Target
 
 
 class Ridge(L2Penalty, LinearMethod):
     name = "ridge"
     l2_grid = tuple(float(f"{10 ** (3 - step / 2):.3g}") for step in range(19))
     untuned_l2 = 1.0
+    tag_threshold = 0.5
+    takes_unknown_tags = True
+
+    def __init__(self, target: Target[np.ndarray], options: Options) -> None:
+        super().__init__(target, options)
+        if target.kind == "number":
+            refuse(options, ["class_weight"], "to numbers")
 
     def fit(self, train: TrainingSet, selection: Selection) -> None:
         for layer in tqdm(train.layers, desc="Fitting", unit="layer", delay=1):
@@ -43,17 +55,28 @@ class Ridge(L2Penalty, LinearMethod):
             all_rows = torch.cat([block for _, block in features.blocks()])
             basis = torch.linalg.qr(all_rows.T.cpu().double()).Q
 
-        sums = RunningSums(features.width if basis is None else features.rows)
+        # Tags whose rows weigh differently are separate problems. All else is one.
+        weights = loss_weights(train.truth, balanced="class_weight" in self.options)
+        problem_count = 1 if weights is None else weights.shape[1]
+        all_sums = [RunningSums(features.width if basis is None else features.rows) for _ in range(problem_count)]
         for rows, block in features.blocks():
             inputs = block.cpu().double()
             if basis is not None:
                 inputs = inputs @ basis
-            targets = train.truth[rows, None] == outputs if self.target.kind == "class" else train.truth[rows]
-            sums.add(inputs, torch.from_numpy(targets.astype(np.float64)))
-        solve = sums.solver(variance_floor=None)
+            truth = train.truth[rows, None] == outputs if self.target.kind == "class" else train.truth[rows]
+            targets = torch.from_numpy(np.nan_to_num(truth.astype(np.float64)))
+            for problem, its_targets in enumerate(targets.tensor_split(problem_count, dim=1)):
+                row_weights = None if weights is None else torch.from_numpy(weights[rows, problem])
+                all_sums[problem].add(inputs, its_targets, row_weights)
+        for name, sums in zip(self.target.names, all_sums, strict=False):
+            if not sums.weight:
+                raise InputError(f"The tag {name!r} is unknown for every item of a fit. Fill it in, or remove it.")
+        solvers = [sums.solver(variance_floor=None) for sums in all_sums]
 
         def candidate_at(l2: float) -> Candidate:
-            weight, bias = solve(l2)
+            solutions = [solve(l2) for solve in solvers]
+            weight = torch.cat([solution.weight for solution in solutions])
+            bias = torch.cat([solution.bias for solution in solutions])
             if basis is not None:
                 weight = weight @ basis.T
             device = features.device

@@ -53,12 +53,13 @@ class Selection:
         """Return a candidate's score without offering it. None stands for one that diverged, or for no validation."""
         return None if self._score_candidates is None else self._score_candidates([candidate])[0]
 
-    def offer(self, *candidates: Candidate) -> None:
-        """Have the candidates scored, and keep any that is its layer's best so far."""
+    def offer(self, *candidates: Candidate) -> Sequence[ValidationScore | None]:
+        """Have the candidates scored, and keep any that is its layer's best so far. Returns what `score` would."""
         if self._score_candidates is None:
             self.best.update({candidate.layer: candidate for candidate in candidates})
-            return
-        for candidate, score in zip(candidates, self._score_candidates(candidates), strict=True):
+            return [None] * len(candidates)
+        scores = self._score_candidates(candidates)
+        for candidate, score in zip(candidates, scores, strict=True):
             layer = candidate.layer
             if score is None:
                 rate = candidate.params.get("learning_rate")
@@ -66,3 +67,4 @@ class Selection:
             elif layer not in self.best or score > self._best_scores[layer]:
                 self.best[layer] = candidate
                 self._best_scores[layer] = score
+        return scores

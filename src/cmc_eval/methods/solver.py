@@ -46,8 +46,15 @@ class Solver:
     """Solves for one strength after another, each starting from the last solution."""
 
     def __init__(
-        self, features: StandardisedFeatures, targets: torch.Tensor, classes: int, start: WarmStart | None = None
+        self,
+        features: StandardisedFeatures,
+        targets: torch.Tensor,
+        classes: int,
+        start: WarmStart | None = None,
+        loss_weights: torch.Tensor | None = None,
     ) -> None:
+        """`loss_weights` are (rows, 1), or for tags (rows, tags)."""
+        self.loss_weights = None if loss_weights is None else loss_weights.to(features.device)
         self.features = features
         self.targets = targets.to(features.device)
         self.spectrum = start.spectrum if start else features.spectrum()
@@ -134,7 +141,12 @@ class Solver:
         for rows, block in self._short_blocks():
             losses, residuals = self._losses(product(weights, block.T).add_(bias), rows)
             errors = residuals.abs()
-            sums += torch.stack([losses.sum(), errors.sum() - errors.square_().sum()])
+            if self.loss_weights is None:
+                sums += torch.stack([losses.sum(), errors.sum() - errors.square_().sum()])
+            else:
+                counts = self.loss_weights[rows].T
+                sums += torch.stack([(losses * counts).sum(), (errors * (1 - errors) * counts).sum()])
+                residuals *= counts
             weight_gradient += product(residuals, block)
             bias_gradient += residuals.sum(1, keepdim=True)
         count = self.features.rows

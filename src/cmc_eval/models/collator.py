@@ -9,6 +9,7 @@ from typing import cast
 import numpy as np
 import torch
 
+from cmc_eval.data.roles import UNKNOWN_TAGS
 from cmc_eval.encoders.readers import StackReader
 from cmc_eval.errors import InputError
 from cmc_eval.models.crop_seeds import CROP_SEED
@@ -38,7 +39,7 @@ class ProbeCollator:
         return batch
 
     def _labels(self, rows: Sequence[Mapping[str, object]]) -> torch.Tensor | None:
-        """Return the rows' class ids, numbers or tags (as 0 and 1); None if they hold no truth."""
+        """Return the rows' class ids, numbers or tags (as 0, 1 or NaN); None if they hold no truth."""
         columns = rows[0].keys()
         for name in ("labels", "label"):
             if name in columns:
@@ -47,7 +48,9 @@ class ProbeCollator:
             return torch.tensor([row["numbers"] for row in rows])
         if "tags" in columns and self.tag_count:
             tag_ids = torch.arange(self.tag_count)
-            return torch.stack([torch.isin(tag_ids, torch.tensor(row["tags"])) for row in rows]).float()
+            has_tag = torch.stack([torch.isin(tag_ids, torch.tensor(row["tags"])) for row in rows]).float()
+            is_unknown = torch.stack([torch.isin(tag_ids, torch.tensor(row.get(UNKNOWN_TAGS, []))) for row in rows])
+            return has_tag.masked_fill(is_unknown, torch.nan)
         return None
 
     def _read(self, rows: Sequence[Mapping[str, object]]) -> torch.Tensor:

@@ -145,7 +145,11 @@ class VectorProbe(ProbeModel):
         if self._predicts_one_class:
             return functional.cross_entropy(logits.flatten(0, 1), labels.repeat_interleave(logits.shape[1]))
         targets = labels.view(len(labels), 1, -1).to(logits.dtype).expand_as(logits)
-        return _ELEMENTWISE_LOSSES[self.config.problem_type](logits, targets)
+        loss_function = _ELEMENTWISE_LOSSES[self.config.problem_type]
+        is_known = ~targets.isnan()
+        if is_known.all():
+            return loss_function(logits, targets)
+        return (loss_function(logits, targets.nan_to_num(), reduction="none") * is_known).mean()
 
 
 def _frames_as_rows(batch: torch.Tensor | None) -> torch.Tensor | None:

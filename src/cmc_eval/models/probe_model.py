@@ -34,6 +34,8 @@ class ProbeConfig(PreTrainedConfig):
         heads: For each head what it reads, and its own `learning_rate` or None for the Trainer's.
         selected_head: The head whose logits the model returns.
         seed: Draws the heads' first weights.
+        gives_probabilities, tag_threshold: As its run's `Method` has them.
+        grouping: Whether its run scored `bags`, and the `columns` or the `pattern` that it was told to group by.
     """
 
     format_version: int = PROBE_FORMAT_VERSION
@@ -41,6 +43,9 @@ class ProbeConfig(PreTrainedConfig):
     heads: list[dict[str, Any]] | None = None
     selected_head: int = -1
     seed: int = 0
+    gives_probabilities: bool = True
+    tag_threshold: float = 0.0
+    grouping: dict[str, Any] | None = None
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > PROBE_FORMAT_VERSION:

@@ -23,6 +23,7 @@ MODELS = (
     AutoRegistration(
         "cmc_eval.models.attentive_probe:AttentiveProbe", "AutoModelForImageClassification", "ProbeImageProcessor"
     ),
+    AutoRegistration("cmc_eval.models.bag_probe:BagProbe", "AutoModelForImageClassification", "ProbeImageProcessor"),
     AutoRegistration(
         "cmc_eval.models.segmentation.model:SegmentationProbe",
         "AutoModelForSemanticSegmentation",

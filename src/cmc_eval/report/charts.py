@@ -48,7 +48,7 @@ def style_score_axes(axes: Axes) -> None:
 def layer_figure(record: Record) -> Figure:
     """Return the test scores by layer with their intervals, and the validation score that chose among them."""
     layers = record.layers
-    all_are_validated = all(layer["validation"] for layer in layers)
+    all_are_validated = all(deciding_kind(record).key in layer["validation"] for layer in layers)
     kind = deciding_kind(record) if all_are_validated else main_kind(record)
     return curve_figure(
         kind,

@@ -1,8 +1,8 @@
-"""A record's scores on further test sets, without overlapping items and at fractions of the labels, as tables."""
+"""A record's secondary scores, and those on further test sets without overlap and at fractions of the labels."""
 
 from collections.abc import Mapping, Sequence
 
-from cmc_eval.core.record import Record, score_kinds
+from cmc_eval.core.record import Record, informative_kinds, primary_kinds, scored_split
 from cmc_eval.core.record_parts import FractionResult, TestSetResult
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Table
@@ -14,8 +14,11 @@ _MOST_SCORES = 3
 def extra_tables(record: Record) -> dict[str, Table]:
     """Return the tables that the record has scores for, by title."""
     details = record.details
-    kinds = list(score_kinds(record).values())[:_MOST_SCORES]
+    kinds = list(primary_kinds(record).values())[:_MOST_SCORES]
     tables = {}
+    secondary_kinds = [kind for kind in informative_kinds(record).values() if kind.secondary]
+    if secondary_kinds:
+        tables["Further scores"] = _secondary_table(record, secondary_kinds)
     if details.get("without_overlap"):
         test_sets = {"without overlap": details["without_overlap"]}
         tables["Test items that do not overlap with training"] = _test_sets_table(test_sets, kinds)
@@ -28,6 +31,14 @@ def extra_tables(record: Record) -> dict[str, Table]:
 
 def fraction_label(fraction: float) -> str:
     return f"{100 * fraction:g}%"
+
+
+def _secondary_table(record: Record, kinds: Sequence[Score]) -> Table:
+    rows = []
+    for kind in kinds:
+        title = f"{kind.title}, %" if kind.is_percent else kind.title
+        rows.append([title, kind.show(record.scores[kind.key], record.intervals[kind.key])])
+    return Table(["score", scored_split(record)], rows)
 
 
 def _test_sets_table(test_sets: Mapping[str, TestSetResult], kinds: Sequence[Score]) -> Table:
@@ -51,4 +62,4 @@ def _fractions_table(fractions: Sequence[FractionResult], kinds: Sequence[Score]
 
 
 def _score_cells(result: TestSetResult | FractionResult, kinds: Sequence[Score]) -> list[str]:
-    return [kind.show(result["scores"][kind.key], result["intervals"][kind.key]) for kind in kinds]
+    return [kind.show(result["scores"].get(kind.key), result["intervals"].get(kind.key)) for kind in kinds]

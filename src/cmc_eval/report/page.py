@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import jinja2
 
-from cmc_eval.core.record import Record, informative_kinds, main_kind, score_kinds
+from cmc_eval.core.record import Record, main_kind, primary_kinds, score_kinds
 from cmc_eval.core.sections import Section
 from cmc_eval.report import summary
 from cmc_eval.report.charts import as_svg, fractions_figure, layer_figure
@@ -41,7 +41,7 @@ def render_page(
 
 def render_report(record: Record) -> str:
     """Return the HTML page of one run."""
-    card_kinds = list(informative_kinds(record).values())[:_MOST_CARDS]
+    card_kinds = list(primary_kinds(record).values())[:_MOST_CARDS]
     return render_page(
         summary.headline(record),
         summary.subtitle(record),
@@ -55,7 +55,7 @@ def render_report(record: Record) -> str:
 
 def scores_section(record: Record) -> Section:
     """Return the table of the run's scores, with their curve if it has several layers."""
-    kinds = informative_kinds(record)
+    kinds = primary_kinds(record)
     table = summary.scores_table(record, kinds)
     remarks = " ".join(summary.remarks(record, kinds))
     if len(record.layers) <= 1:

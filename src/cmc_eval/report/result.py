@@ -7,8 +7,9 @@ from typing import Self
 
 from cmc_eval.core.record import Record, read_record
 from cmc_eval.errors import InputError, explained
+from cmc_eval.files.inert import table_as_csv
 from cmc_eval.report.outcomes_file import read_outcomes, write_outcomes
-from cmc_eval.report.run_folder import OUTCOMES, PROBE, RECORD, REPORT, replacing_run
+from cmc_eval.report.run_folder import OUTCOMES, PREDICTIONS, PROBE, RECORD, REPORT, replacing_run
 from cmc_eval.report.summary import summary_text
 
 
@@ -28,6 +29,8 @@ class Result(Record):
             write_outcomes(draft / OUTCOMES, self)
             if not (draft / REPORT).exists():
                 (draft / REPORT).write_text(render_report(self), encoding="utf-8")
+            if self.predictions is not None:
+                (draft / PREDICTIONS).write_bytes(table_as_csv(self.predictions))
             if self.probe is not None:
                 self.probe.save_pretrained(draft / PROBE)
         self.folder = Path(folder)

@@ -15,11 +15,20 @@ from cmc_eval.files.disk import is_writable, nearest_existing
 RECORD = "result.json"
 OUTCOMES = "outcomes.npz"
 REPORT = "report.html"
+PREDICTIONS = "predictions.csv"
 PROBE = "probe"
 STAMP = "suite_stamp.json"  # the identity that a suite or a sweep made the run with
 SWEEP_RECORD = "sweep.json"
 PREVIOUS = "previous"
-_PARTS = (RECORD, OUTCOMES, REPORT, "probe/config.json", "probe/model.safetensors", "probe/preprocessor_config.json")
+_PARTS = (
+    RECORD,
+    OUTCOMES,
+    REPORT,
+    PREDICTIONS,
+    "probe/config.json",
+    "probe/model.safetensors",
+    "probe/preprocessor_config.json",
+)
 _ENCODER = Path(PROBE, "encoder")
 _RUN_REPORT_HEADING = "<h2>How this was measured</h2>"
 
@@ -94,8 +103,9 @@ def replacing_run(folder: Path, is_repeat_of: Callable[[Path], bool], copy_from:
     with drafting(folder / "run") as draft:
         draft.mkdir()
         if copy_from is not None and is_repeat_of(copy_from):
-            if (copy_from / REPORT).is_file():
-                shutil.copyfile(copy_from / REPORT, draft / REPORT)
+            for name in (REPORT, PREDICTIONS):
+                if (copy_from / name).is_file():
+                    shutil.copyfile(copy_from / name, draft / name)
             if (copy_from / PROBE).is_dir():
                 shutil.copytree(copy_from / PROBE, draft / PROBE)
         yield draft
@@ -167,7 +177,7 @@ def _is_same(path: Path, folder: Path, draft: Path) -> bool:
     """Return whether a file of a repeated run is in `folder` as it is in the draft."""
     if path == Path(REPORT):  # the user may have written in it
         return _without_timings(folder / path) == _without_timings(draft / path)
-    if path.parts[0] == PROBE:
+    if path.parts[0] in (PROBE, PREDICTIONS):
         return filecmp.cmp(folder / path, draft / path, shallow=False)
     return True  # the record holds timings, and the outcomes their time of writing, so their bytes say nothing
 

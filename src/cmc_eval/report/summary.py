@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tabulate import tabulate
 
-from cmc_eval.core.record import Record, deciding_kind, score_kinds, scored_split
+from cmc_eval.core.record import Record, deciding_kind, primary_kinds, scored_split
 from cmc_eval.core.record_parts import Scores, SeedSpread
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Table
@@ -17,7 +17,7 @@ _MOST_BASELINES = 4
 
 def summary_text(record: Record) -> str:
     """Return the whole record as a terminal shows it."""
-    kinds = score_kinds(record)
+    kinds = primary_kinds(record)
     table = scores_table(record, kinds)
     lines = [printable(headline(record)), printable(subtitle(record)), "", table_text(table), ""]
     for title, extra_table in extra_tables(record).items():
@@ -67,10 +67,11 @@ def headline(record: Record) -> str:
 def subtitle(record: Record) -> str:
     train_size = record.dataset["train_size"]
     test_size = record.dataset["test_size"]
+    items = "bags" if record.protocol.get("bags") else "items"
     if "folds" in record.protocol:
-        sizes = f"{test_size:,} items in {record.protocol['folds']} folds"
+        sizes = f"{test_size:,} {items} in {record.protocol['folds']} folds"
     elif train_size:
-        sizes = f"{train_size:,} train and {test_size:,} {scored_split(record)} items"
+        sizes = f"{train_size:,} train and {test_size:,} {scored_split(record)} {items}"
     else:
         sizes = f"{test_size:,} {scored_split(record)} items"
     return f"{record.task}, {record.protocol['name']} protocol, {sizes}"
@@ -103,6 +104,11 @@ def remarks(record: Record, kinds: Mapping[str, Score]) -> list[str]:
     sentences = [f"Scores are in percent. {on_intervals}" if all_in_percent else on_intervals]
     if record.details["baseline"]:
         sentences.append(_baseline_sentence(record.details["baseline"], kinds, all_in_percent))
+    if "positive" in record.protocol:
+        sentences.append(f"The positive class is {record.protocol['positive']!r}.")
+    if calibration := record.details.get("calibration"):
+        fitted = " and ".join(f"a {name} of {value:.4g}" for name, value in calibration.items())
+        sentences.append(f"Validation gives {fitted}.")
     if record.spread and any(record.spread["std"].values()):
         sentences.append(_spread_sentence(record.spread, kinds))
     return sentences

@@ -19,7 +19,7 @@ from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.data.labels import cells_of
 from cmc_eval.errors import InputError, first_line, unknown_name
 from cmc_eval.findings import Finding, caveat, report
-from cmc_eval.targets.outputs import ARRAY_KINDS, score_inputs
+from cmc_eval.targets.outputs import ARRAY_KINDS, OutputKind, score_inputs
 from cmc_eval.targets.score_functions import call_score_function
 
 Prediction = TypeVar("Prediction")  # what a method gives for some examples, such as an array of logits
@@ -71,6 +71,7 @@ class Target(ABC, Generic[Prediction]):
     scores: Sequence[Score]  # the main one first
     names: Sequence[str] = ()  # of the classes, tags or numbers
     task: str = ""  # names the run for readers; the default is `name`
+    output_kind: OutputKind = "probabilities"  # the engine sets it, by the run's method
     has_answers: ClassVar[bool] = True  # which a pre-trained encoder could have seen
     answer_views: ClassVar[tuple[str, ...]] = ()  # views that are made from the truth, which an encoder must not read
     caveat_in_16_bits: ClassVar[Finding | None] = None  # for features that were computed or stored so
@@ -81,7 +82,9 @@ class Target(ABC, Generic[Prediction]):
         self.task = self.task or self.name
         if self.kind == "number" and not self.names:
             self.names = (self.column,)
-        self.scores = self._with_added_scores(options.get("scores") or ())  # type: ignore[arg-type]
+        main_key = self.scores[0].key
+        scores = self._with_added_scores(options.get("scores") or ())  # type: ignore[arg-type]
+        self.scores = sorted(scores, key=lambda score: score.key != main_key)
         by_key = {score.key: score for score in self.scores}
         selected = options.get("select") or self.scores[0].key
         if selected not in by_key:
@@ -144,7 +147,9 @@ class Target(ABC, Generic[Prediction]):
         if self.kind == "class":
             return list(zip(self.names, members_of(examples.truth, len(self.names)), strict=True))
         if self.kind == "tags":
-            return [(name, np.flatnonzero(has_tag)) for name, has_tag in zip(self.names, examples.truth.T, strict=True)]
+            return [
+                (name, np.flatnonzero(has_tag == 1)) for name, has_tag in zip(self.names, examples.truth.T, strict=True)
+            ]
         return [("all", np.arange(len(examples)))]
 
     # Scoring
@@ -174,11 +179,27 @@ class Target(ABC, Generic[Prediction]):
     def validation_score(self, examples: Examples, prediction: Prediction, outcome: Outcome) -> ValidationScore:
         score = self.selection_score
         if score.function is None:
+            if score.key not in outcome.statistics:  # as AUROC has no value on items of one class
+                score = next(other for other in self.scores if other.key in outcome.statistics)
             return ValidationScore(score.sign * outcome.statistics[score.key].score, outcome.tiebreak)
         truth, output = score_inputs(self.kind, examples.truth, np.asarray(prediction), score.needs)
         value = call_score_function(score, truth, output, where="the validation items")
         # A correlation, say, is undefined for a candidate whose answer is constant.
         return ValidationScore(-np.inf if np.isnan(value) else score.sign * value, outcome.tiebreak)
+
+    def calibrate(self, validation: Examples, prediction: Prediction) -> dict[str, float]:
+        """Return what is fitted to a candidate's outputs on validation, such as a temperature or a threshold."""
+        return {}
+
+    def evaluate_calibrated(
+        self, examples: Examples, prediction: Prediction, calibration: Mapping[str, np.ndarray]
+    ) -> dict[str, ScoreStatistics]:
+        """Return the statistics of the `optional` scores that need what `calibrate` gave.
+
+        `calibration` has each value once for every example, as it differs between folds. Without validation it is
+        empty.
+        """
+        return {}
 
     # Describing
 
@@ -199,7 +220,9 @@ class Target(ABC, Generic[Prediction]):
             raise InputError(
                 f"--scores applies to classes, tags and numbers, and this run's task is {self.task}. Leave it out."
             )
-        scores = (*self.scores, *added)
+        added_keys = {score.key for score in added}
+        # The user's own AUROC, say, takes the place of ours.
+        scores = (*(score for score in self.scores if not (score.optional and score.key in added_keys)), *added)
         keys = [score.key for score in scores]
         for score in scores:
             if keys.count(score.key) > 1:

@@ -1,12 +1,15 @@
 """One class for each image or video. A prediction is an array of logits, with a row per item or per clip."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 import datasets
 import numpy as np
 import torch
 
 from cmc_eval.core.options.groups import Options
+from cmc_eval.core.options.option import refuse
 from cmc_eval.core.record_parts import Params
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Section
@@ -15,26 +18,68 @@ from cmc_eval.data.class_matching import match_classes
 from cmc_eval.data.examples import Examples, Split
 from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.data.labels import column_values, with_column
-from cmc_eval.errors import InputError
+from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.metrics.ranking import true_class_ranks
-from cmc_eval.targets.base import Outcome, Target, report_classes
-from cmc_eval.targets.outputs import IMPOSSIBLE_LOGIT
+from cmc_eval.targets.base import Outcome, Target, ValidationScore, report_classes
+from cmc_eval.targets.decision_scores import best_threshold, macro_f1, rates_of_decisions
+from cmc_eval.targets.outputs import IMPOSSIBLE_LOGIT, average_clips, class_probabilities
+from cmc_eval.targets.probability_scores import at_temperatures, calibration_error, fit_temperature, log_loss
+from cmc_eval.targets.ranking_scores import mean_auroc, mean_average_precision
 
 _RANK_OF_UNKNOWN_CLASS = np.iinfo(np.int32).max
 
 
+_TOP1 = Score.fraction("top1_accuracy")
+_TOP5 = Score.fraction("top5_accuracy")
+_PER_CLASS = Score.fraction("mean_per_class_accuracy")
+_AUROC = Score("auroc", "AUROC", within_folds=True, optional=True)
+_LOG_LOSS = Score("log_loss", "log loss", "", False, (0, math.inf), needs="probabilities", optional=True)
+_ECE = Score("ece", "ECE", higher_is_better=False, needs="probabilities", optional=True)
+_AT_THRESHOLD = (Score("sensitivity", "sensitivity", optional=True), Score("specificity", "specificity", optional=True))
+_AT_TEMPERATURE = (
+    replace(_LOG_LOSS, key="calibrated_log_loss", label="calibrated log loss"),
+    replace(_ECE, key="calibrated_ece", label="calibrated ECE"),
+)
+_OF_ANY_CLASSES = (Score("macro_f1", "macro F1", optional=True), _LOG_LOSS, _ECE, *_AT_TEMPERATURE)
+
+
+def _secondary(*scores: Score) -> list[Score]:
+    return [replace(score, secondary=True) for score in scores]
+
+
+_OF_TWO_CLASSES = (
+    _AUROC,
+    Score("average_precision", "average precision", within_folds=True, optional=True),
+    _TOP1,
+    *_secondary(*_AT_THRESHOLD, _PER_CLASS, *_OF_ANY_CLASSES, _TOP5),
+)
+
+
 class Classes(Target[np.ndarray]):
     name = kind = "class"
-    scores = (
-        Score.fraction("top1_accuracy"),
-        Score.fraction("top5_accuracy"),
-        Score.fraction("mean_per_class_accuracy"),
-    )
+    scores: Sequence[Score] = (_TOP1, _TOP5, _PER_CLASS, *_secondary(_AUROC, *_OF_ANY_CLASSES))
 
     def __init__(self, dataset: DatasetFacts, options: Options) -> None:
         self.names = dataset.class_names
         self.task = "video" if "video" in dataset.columns else "classification"
+        self.is_binary = len(self.names) == 2
+        if self.is_binary:
+            self.scores = _OF_TWO_CLASSES
+        else:
+            refuse(options, ["positive"], f"to {dataset.name}, which has {len(self.names)} classes and not two")
         super().__init__(dataset, options)
+
+        self._positive = None if "positive" not in options else _index_of(str(options["positive"]), self.names)
+        selected = self.selection_score
+        if selected.function is None and selected.key in [score.key for score in (*_AT_THRESHOLD, *_AT_TEMPERATURE)]:
+            raise InputError(
+                f"--select {selected.key} cannot choose, as it is itself fitted on validation. Give another."
+            )
+
+    @property
+    def positive(self) -> int:
+        """Of two classes, the one that is to be found."""
+        return 1 if self._positive is None else self._positive
 
     def read(self, split: Split) -> Examples:
         return split.all_rows(column_values(split.dataset, "label").to_numpy().astype(np.int64))
@@ -45,6 +90,10 @@ class Classes(Target[np.ndarray]):
             raise InputError(
                 f"The train split has one class only, {self.names[train_classes[0]]!r}. A probe needs two or more."
             )
+        if self.is_binary and self._positive is None:
+            first, second = np.bincount((train if len(train) else test).truth, minlength=2)
+            self._positive = int(second <= first)
+
         if len(train):
             untrained = np.setdiff1d(test.truth, train_classes)
             what = "have test items but no training items, so those count as wrong"
@@ -85,10 +134,71 @@ class Classes(Target[np.ndarray]):
         return np.tile(logits, (len(examples), 1))
 
     def evaluate(self, examples: Examples, prediction: np.ndarray, train: Examples) -> Outcome:
-        if np.isnan(prediction).any():
-            raise InputError(f"The head gives NaN on {examples.split.name}. Lower --learning-rates.")
-        known_classes = np.unique(train.truth) if len(train) else None
-        return evaluate_logits(prediction, examples.truth, known_classes)
+        outcome = self._accuracies(examples, prediction, train)
+        labels = examples.truth
+        predicted = outcome.items["prediction"]
+        statistics = outcome.statistics | {"macro_f1": macro_f1(labels, predicted)}
+        if self.output_kind == "answers":
+            return replace(outcome, statistics=statistics)
+
+        values = self._ranking_values(prediction, len(examples))
+        ranked_classes = [self.positive] if self.is_binary else np.unique(labels).tolist()
+        auroc = mean_auroc(((values[:, label], labels == label) for label in ranked_classes), len(labels))
+        if auroc is not None:
+            statistics["auroc"] = auroc
+            if self.is_binary:
+                is_positive = labels[:, None] == self.positive
+                statistics["average_precision"] = mean_average_precision(values[:, [self.positive]], is_positive)
+
+        if self.output_kind == "probabilities":
+            statistics["log_loss"] = log_loss(values[np.arange(len(labels)), labels])
+            statistics["ece"] = calibration_error(values.max(axis=1), predicted == labels, examples.groups)
+        return replace(outcome, statistics=statistics)
+
+    def validation_scores(
+        self, examples: Examples, predictions: Sequence[np.ndarray], train: Examples
+    ) -> list[ValidationScore | None]:
+        """Among many classes the other scores take far longer than the accuracies, and most runs choose by one."""
+        if self.selection_score not in (_TOP1, _TOP5, _PER_CLASS):
+            return super().validation_scores(examples, predictions, train)
+        return [
+            self.validation_score(examples, logits, self._accuracies(examples, logits, train))
+            if np.isfinite(logits).all()
+            else None
+            for logits in predictions
+        ]
+
+    def calibrate(self, validation: Examples, prediction: np.ndarray) -> dict[str, float]:
+        if self.output_kind == "answers":
+            return {}
+        values = self._ranking_values(prediction, len(validation))
+        calibration = {}
+        if self.output_kind == "probabilities":
+            calibration["temperature"] = fit_temperature(values, validation.truth)
+        if self.is_binary:
+            threshold = best_threshold(values[:, self.positive], validation.truth == self.positive)
+            if threshold is not None:
+                calibration["threshold"] = threshold
+        return calibration
+
+    def evaluate_calibrated(
+        self, examples: Examples, prediction: np.ndarray, calibration: Mapping[str, np.ndarray]
+    ) -> dict[str, ScoreStatistics]:
+        labels = examples.truth
+        values = self._ranking_values(prediction, len(examples))
+        predicted = values.argmax(axis=1)
+        statistics: dict[str, ScoreStatistics] = {}
+        if self.is_binary:
+            is_called = predicted == self.positive
+            if "threshold" in calibration:
+                is_called = values[:, self.positive] > calibration["threshold"]
+            statistics |= rates_of_decisions(is_called, labels == self.positive)
+
+        if "temperature" in calibration:
+            of_true_class, confidence = at_temperatures(values, labels, calibration["temperature"])
+            statistics["calibrated_log_loss"] = log_loss(of_true_class)
+            statistics["calibrated_ece"] = calibration_error(confidence, predicted == labels, examples.groups)
+        return statistics
 
     def in_words(self) -> None:
         return None
@@ -96,13 +206,46 @@ class Classes(Target[np.ndarray]):
     def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Params]:
         return {
             "dataset": {"classes": len(self.names)},
+            "protocol": {"positive": self.names[self.positive]} if self.is_binary else {},
             "details": {"class_names": list(self.names), **outcome.details},
         }
 
     def sections(self, test: Examples, outcome: Outcome, predict: Callable[[Examples], np.ndarray]) -> list[Section]:
-        from cmc_eval.targets.classes_report import classification_sections  # fit_linear_probe needs no matplotlib
+        # Imported here, as fit_linear_probe needs no matplotlib.
+        from cmc_eval.targets.classes_report import classification_sections
+        from cmc_eval.targets.curves_report import ranking_section, reliability_section
 
-        return classification_sections(test, outcome.items, self.names)
+        curves = []
+        if "auroc" in outcome.statistics and self.output_kind != "answers":
+            values = self._ranking_values(predict(test), len(test))
+            labels = [self.positive] if self.is_binary else np.unique(test.truth).tolist()
+            columns = {self.names[label]: (values[:, label], test.truth == label) for label in labels}
+            curves.append(ranking_section(columns, is_cross_validated="fold" in outcome.items))
+        if self.output_kind == "probabilities":
+            curves.append(reliability_section(outcome.items["confidence"], outcome.items["prediction"] == test.truth))
+        return [*curves, *classification_sections(test, outcome.items, self.names)]
+
+    def _accuracies(self, examples: Examples, prediction: np.ndarray, train: Examples) -> Outcome:
+        if np.isnan(prediction).any():
+            raise InputError(f"The head gives NaN on {examples.split.name}. Lower --learning-rates.")
+        known_classes = np.unique(train.truth) if len(train) else None
+        return evaluate_logits(prediction, examples.truth, known_classes)
+
+    def _ranking_values(self, prediction: np.ndarray, item_count: int) -> np.ndarray:
+        """Return what orders the items for each class: its probability, or else its own output."""
+        if self.output_kind == "probabilities":
+            return class_probabilities(prediction, item_count)
+        outputs = average_clips(prediction.astype(np.float64), item_count)
+        return outputs - outputs[:, ::-1] if self.is_binary else outputs
+
+
+def _index_of(name: str, names: Sequence[str]) -> int:
+    if name in names:
+        return names.index(name)
+    folded = [other.casefold() for other in names]
+    if folded.count(name.casefold()) != 1:
+        raise unknown_name("class for --positive", name, names)
+    return folded.index(name.casefold())
 
 
 def evaluate_logits(logits: np.ndarray, labels: np.ndarray, known_classes: np.ndarray | None = None) -> Outcome:

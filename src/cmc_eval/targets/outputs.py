@@ -1,12 +1,16 @@
 """Predictions that are arrays: a row for each image or clip, and a column for each class, tag or number."""
 
 from collections.abc import Sequence
+from typing import Literal
 
 import numpy as np
 from scipy.special import expit, softmax
 
 from cmc_eval.core.score import Needs
 from cmc_eval.errors import InputError
+
+# What a method's outputs are good for: all scores, those that only rank the items, or only the highest one's.
+OutputKind = Literal["probabilities", "ranking", "answers"]
 
 ARRAY_KINDS = ("class", "tags", "number")
 # As transformers' configs name each kind.
@@ -34,6 +38,11 @@ def average_clips(rows: np.ndarray, item_count: int) -> np.ndarray:
     return rows.reshape(item_count, -1, rows.shape[1]).mean(axis=1)
 
 
+def class_probabilities(logits: np.ndarray, item_count: int) -> np.ndarray:
+    """Return each item's probabilities, in float64. A video's clips vote with theirs."""
+    return average_clips(softmax(logits.astype(np.float64), axis=1), item_count)
+
+
 def among_classes(logits: np.ndarray, subset: Sequence[int]) -> np.ndarray:
     """Return logits with which only the classes in `subset`, if there is one, can win."""
     if not subset:
@@ -45,7 +54,7 @@ def score_inputs(kind: str, truth: np.ndarray, prediction: np.ndarray, needs: Ne
     """Return the truth and the output, in the shapes that scikit-learn's metrics take."""
     prediction = prediction.astype(np.float64)
     if kind == "class":
-        probabilities = average_clips(softmax(prediction, axis=1), len(truth))
+        probabilities = class_probabilities(prediction, len(truth))
         if needs == "probabilities":
             return truth, probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
         has_clips = len(prediction) > len(truth)

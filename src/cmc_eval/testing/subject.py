@@ -1,6 +1,6 @@
 """What is under test: a method and a target on some data, with runs of them whose fits can be looked at."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -42,10 +42,10 @@ class _WatchedSelection(Selection):
         self._keep(candidate)
         return self._selection.score(candidate)
 
-    def offer(self, *candidates: Candidate) -> None:
+    def offer(self, *candidates: Candidate) -> Sequence[ValidationScore | None]:
         for candidate in candidates:
             self._keep(candidate)
-        self._selection.offer(*candidates)
+        return self._selection.offer(*candidates)
 
     def _keep(self, candidate: Candidate) -> None:
         self._candidates.setdefault(f"{candidate.layer} {candidate.params}", candidate)

@@ -132,6 +132,19 @@ class FittingOptions(TypedDict, total=False):
     ]
     overlap: Annotated[str | None, OVERLAP]
     folds: Annotated[int | None, Option("cross-validate, and score every item once", "K", int, least=2, most=1000)]
+    bags: Annotated[bool, Option("each group, such as a slide or a patient, is one example", kind=bool, default=False)]
+
+
+class ClassOptions(TypedDict, total=False):
+    """two classes"""
+
+    positive: Annotated[str | int | None, Option("the class to find (default: the rarer one in train)", "CLASS")]
+
+
+class WeightOptions(TypedDict, total=False):
+    """logreg, ridge and mil, on classes and tags"""
+
+    class_weight: Annotated[str | None, Option("have every class weigh the same in the fit", choices=("balanced",))]
 
 
 class ScoreOptions(TypedDict, total=False):
@@ -166,11 +179,15 @@ class LogregOptions(TypedDict, total=False):
 
 
 class SgdOptions(TypedDict, total=False):
-    """cmc, attentive, segmentation and bins"""
+    """cmc, attentive, mil, segmentation and bins"""
 
-    epochs: Annotated[int | None, Option("default: 60 for cmc, 20 or more for attentive, else 10", "N", int)]
+    epochs: Annotated[
+        int | None, Option("default: 60 for cmc, 20 or more for attentive, 100 for mil, else 10", "N", int)
+    ]
     learning_rates: Annotated[Sequence[float] | float | None, Option("those to choose among", "X,Y", float, many=True)]
-    train_batch_size: Annotated[int | None, Option("default: 256 for cmc, 64 for attentive, else 8", "N", int)]
+    train_batch_size: Annotated[
+        int | None, Option("default: 256 for cmc, 64 for attentive, 32 for mil, else 8", "N", int)
+    ]
 
 
 class MaskOptions(TypedDict, total=False):
@@ -242,6 +259,8 @@ class ProbeOptions(
     RunOptions,
     FittingOptions,
     ScoreOptions,
+    ClassOptions,
+    WeightOptions,
     VectorOptions,
     LogregOptions,
     SgdOptions,
@@ -257,11 +276,34 @@ class ProbeOptions(
     """The keywords of `probe`."""
 
 
+class GroupingOptions(TypedDict, total=False):
+    """inputs"""
+
+    columns: Annotated[Columns | str | None, Option("such as image=tile,group=slide_id", "ROLE=NAME,...", dict)]
+    group_pattern: Annotated[str | None, Option("its first capture, in each file's path, is the group", "REGEX")]
+    cache_dir: Annotated[PathLike | None, Option("default: $CMC_EVAL_CACHE, or ~/.cache/cmc-eval", "P")]
+
+
+class AuditedLayerOptions(TypedDict, total=False):
+    """features of the audit"""
+
+    layer: Annotated[str | None, Option("default: the last", "NAME")]
+    pooling: Annotated[str, Option("how a layer becomes a vector", choices=POOLINGS, default="default")]
+
+
+class PredictOptions(GroupingOptions, MachineOptions, total=False):
+    """The keywords of `predict`."""
+
+
+class AuditOptions(RunOptions, AuditedLayerOptions, total=False):
+    """The keywords of `audit`."""
+
+
 class ExtractOptions(RunOptions, CameraOptions, ArrayOptions, total=False):
     """The keywords of `extract`."""
 
 
-class RetrieveOptions(RunOptions, ScoreOptions, ScoredSplitOptions, PromptOptions, total=False):
+class RetrieveOptions(RunOptions, ScoreOptions, ClassOptions, ScoredSplitOptions, PromptOptions, total=False):
     """The keywords of `retrieve`."""
 
 

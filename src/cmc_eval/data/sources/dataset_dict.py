@@ -17,7 +17,17 @@ from cmc_eval.data.groups import below_common_folder
 from cmc_eval.data.labels import column_values, declared_classes, with_column
 from cmc_eval.data.listed_rows import ListedRows, Place
 from cmc_eval.data.request import ReadOptions
-from cmc_eval.data.roles import FILE_COLUMNS, LABEL_ROLES, ROLES, is_usual_name, kind_of
+from cmc_eval.data.roles import (
+    FILE_COLUMNS,
+    ID_COLUMNS,
+    LABEL_ROLES,
+    OWN_ID,
+    ROLES,
+    UNKNOWN_TAGS,
+    are_ids,
+    is_usual_name,
+    kind_of,
+)
 from cmc_eval.data.settling import SettledRows, settle
 from cmc_eval.data.source import NUMBERS, UNLABELED
 from cmc_eval.data.sources.dataset_cells import with_standard_cells
@@ -112,10 +122,11 @@ def _list_rows(
         ids=[str(row) for row in range(starts[-1])],
         paths=_paths(splits, standard, media) if needs_paths else [""] * starts[-1],
         splits=split_names,
-        truth={} if truth is None else {truth.column: truth.values},
+        truth={} if truth is None else truth.columns,
         place=place,
         copy_keys=copy_keys,
         lone_group_names=lambda: [digest.tobytes().hex() for digest in np.concatenate(digests())],
+        own_ids=_own_ids(splits) if options.keeps_ids else None,
         declared_names=() if truth is None else truth.names,
         group_columns={name: _group_cells(splits, name, options) for name in roles.groups},
         is_video=media == "video",
@@ -155,7 +166,9 @@ def _read_truth(splits: Splits, roles: Roles, facts: DatasetFacts, target: str |
     elif truth.column == "tags":
         tags = {tag for row_tags in truth.values for tag in row_tags or ()}
         in_order = sorted(tags, key=lambda tag: (int(tag) if tag.isdecimal() else 0, tag))
-        truth = Truth("tags", truth.values, tuple(declared or in_order))
+        truth = truth._replace(names=tuple(declared or in_order))
+        if UNKNOWN_TAGS in next(iter(splits.values())).features:
+            truth = truth._replace(unknown_tags=cells_of_all(splits, UNKNOWN_TAGS))
     if roles.is_guess and truth.column == "label" and len(set(truth.values)) == len(truth.values):
         raise InputError(
             f"The dataset has no label column: {name!r} has another value in every row. "
@@ -194,6 +207,16 @@ def _group_cells(splits: Splits, column: str, options: ReadOptions) -> list[Any]
             if is_empty.any():
                 raise InputError(f"Row {is_empty.argmax()} of the {name} split has no group.")
     return cells_of_all(splits, column)
+
+
+def _own_ids(splits: Splits) -> list[str] | None:
+    """Return the cells of a column of ids or of file names, if there is one. Each split may number its own."""
+    features = next(iter(splits.values())).features
+    names = {column_key(name): name for name, feature in features.items() if kind_of(feature) in ("text", "integer")}
+    for key in (OWN_ID, *ID_COLUMNS, *FILE_COLUMNS):
+        if key in names and all(are_ids(cells_of_all({"": split}, names[key])) for split in splits.values()):
+            return [str(cell) for cell in cells_of_all(splits, names[key])]
+    return None
 
 
 def _paths(splits: Splits, standard: Splits, media: str) -> list[str]:

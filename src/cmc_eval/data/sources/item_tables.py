@@ -17,11 +17,11 @@ from cmc_eval.data.facts import DatasetFacts, attach_facts, facts_from_json, wit
 from cmc_eval.data.labels import with_column
 from cmc_eval.data.listed_rows import ListedRows, Place
 from cmc_eval.data.request import RAW_TARGET, ReadOptions
-from cmc_eval.data.roles import FILE_COLUMNS, HEADER_WORDS, LABEL_ROLES
+from cmc_eval.data.roles import FILE_COLUMNS, HEADER_WORDS, LABEL_ROLES, UNKNOWN_TAGS
 from cmc_eval.data.settling import settle
 from cmc_eval.data.source import UNLABELED
 from cmc_eval.data.splits import read_split_column
-from cmc_eval.data.truth import Truth
+from cmc_eval.data.truth import Truth, written_list
 from cmc_eval.data.truth_columns import read_target_columns
 from cmc_eval.errors import InputError, explained, some
 from cmc_eval.files.inert import from_inert_cell
@@ -90,7 +90,7 @@ def read_items(
         ids=ids,
         paths=ids,
         splits=[split for table in tables for split in table.splits()],
-        truth={} if truth is None else {truth.column: truth.values},
+        truth={} if truth is None else truth.columns,
         place=place,
         copy_keys=lambda rows: as_keys(
             np.frombuffer(b"".join(copy_keys[row] for row in rows), np.uint8).reshape(-1, 16)
@@ -131,7 +131,7 @@ def _read_table(folder: ArrayFolder, options: ReadOptions, *, is_ours: bool) -> 
     stated = {role: names for role, names in options.columns.items() if role != "image"}
     require_stated_columns(sheet.columns, stated, sheet.path)
     id_column = next((key for key in FILE_COLUMNS if key in sheet.columns), None)
-    roles = sheet_roles(sheet, options, id_column or "", DIGEST, COPY_KEY, PRETRAINED_ON)
+    roles = sheet_roles(sheet, options, id_column or "", DIGEST, COPY_KEY, PRETRAINED_ON, UNKNOWN_TAGS)
     if roles.doubt:
         raise InputError(roles.doubt)
     return _ItemTable(folder, sheet, id_column, roles)
@@ -201,6 +201,9 @@ def _read_truth(
                 columns = {table.sheet.title(key): _cells(tables, key) for key in keys}
                 is_guess = table.roles.is_guess
                 truth = read_target_columns(columns, role, target, place, is_guess=is_guess, is_declared=is_ours)
+                if truth.column == "tags" and UNKNOWN_TAGS in table.sheet.columns:
+                    unknown_tags = [written_list(cell) or [] for cell in _cells(tables, UNKNOWN_TAGS)]
+                    truth = truth._replace(unknown_tags=unknown_tags)
                 return _with_extracted_classes(truth, facts.class_names)
     return None
 
@@ -218,4 +221,4 @@ def _with_extracted_classes(truth: Truth, class_names: Sequence[str]) -> Truth:
         if minus_one not in class_names and names not in ({"-1", "1"}, {"-1", "+1"}):
             values = [None if label == minus_one else label for label in values]
             names.discard(minus_one)
-    return Truth(truth.column, values, tuple(class_names if names <= set(class_names) else sorted(names)))
+    return truth._replace(values=values, names=tuple(class_names if names <= set(class_names) else sorted(names)))

@@ -16,9 +16,10 @@ def fixed_settings(record: Record) -> dict[str, str]:
     train_size = dataset.get("available_train_size", dataset["train_size"])
     settings: dict[str, object] = {
         "protocol": record.protocol["name"],
-        # A record has these two only where they were given, and a run that has them differs from one that has not.
+        # A record has these three only where they were given, and a run that has them differs from one that has not.
         "select": None,
         "folds": None,
+        "class_weight": None,
         "training data": f"{train_size} items, {dataset['fingerprint'][:6]}",
         "image size": _size_in_words(preprocessing.get("crop")),
         "resize": _size_in_words(preprocessing.get("resize")),

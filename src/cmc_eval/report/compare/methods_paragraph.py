@@ -21,6 +21,7 @@ _BUILT_IN_PROTOCOLS = {
     "knn": "a weighted vote of the nearest neighbours by cosine similarity",
     "cmc": "a linear classifier trained by SGD on random crops and flips",
     "attentive": "an attentive probe (learned queries that pool the tokens, and a linear layer) trained by AdamW",
+    "mil": "gated attention over each bag's items, trained by AdamW",
     "mieb": "the MIEB protocol (logistic regression with C = 1 on unscaled features)",
     "linear": "a linear head on the feature maps, trained by AdamW",
     "decoder": "a convolutional decoder on the feature maps, trained by AdamW",
@@ -129,9 +130,12 @@ def _describe_tool(run: ComparedRun) -> str:
 
 def _describe_protocol(run: ComparedRun) -> str:
     protocol = run.record.protocol
-    if _is_built_in(protocol):
-        return _BUILT_IN_PROTOCOLS[protocol["name"]]
-    return f"the {protocol['name']} protocol"
+    phrase = _BUILT_IN_PROTOCOLS[protocol["name"]] if _is_built_in(protocol) else f"the {protocol['name']} protocol"
+    if protocol.get("class_weight"):
+        phrase += ", with balanced class weights"
+    if protocol.get("bags"):
+        phrase += ", with each group as one example"
+    return phrase
 
 
 def _describe_features(run: ComparedRun) -> str:

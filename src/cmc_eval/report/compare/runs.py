@@ -168,6 +168,8 @@ def _on_further_test_set(run: ComparedRun, name: str, test_set: TestSetResult) -
     scores = {}
     statistics = {}
     for key, score in run.scores.items():
+        if key not in test_set["scores"]:  # as AUROC has no value on a set of one class
+            continue
         scores[key] = _checked_score(
             score.kind, test_set["scores"][key], test_set["intervals"][key], test_set["spread"]
         )
@@ -202,6 +204,8 @@ def _dataset_name(result: Result) -> str:
 
 def _protocol_name(result: Result) -> str:
     name = str(result.protocol["name"])
+    if result.protocol.get("bags"):
+        name += ", bags"
     if shots := result.protocol.get("shots"):
         name += f", {shots}-shot"
     return name

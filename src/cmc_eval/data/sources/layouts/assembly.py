@@ -67,6 +67,7 @@ def _list_rows(tree: Tree, listing: Listing, media: str) -> ListedRows:
         place=lambda row: listing.places.get(items[row].path, items[row].path),
         copy_keys=copy_keys,
         lone_group_names=lambda: relative_paths,
+        own_ids=[listing.own_ids.get(item.path, "") for item in items] if listing.own_ids else None,
         declared_names=listing.names,
         group_columns={name: [cells.get(item.path) for item in items] for name, cells in listing.group_columns.items()},
         folder_groups=Groups(folder_groups, listing.unit) if any(folder_groups) else None,

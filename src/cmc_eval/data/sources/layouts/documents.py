@@ -9,7 +9,7 @@ from pathlib import Path
 
 from cmc_eval.data.column_roles import Roles, names_a_map, sheet_roles
 from cmc_eval.data.request import AbsentColumnError
-from cmc_eval.data.roles import FILE_COLUMNS, HEADER_WORDS, MAP_ROLES, is_usual_name
+from cmc_eval.data.roles import FILE_COLUMNS, HEADER_WORDS, ID_COLUMNS, MAP_ROLES, are_ids, is_usual_name
 from cmc_eval.data.sources.layouts.locator import Locator
 from cmc_eval.data.sources.layouts.tree import Tree, folder_of
 from cmc_eval.data.splits import is_split_column, listed_split_of, read_split_column
@@ -62,6 +62,14 @@ class Document:
     @cached_property
     def paths(self) -> list[str]:
         return self.files_in(self.file, "image")
+
+    @cached_property
+    def ids(self) -> list[str]:
+        """What the table calls each row: by a column of ids, or else by its file as that is written."""
+        for key in ID_COLUMNS:
+            if key in self.sheet.columns and are_ids(self.sheet.texts(key)):
+                return self.sheet.texts(key)
+        return self.sheet.texts(self.file)
 
     def files_in(self, key: str, role: str) -> list[str]:
         """Return the file that each row names in that column."""
@@ -118,7 +126,7 @@ def says_what_it_is(path: str) -> bool:
 
 def _sheet_paths(tree: Tree) -> Iterator[str]:
     """Yield the tables and lists, without those that belong to a single image each, such as its boxes."""
-    paths = [path for path in tree.others if suffix(path) in SHEET_SUFFIXES]
+    paths = [path for path in tree.others if suffix(path) in SHEET_SUFFIXES and not _is_of_a_run(path)]
     if not paths:
         return
     count_in_folder = Counter(map(folder_of, paths))
@@ -130,6 +138,11 @@ def _sheet_paths(tree: Tree) -> Iterator[str]:
         is_one_of_many = count_in_folder[folder_of(path)] > _MOST_TABLES_IN_A_FOLDER and Path(path).stem in media_stems
         if not (is_beside_its_image or is_one_of_many or ".lemma." in path):
             yield path
+
+
+def _is_of_a_run(path: str) -> bool:
+    """A run that was saved inside its dataset's folder lists the test files with labels, but is no part of it."""
+    return Path(path).name == "predictions.csv" and Path(path).with_name("result.json").is_file()
 
 
 def _read_document(tree: Tree, path: str, locator: Locator) -> Document | None:

@@ -27,6 +27,7 @@ class Listing:
     lacking: dict[str, str] = field(default_factory=dict)  # files that lie among its items, and what each lacks
     harmless: list[str] = field(default_factory=list)  # tables that it does not use, and that say nothing else
     places: dict[str, str] = field(default_factory=dict)  # where each item is listed, by path, for messages
+    own_ids: dict[str, str] = field(default_factory=dict)  # what a table calls each item, by path
     is_table: bool = False
     is_official: bool = False
     recode: Callable[[Row], Row] | None = None

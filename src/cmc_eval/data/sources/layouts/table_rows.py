@@ -29,6 +29,7 @@ def read_tables(tree: Tree, tables: Sequence[Document], examples: Sequence[Docum
     items: dict[str, Item] = {}
     first_tables: dict[str, Document] = {}
     places = {}
+    own_ids = {}
     for number, (table, row) in enumerate(rows):
         path = table.paths[row]
         row_truth = {column: values[number] for column, values in truth.items()}
@@ -38,12 +39,14 @@ def read_tables(tree: Tree, tables: Sequence[Document], examples: Sequence[Docum
             items[path] = Item(path, row_truth, table.splits[row])
             first_tables[path] = table
             places[path] = table.sheet.place(row)
+            own_ids[path] = table.ids[row]
 
     listing = Listing(
         sorted(items.values(), key=lambda item: composed(item.path)),
         origin=some(tree.relative(table.path) for table in tables),
         used=[document.path for document in (*tables, *examples)],
         names=number_names,
+        own_ids=own_ids,
     )
     split_by_folder(tree, listing)
     check_filled(listing, places)
@@ -89,7 +92,7 @@ def _read_truth(
         else:
             columns = _joined_columns(tables, role)
             parsed = read_target_columns(columns, role, tree.request.target, place, is_guess=tables[0].roles.is_guess)
-            truth[parsed.column] = parsed.values
+            truth |= parsed.columns
             number_names = parsed.names
     return truth, number_names
 

@@ -1,0 +1,76 @@
+"""The report's ROC, precision-recall and reliability curves."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cmc_eval.core.sections import Section
+from cmc_eval.report.charts import as_svg, plain_label, style_score_axes
+from cmc_eval.targets.probability_scores import BINS, confidence_bins
+
+_MOST_CURVES = 10
+_MOST_POINTS = 400
+
+
+def ranking_section(columns: Mapping[str, tuple[np.ndarray, np.ndarray]], *, is_cross_validated: bool) -> Section:
+    """Return both curves for each class or tag, given its values and its truth, which is NaN where unknown."""
+    usable = [name for name, (_, truth) in columns.items() if (truth == 1).any() and (truth == 0).any()]
+    drawn = sorted(usable, key=lambda name: -np.count_nonzero(columns[name][1] == 1))[:_MOST_CURVES]
+
+    figure = Figure(figsize=(8.6, 3.6), layout="constrained")
+    roc, precision_recall = figure.subplots(1, 2)
+    roc.plot([0, 100], [0, 100], ":", color="0.6")
+    lines = []
+    for name in drawn:
+        false_rates, recalls, precisions = 100 * _curve_points(*columns[name])
+        lines += roc.plot([0, *false_rates], [0, *recalls], linewidth=1.3)
+        precision_recall.step([0, *recalls], [precisions[0], *precisions], where="pre", linewidth=1.3)
+    roc.set(xlabel="false positive rate, %", ylabel="sensitivity, %")
+    precision_recall.set(xlabel="recall, %", ylabel="precision, %", ylim=(-2, 102))
+    for axes in (roc, precision_recall):
+        style_score_axes(axes)
+    figure.legend(lines, [plain_label(name) for name in drawn], loc="outside right center", frameon=False)
+
+    text = "Each curve finds one class or tag among all the other items."
+    if len(drawn) < len(usable):
+        text += f" The {len(drawn)} commonest of {len(usable):,} are drawn."
+    if is_cross_validated:
+        text += " The curves pool the folds, while the scores are taken within each."
+    return Section("ROC and precision-recall curves", text, chart=as_svg(figure))
+
+
+def _curve_points(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """Return the false positive rates, the recalls and the precisions, from the highest threshold down."""
+    is_known = ~np.isnan(truth)
+    step_of_item = np.unique(-values[is_known], return_inverse=True)[1]
+    found = np.bincount(step_of_item, truth[is_known]).cumsum()
+    called = np.bincount(step_of_item).cumsum()
+    points = np.stack([(called - found) / (called[-1] - found[-1]), found / found[-1], found / called])
+    # Evenly along the ROC curve, as a rare class's items all lie in its first few steps.
+    distances = points[0] + points[1]
+    kept = np.searchsorted(distances, np.linspace(0, distances[-1], _MOST_POINTS))
+    return points[:, np.unique(kept)]
+
+
+def reliability_section(confidence: np.ndarray, is_right: np.ndarray) -> Section:
+    bins = confidence_bins(confidence)
+    counts = np.bincount(bins, minlength=BINS)
+    is_filled = counts > 0
+    mean_confidence = np.bincount(bins, confidence, BINS)[is_filled] / counts[is_filled]
+    accuracy = np.bincount(bins, is_right, BINS)[is_filled] / counts[is_filled]
+
+    figure = Figure(figsize=(8, 3.2), layout="constrained")
+    curve, histogram = figure.subplots(1, 2, sharex=True)
+    curve.plot([0, 100], [0, 100], ":", color="0.6")
+    curve.plot(100 * mean_confidence, 100 * accuracy, marker="o", markersize=4)
+    curve.set(xlabel="confidence, %", ylabel="accuracy, %")
+    histogram.stairs(counts, np.linspace(0, 100, BINS + 1), fill=True, color="0.6")
+    histogram.set(xlabel="confidence, %", ylabel="test items")
+    for axes in (curve, histogram):
+        style_score_axes(axes)
+
+    text = (
+        f"Accuracy in {BINS} equal bins of confidence, with no temperature. Below the diagonal, the probe is too sure."
+    )
+    return Section("Reliability", text, chart=as_svg(figure))
