@@ -43,7 +43,8 @@ def test_attention_finds_what_the_mean_hides(tmp_path):
     folder, _ = write_needles(tmp_path)
     state = torch.get_rng_state()
     by_mean, by_attention = (
-        cmc_eval.probe("precomputed", folder, bags=True, protocol=name) for name in ("logreg", "mil")
+        cmc_eval.probe("precomputed", folder, bags=True, **options)
+        for options in ({}, {"protocol": "mil", "train_batch_size": 8, "epochs": 25})
     )
     assert by_mean.scores["auroc"] < 0.7 and by_attention.scores["auroc"] > 0.95
     assert cmc_eval.compare([by_attention, by_mean]).pairs[0].better is not None

@@ -12,6 +12,7 @@ import cmc_eval
 from cmc_eval.engine.built_in import METHODS, MethodEntry
 from cmc_eval.files.video import evenly_spaced_frames
 from cmc_eval.testing import check_method, check_target
+from cmc_eval.testing.samples import as_bags_of_one
 from tests import mask_scenes, other_targets
 from tests.image_text_models import save_model
 from tests.released.pinned_cases import caption_data, video_data
@@ -33,6 +34,7 @@ QUICK = {
     "AugmentedSgd": {"epochs": 2, "learning_rates": [0.01, 0.1], "train_batch_size": 32, "image_size": 16},
     "SegmentationHeads": mask_scenes.QUICK | {"epochs": 2},
     "Attentive": {"epochs": 2, "learning_rates": [0.01, 0.1]},
+    "MultipleInstance": {"epochs": 2},
     "DenseNeighbours": {"num_labels": 4, "ignore_index": 0},
     "DepthBins": {"epochs": 2, "learning_rates": [0.01, 0.1]},
 }
@@ -65,7 +67,8 @@ class Pair:
         return self.method.protocol if self.method.command == "probe" else "zero-shot"
 
     def data(self):
-        return datasets.DatasetDict(DATA[self.target][self.media]())
+        data = DATA[self.target][self.media]()
+        return datasets.DatasetDict(as_bags_of_one(data) if self.protocol == "mil" else data)
 
     def run(self, data, **options):
         if self.method.command == "retrieve":
@@ -110,7 +113,8 @@ def test_every_target_passes(pair):
 def test_the_saved_probe_gives_the_recorded_predictions(pair, tmp_path):
     data = pair.data()
     result = pair.run(data, out=tmp_path)
-    assert result.details["baseline"].keys() == result.scores.keys()
+    on_validation = {"calibrated_log_loss", "calibrated_ece", "sensitivity", "specificity"}
+    assert result.details["baseline"].keys() == result.scores.keys() - on_validation
     if (pair.method.protocol, pair.target) == ("knn", "class"):
         assert not (tmp_path / "probe").exists()
     elif pair.target == "mask":

@@ -46,7 +46,7 @@ def test_tags_are_a_logistic_regression_each():
     (train, test), logits, tested = standardised(features, 200), result.outcomes["logits"], truth[200:]
     theirs = [LogisticRegression(C=1 / 2, tol=1e-8).fit(train, tag[:200]).decision_function(test) for tag in truth.T]
     np.testing.assert_allclose(logits, np.transpose(theirs), atol=0.02)
-    assert result.scores == pytest.approx({"mean_average_precision": metrics.average_precision_score(tested, logits)})
+    assert result.scores["mean_average_precision"] == pytest.approx(metrics.average_precision_score(tested, logits))
     assert [tag["average_precision"] for tag in result.details["tags"]] == pytest.approx(
         metrics.average_precision_score(tested, logits, average=None)
     )

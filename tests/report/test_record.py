@@ -42,6 +42,7 @@ def test_another_run_and_the_users_files_survive_a_save(result, tmp_path):
     replace(result, selected_layer="another", probe=None).save(tmp_path)
     assert contents(tmp_path / "previous" / "1") == first
     assert {path.name for path in tmp_path.iterdir()} == {
+        "predictions.csv",
         "notes.txt",
         "previous",
         "result.json",

@@ -15,6 +15,7 @@ from cmc_eval.errors import InputError
 from cmc_eval.files.atomic import staged
 from cmc_eval.files.maps import encode_map
 from cmc_eval.models.maps.model import MapProbe
+from cmc_eval.models.segmentation.model import SegmentationProbe
 from cmc_eval.report.run_folder import require_output_folder
 
 
@@ -29,11 +30,12 @@ def require_folder_for_maps(folder: Path | None) -> Path:
 
 def write_maps(probe: MapProbe, items: NewItems, folder: Path) -> pd.DataFrame:
     """Write all the maps or none, under their images' names. Returns each item's `id` and `file`."""
+    predict_map = probe.segment if isinstance(probe, SegmentationProbe) else probe.predict
     files = []
     with staged(folder) as draft:
         stems = _stems(ids_of_paths(paths_of(items.rows, "image")))
         for stem, row in zip(tqdm(stems, "Predicting", unit="image", delay=1), items.rows, strict=True):
-            file_suffix, content = _encoded(probe.predict(row["image"]))
+            file_suffix, content = _encoded(predict_map(row["image"]))
             files.append(stem + file_suffix)
             (draft / files[-1]).parent.mkdir(parents=True, exist_ok=True)
             (draft / files[-1]).write_bytes(content)

@@ -1,7 +1,7 @@
 """A folder of features from any program: `SPLIT/LAYER.npy`, with a table of each row's id and target beside them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -85,14 +85,14 @@ class Precomputed:
             width = _opened(earlier_paths[0]).shape[1] if earlier_paths else values.shape[1]
             if values.shape[1] != width:
                 raise InputError(f"{path} has {values.shape[1]} columns, and {earlier_paths[0]} has {width}.")
-            _check_and_hash(values, path, digest)
+            _check_and_hash(path, digest)
             earlier_paths.append(path)
             row_counts[path] = len(values)
         if len(set(row_counts.values())) > 1:
             listed = some(f"{path} {count:,}" for path, count in row_counts.items())
             raise InputError(f"The layers have different numbers of rows: {listed}.")
         self._lengths.append(len(values))
-        return [xxhash.xxh3_128_digest(row.tobytes()) for row in np.asarray(values)]
+        return [xxhash.xxh3_128_digest(row.tobytes()) for _, block in _blocks_of(path) for row in block]
 
 
 def _layers_in(folder: Path, extracted_order: list[str]) -> list[str]:
@@ -109,15 +109,21 @@ def _arrays_in(folder: Path) -> dict[str, Path]:
     return {path.stem: path for path in files if path.name.lower() not in LABEL_ARRAYS}
 
 
-def _check_and_hash(values: np.ndarray, path: Path, digest: xxhash.xxh3_128) -> None:
-    for start in range(0, len(values), _ROWS_AT_ONCE):
+def _blocks_of(path: Path) -> Iterator[tuple[int, np.ndarray]]:
+    """Yield each block of rows with its start. The file is mapped anew for each, so that its pages are let go."""
+    for start in range(0, len(_opened(path)), _ROWS_AT_ONCE):
+        yield start, np.asarray(_opened(path)[start : start + _ROWS_AT_ONCE])
+
+
+def _check_and_hash(path: Path, digest: xxhash.xxh3_128) -> None:
+    for start, values in _blocks_of(path):
         with np.errstate(over="ignore"):
-            block = np.ascontiguousarray(values[start : start + _ROWS_AT_ONCE], np.float32)
+            block = np.ascontiguousarray(values, np.float32)
         is_finite = np.isfinite(block).all(axis=1)
         if not is_finite.all():
             raise InputError(f"{path} has NaN or infinity in row {start + is_finite.argmin()}.")
         digest.update(block.data)
-    refuse_lost_variation(values, str(path))
+    refuse_lost_variation(FeatureArray([path], [len(_opened(path))]), str(path))
 
 
 def _opened(path: Path) -> np.ndarray:

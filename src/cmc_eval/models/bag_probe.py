@@ -59,11 +59,15 @@ class BagProbe(VectorProbe):
     head_class = GatedAttentionHead
 
     def forward(self, pixel_values: torch.Tensor, labels: torch.Tensor | None = None) -> ImageClassifierOutput:
-        """Takes bags (B, N, C, H, W), or images (B, C, H, W) that are each a bag of one."""
+        """Takes bags (B, N, C, H, W), or images (B, C, H, W) that are each a bag of one.
+
+        For a probe of videos, each item has its T frames: (B, N, T, C, H, W) or (B, T, C, H, W).
+        """
         images = pixel_values.flatten(0, -4)
         config = self.config
         features = self.encoder(images, self._active_layers(), pooling=config.pooling, last_blocks=config.last_blocks)
-        bags = {layer: vectors.unflatten(0, (len(pixel_values), -1)) for layer, vectors in features.items()}
+        shape = (len(pixel_values), -1, (config.frames or 1) // self.encoder.backbone.frames)
+        bags = {layer: vectors.unflatten(0, shape).mean(2) for layer, vectors in features.items()}
         return self._classify(bags, labels)
 
     def _head_logits(self, head: nn.Module, features: torch.Tensor) -> torch.Tensor:

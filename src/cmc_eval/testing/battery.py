@@ -11,7 +11,7 @@ from cmc_eval.engine.encoder_loading import EncoderSource
 from cmc_eval.engine.lookup import find_methods
 from cmc_eval.errors import InputError
 from cmc_eval.testing import method_checks, run_checks, target_checks
-from cmc_eval.testing.samples import SAMPLE_KINDS, sample_dataset, sample_encoder
+from cmc_eval.testing.samples import SAMPLE_KINDS, as_bags_of_one, sample_dataset, sample_encoder
 from cmc_eval.testing.subject import Subject
 
 Check = Callable[[Subject], None]
@@ -89,6 +89,8 @@ def _run_checks(
     if not (isinstance(dataset, Mapping) and "test" in dataset):
         raise InputError("dataset: expected a DatasetDict with train and test. cmc_eval.preview(folder).data is one.")
     splits = {name: dataset[name] for name in ("train", "test") if name in dataset}
+    if options.get("bags") or options.get("protocol") == "mil":
+        splits = as_bags_of_one(splits)
     with tempfile.TemporaryDirectory(prefix="cmc-eval-") as folder:
         subject = Subject(sample_encoder() if encoder is None else encoder, splits, options, Path(folder))
         for check in checks:

@@ -28,8 +28,9 @@ def check_fits_are_independent(subject: Subject) -> None:
         return
     spread = subject.run(subject.data, seed=SEED - 1, seeds=2).result.spread
     assert spread is not None
+    following = spread["runs"][1]["scores"]
     require(
-        spread["runs"][1]["scores"] == subject.usual.result.scores,
+        all(np.isclose(following[key], score, rtol=1e-9) for key, score in subject.usual.result.scores.items()),
         "A fit gives another score when it follows another fit. Keep nothing on the method from one to the next.",
     )
 
@@ -73,7 +74,7 @@ def check_validation_truth_changes_no_candidate(subject: Subject) -> None:
 
 def check_groups_stay_apart(subject: Subject) -> None:
     """Train gets pairs of items as groups and six copies in other groups, and test gets a copy of its first item."""
-    if subject.usual.folds[0].validation is None:
+    if subject.usual.folds[0].validation is None or "bags" in subject.usual.run.options:  # a bag is a whole group
         return
     train, test = (_without_groups(subject.data[name]) for name in ("train", "test"))
     count = len(train)

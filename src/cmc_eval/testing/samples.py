@@ -1,11 +1,14 @@
 """A tiny encoder, and generated images whose tint gives their class, their tags or their numbers."""
 
+from collections.abc import Mapping
+
 import datasets
 import numpy as np
 import torch
 from PIL import Image
 from torch import nn
 
+from cmc_eval.data.labels import with_column
 from cmc_eval.encoders.frozen import FrozenEncoder
 
 SAMPLE_KINDS = ("class", "tags", "number")
@@ -22,6 +25,15 @@ def sample_encoder() -> FrozenEncoder:
 
 def sample_dataset(kind: str) -> dict[str, datasets.Dataset]:
     return {"train": _split(kind, count=90, seed=0), "test": _split(kind, count=60, seed=1)}
+
+
+def as_bags_of_one(splits: Mapping[str, datasets.Dataset]) -> dict[str, datasets.Dataset]:
+    """Give each row a group of its own, so that the checks can shuffle the truth row by row."""
+    bagged = {}
+    for name, split in splits.items():
+        groups = [f"{name} {row:06}" for row in range(len(split))]
+        bagged[name] = with_column(split, "group", groups, datasets.Value("string"))
+    return bagged
 
 
 def _split(kind: str, count: int, seed: int) -> datasets.Dataset:

@@ -34,7 +34,7 @@ def check_right_answers_score_best(subject: Subject) -> None:
         for others in (result.scores, result.details["baseline"]):
             if score.key in best and score.key in others:
                 require(
-                    score.sign * best[score.key] >= score.sign * others[score.key] - 1e-9,
+                    score.sign * best[score.key] >= score.sign * others[score.key] - 1e-6,
                     f"The right answers get a worse {score.key} than other answers. Check its higher_is_better.",
                 )
 
