@@ -4,6 +4,7 @@ Each function unpacks into a folder that the caller gives, and that the caller r
 """
 
 import importlib
+import importlib.util
 import math
 import pkgutil
 import shutil
@@ -99,6 +100,8 @@ def import_libraries() -> None:
     for name in (*_IMPORTED_ON_FIRST_USE, *own_modules):
         if not name.endswith("__main__"):
             importlib.import_module(name)
+    if importlib.util.find_spec("pydicom"):  # an extra
+        importlib.import_module("pydicom.pixels")
 
 
 def _unpack(archive: Path, parent: Path, limits: Limits) -> Path:

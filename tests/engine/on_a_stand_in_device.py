@@ -7,6 +7,7 @@ import torch
 import cmc_eval
 from cmc_eval.features import extraction
 from tests import stand_in_device
+from tests.applied import write_tiles
 from tests.engine.test_battery import PAIRS, encoders, for_each, pair  # noqa: F401
 from tests.pretraining.tiny_runs import tiny_data, tiny_run
 from tests.stand_in_device import DEVICE, NAME
@@ -53,6 +54,21 @@ def test_a_rewritten_encoder(on_both, monkeypatch, options):
     monkeypatch.setattr(extraction, "_WORTH_REWRITING", 0)
     here, there = on_both(lambda device: cmc_eval.probe(tiny_encoder(), tinted_data(), device=device, **options))
     assert there.scores == pytest.approx(here.scores, rel=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"protocol": "mil", "epochs": 2}])
+def test_predict(on_both, tmp_path, options):
+    table = write_tiles(tmp_path / "data")
+    result = cmc_eval.probe(tiny_encoder(), table, device="cpu", cache_dir=tmp_path / "other", **options)
+    here, there = on_both(lambda device: cmc_eval.predict(result, table, device=device))
+    np.testing.assert_allclose(there["ill"], here["ill"], atol=1e-3)
+    assert result.probe.device.type == "cpu"
+
+
+def test_the_audit(on_both):
+    here, there = on_both(lambda device: cmc_eval.audit(tiny_encoder(), tinted_data(tint=10), device=device))
+    np.testing.assert_allclose(there.near_duplicates["similarity"], here.near_duplicates["similarity"], atol=1e-3)
+    assert there.label_suspects["id"][:3].tolist() == here.label_suspects["id"][:3].tolist()
 
 
 @pytest.mark.parametrize("negatives", ["batch", "bank"])

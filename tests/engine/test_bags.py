@@ -85,6 +85,11 @@ def test_the_report_shows_the_tiles_that_decided_and_predict_repeats_the_run(tmp
     assert found["id"].tolist() == result.predictions["id"].tolist()
     assert found["ill"].to_numpy() == pytest.approx(result.predictions["ill"].to_numpy(), abs=1e-5)
 
+    with pytest.raises(cmc_eval.InputError, match="nothing says which bag"):
+        cmc_eval.predict(
+            tmp_path / "run", write_rows(table.with_name("bare.csv"), [{"file": row["file"]} for row in new])
+        )
+
     files = [table.parent / row["file"] for row in new if row["slide_id"] == "s39"]
     expected = found.set_index("id").loc["s39", "ill"]
     assert cmc_eval.predict(tmp_path / "run", files)["ill"].tolist() == pytest.approx([expected], abs=1e-5)

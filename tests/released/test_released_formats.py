@@ -13,6 +13,8 @@ from PIL import Image
 from transformers import AutoModel
 
 import cmc_eval
+from cmc_eval.files.maps import read_depth
+from cmc_eval.files.normals import read_normals
 from tests import other_targets
 from tests.mask_scenes import QUICK
 
@@ -136,6 +138,23 @@ def test_a_vector_runs_probe_gives_its_recorded_outputs(name, data, outcome):
     if outcome == "confidence":
         outputs = outputs.softmax(1).amax(1)
     np.testing.assert_allclose(outputs, cmc_eval.Result.load(STORED / f"{name}_run").outcomes[outcome], atol=1e-3)
+
+
+@pytest.mark.parametrize(("name", "data"), [("video", "clips"), ("attentive", "tints"), ("convnext", "tints")])
+def test_predict_gives_a_runs_recorded_confidences(name, data):
+    table = cmc_eval.predict(STORED / f"{name}_run", scored_rows(data))
+    recorded = cmc_eval.Result.load(STORED / f"{name}_run").outcomes
+    np.testing.assert_allclose(table["confidence"], recorded["confidence"], atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "read"), [("depth", "depths", read_depth), ("normals", "normals", read_normals)]
+)
+def test_predict_writes_a_runs_maps(name, data, read, tmp_path):
+    rows = scored_rows(data)
+    table = cmc_eval.predict(STORED / f"{name}_run", rows, out=tmp_path / "maps")
+    expected = AutoModel.from_pretrained(STORED / f"{name}_run" / "probe").predict(rows[1]["image"])
+    np.testing.assert_allclose(read(tmp_path / "maps" / table["file"][1]), expected, atol=1e-5)
 
 
 def test_extracted_features_give_the_run_that_they_gave():

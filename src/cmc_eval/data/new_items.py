@@ -11,6 +11,7 @@ import datasets
 import numpy as np
 
 from cmc_eval.core.options.groups import DatasetOptions
+from cmc_eval.data.column_roles import require_stated_columns
 from cmc_eval.data.content import media_column, paths_of, undecoded
 from cmc_eval.data.groups import assign_groups, id_key
 from cmc_eval.data.item_ids import ids_of, ids_of_paths
@@ -51,9 +52,14 @@ def read_new_items(inputs: object, options: DatasetOptions, *, needs_bags: bool)
         items = _from_dataset(given[0], options)
     else:
         items = _from_files([Path(entry).expanduser().absolute() for entry in given], ReadOptions.of(options))
+        if needs_bags and items.groups is None and suffix(given[0]) not in SHEET_SUFFIXES:
+            return items._replace(groups=_folders_as_bags(items.rows))
 
     if needs_bags and items.groups is None:
-        return items._replace(groups=_folders_as_bags(items.rows))
+        raise InputError(
+            "This probe labels bags, and nothing says which bag each item is in. Add a column named group, or name "
+            "one with --columns group=NAME."
+        )
     return items
 
 
@@ -86,6 +92,7 @@ def _from_files(given: Sequence[Path], request: ReadOptions) -> NewItems:
         [table] = given
         tree = Tree(table.parent, replace(request, target="none"), table)
         [document] = find_documents(tree)
+        require_stated_columns(document.sheet.columns, request.columns, str(table))
         paths, ids = document.paths, document.ids
         relative_paths = [tree.relative(path) for path in paths]
         group_columns = {document.sheet.title(key): document.sheet.texts(key) for key in document.roles.groups}
@@ -138,10 +145,6 @@ def _groups_of(
 
 def _folders_as_bags(rows: datasets.Dataset) -> list[str]:
     paths = paths_of(rows, media_column(rows.features))
-    if not all(path and Path(path).is_absolute() for path in paths):
-        raise InputError(
-            "This probe labels bags, and nothing says which bag each item is in. Add a column named group."
-        )
     names = ids_of_paths([str(Path(path).parent) for path in paths])
     logger.warning(
         "No column or file name gives the bags, so each folder is taken for one: %d in all.", len(set(names))
