@@ -8,7 +8,7 @@ import math
 import re
 from collections.abc import Mapping
 
-from benchmarks.simulation import bold, classes, functions, sampling, training
+from benchmarks.simulation import bold, classes, features, functions, sampling, training
 from benchmarks.simulation.coverage import Setting, simulate
 
 PARTS: dict[str, Mapping[str, Setting]] = {
@@ -18,6 +18,8 @@ PARTS: dict[str, Mapping[str, Setting]] = {
     "trained differences": training.DIFFERENCES,
     "class scores": classes.SCORES,
     "class differences": classes.DIFFERENCES,
+    "feature scores": features.SCORES,
+    "feature differences": features.DIFFERENCES,
     "own scores": functions.SCORES,
     "own differences": functions.DIFFERENCES,
 }
@@ -36,7 +38,7 @@ def print_coverage(part: str, pattern: str, runs: int) -> None:
             f"{100 * found.withheld:.0f}" if found.withheld >= 0.005 else "",
             "" if math.isnan(found.held) else f"{found.width:.3f}",
             "" if math.isnan(found.bootstrap) else f"{100 * found.bootstrap:.1f}",
-            "" if math.isnan(found.held) else f"{found.width_ratio:.2f}",
+            "" if math.isnan(found.held + found.width_ratio) else f"{found.width_ratio:.2f}",
         ]
         print(f"| {' | '.join(cells)} |", flush=True)
 

@@ -77,7 +77,9 @@ class Pair:
 
 
 PAIRS = [Pair(method, target, media) for method in METHODS for target in method.kinds for media in DATA[target]]
-TRAINED = [pair for pair in PAIRS if pair.method.command == "probe" and pair.target != "none"]
+TRAINED = [
+    pair for pair in PAIRS if pair.method.command == "probe" and pair.target != "none" and not pair.method.scored_as
+]
 FIRST_OF_EACH_TARGET = list({pair.target: pair for pair in reversed(PAIRS)}.values())
 
 

@@ -103,6 +103,21 @@ def test_the_temperature_and_the_threshold_are_the_best_on_validation(tmp_path, 
     assert youden == pytest.approx((true_rates - false_rates).max(), abs=0.01)
 
 
+@pytest.mark.parametrize("protocol", ["logreg", "ridge"])
+def test_the_penalty_leaves_a_probe_that_finds_the_rare_class(tmp_path, protocol):
+    """By AUROC alone, these features get a strength under which every answer is the common class."""
+    splits = {}
+    for seed, name in enumerate(("train", "test"), 10):
+        features, labels = blobs(seed, 600, (0.9, 0.1), signal=1.5)
+        splits[name] = (features, {"label": labels})
+    folder = write_features(tmp_path, splits)
+    usual, by_auroc = (
+        cmc_eval.probe("precomputed", folder, protocol=protocol, select=key).scores for key in (None, "auroc")
+    )
+    assert by_auroc["mean_per_class_accuracy"] == 0.5 and usual["mean_per_class_accuracy"] > 0.55
+    assert usual["auroc"] == pytest.approx(by_auroc["auroc"], abs=0.01)
+
+
 def test_ridge_ranks_and_states_no_probabilities(tmp_path):
     folder, splits = dataset(tmp_path, (0.85, 0.15))
     result = cmc_eval.probe("precomputed", folder, protocol="ridge", l2=1.0, class_weight="balanced")

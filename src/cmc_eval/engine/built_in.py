@@ -1,6 +1,6 @@
 """The built-in targets and methods. Their classes are imported only for a run, so that `--help` stays quick."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from cmc_eval.core.options import groups
 
@@ -24,6 +24,7 @@ class MethodEntry:
     title: str  # completes "--option does not apply to"
     option_groups: tuple[type, ...] = ()
     command: str = "probe"
+    scored_as: TargetEntry | None = None  # the target that takes the classes' place, where it predicts no class
 
 
 def _target(
@@ -36,6 +37,12 @@ def _method(
     protocol: str | None, source: str, kinds: tuple[str, ...], title: str, *option_groups: type, command: str = "probe"
 ) -> MethodEntry:
     return MethodEntry(protocol, f"cmc_eval.methods.{source}", kinds, title, option_groups, command)
+
+
+def _on_test_alone(protocol: str, source: str, target_source: str) -> MethodEntry:
+    """Return a method that trains nothing, and has its own way to score the features against the classes."""
+    method = _method(protocol, source, ("class",), f"--protocol {protocol}, which trains nothing", groups.VectorOptions)
+    return replace(method, scored_as=_target(protocol, target_source, "label", "labels"))
 
 
 # A run predicts the first whose column its dataset has, or the one that `--target` names.
@@ -105,6 +112,8 @@ METHODS = (
         groups.WeightOptions,
     ),
     _method("mieb", "mieb:Mieb", ("class",), "--protocol mieb, whose classifier is fixed", groups.VectorOptions),
+    _on_test_alone("neighbors", "unfitted:NeighbourSearch", "neighbours:Neighbours"),
+    _on_test_alone("cluster", "kmeans:KMeansClustering", "clusters:Clusters"),
     _method(None, "dense:SegmentationHeads", ("mask",), "segmentation", groups.SgdOptions, groups.HeadOptions),
     _method("knn", "dense_knn:DenseNeighbours", ("mask",), "--protocol knn on masks", groups.MemoryOptions),
     _method("ridge", "map_ridge:MapRidge", ("depth", "normals"), "--protocol ridge on maps", groups.LogregOptions),

@@ -65,7 +65,17 @@ def choose_method(command: str, target: TargetEntry, dataset: DatasetFacts, opti
     )
 
 
+def target_for_method(target: TargetEntry, method: MethodEntry) -> TargetEntry:
+    if method.scored_as is None:
+        return target
+    if target not in TARGETS:
+        raise InputError(f"--protocol {method.protocol} has its own scores, and none of {target.name}. Leave one out.")
+    return method.scored_as
+
+
 def refuse_idle_options(target: TargetEntry, method: MethodEntry, dataset: DatasetFacts, options: Options) -> None:
+    if method.scored_as is not None:
+        refuse(options, ["positive"], f"to {method.title}")
     refuse_options_of_others(options, TARGETS, [target], f"to {dataset.name}, whose {target.description} are predicted")
     refuse_options_of_others(options, METHODS, [method], f"to {method.title}")
     if target.kind == "none":
@@ -96,6 +106,7 @@ def make_method(entry: MethodEntry, target: AnyTarget, options: Options) -> AnyM
     if method.reads_bags and "bags" not in options:
         raise InputError(f"{method.name} learns from bags. Give --bags.")
     target.output_kind = "probabilities" if method.gives_probabilities else "ranking"
+    target.tunes_penalty = method.tunes_penalty
     if UNKNOWN_TAGS in target.dataset.columns and target.kind == "tags" and not method.takes_unknown_tags:
         raise InputError(f"{method.name} cannot leave out unknown tags. Use --protocol logreg, or fill in the cells.")
     if target.selection_score.needs == "probabilities" and "select" in options and not method.gives_probabilities:

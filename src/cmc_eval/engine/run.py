@@ -13,7 +13,14 @@ from cmc_eval.data.load import DatasetSource
 from cmc_eval.data.splits import holds_without_splits
 from cmc_eval.data.summary import what_was_read
 from cmc_eval.engine.built_in import MethodEntry, TargetEntry
-from cmc_eval.engine.choice import choose_method, choose_target, make_method, make_target, refuse_idle_options
+from cmc_eval.engine.choice import (
+    choose_method,
+    choose_target,
+    make_method,
+    make_target,
+    refuse_idle_options,
+    target_for_method,
+)
 from cmc_eval.engine.encoder_loading import EncoderSource, check_encoder, load_encoder
 from cmc_eval.engine.feature_sources import EncoderFeatures, FeatureSource, PrecomputedFeatures
 from cmc_eval.engine.lookup import find_target
@@ -76,6 +83,7 @@ def prepare_run(command: str, encoder: EncoderSource, dataset: DatasetSource, va
         findings = [finding for finding in findings if holds_without_splits(finding)]
     target_entry = choose_target(stated_target, data.facts)
     method_entry = choose_method(command, target_entry, data.facts, options)
+    target_entry = target_for_method(target_entry, method_entry)
     refuse_idle_options(target_entry, method_entry, data.facts, options)
     with collecting(findings):
         target = make_target(target_entry, data.datasets[0], data.facts, options)

@@ -33,6 +33,7 @@ class Method(ABC, Generic[TargetType]):
     kinds: ClassVar[tuple[str, ...]] = ("class",)  # of the targets that it can fit
     gives_probabilities = False  # whether a softmax, or for tags a sigmoid, makes probabilities of its predictions
     tag_threshold: ClassVar[float] = 0.0  # the output above which it predicts a tag
+    tunes_penalty: bool = False  # whether its candidates differ in how far their outputs are shrunk
     takes_unknown_tags: ClassVar[bool] = False  # whether it leaves out the cells that are NaN in the truth of tags
     refits: ClassVar[bool] = True  # whether the best candidate is fitted again with the validation items added
 

@@ -10,6 +10,7 @@ from cmc_eval.methods.training_set import TrainingSet
 class L2Penalty:
     """For a method that chooses its strength from `l2_grid` on validation, and takes `untuned_l2` without that."""
 
+    tunes_penalty = True
     options: Options
     l2_grid: Sequence[float]
     untuned_l2: float

@@ -13,6 +13,8 @@ from cmc_eval.findings import Finding
 from cmc_eval.report.compare.runs import ComparedRun, RunSource, as_results, read_run
 
 _HUB_TASKS = {
+    "image retrieval": "image-feature-extraction",
+    "clustering": "image-feature-extraction",
     "classification": "image-classification",
     "video": "video-classification",
     "segmentation": "image-segmentation",

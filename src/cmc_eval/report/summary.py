@@ -106,7 +106,8 @@ def remarks(record: Record, kinds: Mapping[str, Score]) -> list[str]:
         sentences.append(_baseline_sentence(record.details["baseline"], kinds, all_in_percent))
     if "positive" in record.protocol:
         sentences.append(f"The positive class is {record.protocol['positive']!r}.")
-    if calibration := record.details.get("calibration"):
+    calibration = record.details.get("calibration")
+    if calibration and "folds" not in record.protocol:  # each fold has its own
         fitted = " and ".join(f"a {name} of {value:.4g}" for name, value in calibration.items())
         sentences.append(f"Validation gives {fitted}.")
     if record.spread and any(record.spread["std"].values()):

@@ -5,12 +5,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from cmc_eval.core.options.groups import PathLike
 from cmc_eval.core.options.option import refuse
 from cmc_eval.core.plugins import is_plugin
 from cmc_eval.core.score import Score
 from cmc_eval.data.load import DatasetSource
-from cmc_eval.engine.folds import plan_fits
+from cmc_eval.engine.folds import Fold, plan_fits
 from cmc_eval.engine.run import prepare_run
 from cmc_eval.errors import InputError
 from cmc_eval.findings import collecting
@@ -18,6 +20,7 @@ from cmc_eval.report.run_folder import SWEEP_RECORD
 from cmc_eval.report.sweep import Sweep, require_sweep_folder
 from cmc_eval.suites.batch import Batch, PlannedRun
 from cmc_eval.suites.checkpoints import find_checkpoints, how_to_load
+from cmc_eval.targets.base import AnyTarget
 
 
 def sweep(
@@ -71,4 +74,20 @@ def _check_run(encoder: PathLike, dataset: DatasetSource, options: Mapping[str, 
             raise InputError(
                 "A sweep chooses on validation, and this run has none. Add data, or leave out few-shot options."
             )
+        _require_both_kinds(run.target, repetitions[0][0])
+    elif run.target.has_answers:
+        raise InputError(
+            f"A sweep chooses on validation, and --protocol {run.method.name} scores only test. Use --protocol knn."
+        )
     return run.target.selection_score
+
+
+def _require_both_kinds(target: AnyTarget, fold: Fold) -> None:
+    """AUROC has no value on items of one class."""
+    score = target.selection_score
+    for examples in (fold.validation, fold.test):
+        if examples is not None and score.optional and len(np.unique(examples.truth)) < 2:
+            raise InputError(
+                f"The items of {examples.split.name} are all of one kind, so a sweep cannot use {score.label}. Give "
+                "another score with --select."
+            )

@@ -71,7 +71,8 @@ class Target(ABC, Generic[Prediction]):
     scores: Sequence[Score]  # the main one first
     names: Sequence[str] = ()  # of the classes, tags or numbers
     task: str = ""  # names the run for readers; the default is `name`
-    output_kind: OutputKind = "probabilities"  # the engine sets it, by the run's method
+    output_kind: OutputKind = "probabilities"  # the engine sets these two, by the run's method
+    tunes_penalty = False
     has_answers: ClassVar[bool] = True  # which a pre-trained encoder could have seen
     answer_views: ClassVar[tuple[str, ...]] = ()  # views that are made from the truth, which an encoder must not read
     caveat_in_16_bits: ClassVar[Finding | None] = None  # for features that were computed or stored so

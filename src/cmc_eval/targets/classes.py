@@ -81,6 +81,11 @@ class Classes(Target[np.ndarray]):
         """Of two classes, the one that is to be found."""
         return 1 if self._positive is None else self._positive
 
+    @property
+    def _tunes_by_loss(self) -> bool:
+        """AUROC hardly changes with the penalty, and could choose one under which no item is ever called positive."""
+        return self.is_binary and self.tunes_penalty and "select" not in self.options
+
     def read(self, split: Split) -> Examples:
         return split.all_rows(column_values(split.dataset, "label").to_numpy().astype(np.int64))
 
@@ -158,7 +163,9 @@ class Classes(Target[np.ndarray]):
     def validation_scores(
         self, examples: Examples, predictions: Sequence[np.ndarray], train: Examples
     ) -> list[ValidationScore | None]:
-        """Among many classes the other scores take far longer than the accuracies, and most runs choose by one."""
+        if self._tunes_by_loss:
+            return [self._score_by_loss(examples, outputs, train) for outputs in predictions]
+        # Among many classes the other scores take far longer than the accuracies, and most runs choose by one.
         if self.selection_score not in (_TOP1, _TOP5, _PER_CLASS):
             return super().validation_scores(examples, predictions, train)
         return [
@@ -204,9 +211,12 @@ class Classes(Target[np.ndarray]):
         return None
 
     def describe(self, test: Examples, outcome: Outcome) -> Mapping[str, Params]:
+        protocol = {"positive": self.names[self.positive]} if self.is_binary else {}
+        if self._tunes_by_loss:
+            protocol["penalty_chosen_by"] = "validation loss"
         return {
             "dataset": {"classes": len(self.names)},
-            "protocol": {"positive": self.names[self.positive]} if self.is_binary else {},
+            "protocol": protocol,
             "details": {"class_names": list(self.names), **outcome.details},
         }
 
@@ -230,6 +240,15 @@ class Classes(Target[np.ndarray]):
             raise InputError(f"The head gives NaN on {examples.split.name}. Lower --learning-rates.")
         known_classes = np.unique(train.truth) if len(train) else None
         return evaluate_logits(prediction, examples.truth, known_classes)
+
+    def _score_by_loss(self, examples: Examples, outputs: np.ndarray, train: Examples) -> ValidationScore:
+        """Return the loss that was fitted, with its sign turned: the cross-entropy, or ridge's squared error."""
+        if self.output_kind == "probabilities":
+            score = self._accuracies(examples, outputs, train).tiebreak
+        else:
+            errors = average_clips(outputs, len(examples)) - np.eye(2)[examples.truth]
+            score = -float(np.square(errors).mean())
+        return ValidationScore(score, tiebreak=score)
 
     def _ranking_values(self, prediction: np.ndarray, item_count: int) -> np.ndarray:
         """Return what orders the items for each class: its probability, or else its own output."""

@@ -10,6 +10,7 @@ from PIL import Image
 from cmc_eval.core.score import percent
 from cmc_eval.core.sections import Picture, Section, Table, thumbnail
 from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.data.bags import BagSplit
 from cmc_eval.data.examples import DIGEST, Examples
 from cmc_eval.data.facts import picture_of
 from cmc_eval.files.video import evenly_spaced_frames
@@ -103,4 +104,6 @@ def _mistakes(test: Examples, predicted: np.ndarray, confidence: np.ndarray, cla
         ]
         pictures.append(Picture(item_picture(dataset, index), caption))
     text = f"{len(wrong):,} of {len(labels):,} test items are wrong."
+    if isinstance(test.split, BagSplit):
+        text += " Each is a bag, and is shown by its first item."
     return Section("Most confident mistakes", text, pictures=pictures, wide_pictures="video" in dataset.features)

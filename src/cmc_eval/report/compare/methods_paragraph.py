@@ -27,6 +27,8 @@ _BUILT_IN_PROTOCOLS = {
     "decoder": "a convolutional decoder on the feature maps, trained by AdamW",
     "bins": "a linear head over 256 depth bins, trained by AdamW",
     "zero-shot": "the cosine similarity of image and text embeddings, with no training",
+    "neighbors": "a search by cosine similarity, in which each test item queries those outside its own group",
+    "cluster": "k-means on the test items' unit vectors, with the best of 10 starts",
     "rankme": "RankMe, with no labels",
 }
 # These are a segmentation head's names and not those of `--protocol`, so a method from elsewhere is free to take them.
