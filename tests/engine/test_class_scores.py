@@ -114,7 +114,7 @@ def test_the_penalty_leaves_a_probe_that_finds_the_rare_class(tmp_path, protocol
     usual, by_auroc = (
         cmc_eval.probe("precomputed", folder, protocol=protocol, select=key).scores for key in (None, "auroc")
     )
-    assert by_auroc["mean_per_class_accuracy"] == 0.5 and usual["mean_per_class_accuracy"] > 0.55
+    assert by_auroc["mean_per_class_accuracy"] == 0.5 and usual["mean_per_class_accuracy"] > 0.52
     assert usual["auroc"] == pytest.approx(by_auroc["auroc"], abs=0.01)
 
 

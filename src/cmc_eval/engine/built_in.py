@@ -112,7 +112,7 @@ METHODS = (
         groups.WeightOptions,
     ),
     _method("mieb", "mieb:Mieb", ("class",), "--protocol mieb, whose classifier is fixed", groups.VectorOptions),
-    _on_test_alone("neighbors", "unfitted:NeighbourSearch", "neighbours:Neighbours"),
+    _on_test_alone("neighbors", "unfitted:NeighbourSearch", "neighbours:ImageRetrieval"),
     _on_test_alone("cluster", "kmeans:KMeansClustering", "clusters:Clusters"),
     _method(None, "dense:SegmentationHeads", ("mask",), "segmentation", groups.SgdOptions, groups.HeadOptions),
     _method("knn", "dense_knn:DenseNeighbours", ("mask",), "--protocol knn on masks", groups.MemoryOptions),

@@ -11,6 +11,7 @@ from cmc_eval.targets.probability_scores import BINS, confidence_bins
 
 _MOST_CURVES = 10
 _MOST_POINTS = 400
+_GAP = {"wspace": 0.3}  # fixed, as a layout engine would draw each figure twice more
 
 
 def ranking_section(columns: Mapping[str, tuple[np.ndarray, np.ndarray]], *, is_cross_validated: bool) -> Section:
@@ -18,8 +19,8 @@ def ranking_section(columns: Mapping[str, tuple[np.ndarray, np.ndarray]], *, is_
     usable = [name for name, (_, truth) in columns.items() if (truth == 1).any() and (truth == 0).any()]
     drawn = sorted(usable, key=lambda name: -np.count_nonzero(columns[name][1] == 1))[:_MOST_CURVES]
 
-    figure = Figure(figsize=(8.6, 3.6), layout="constrained")
-    roc, precision_recall = figure.subplots(1, 2)
+    figure = Figure(figsize=(8.6, 3.6))
+    roc, precision_recall = figure.subplots(1, 2, gridspec_kw=_GAP)
     roc.plot([0, 100], [0, 100], ":", color="0.6")
     lines = []
     for name in drawn:
@@ -30,7 +31,8 @@ def ranking_section(columns: Mapping[str, tuple[np.ndarray, np.ndarray]], *, is_
     precision_recall.set(xlabel="recall, %", ylabel="precision, %", ylim=(-2, 102))
     for axes in (roc, precision_recall):
         style_score_axes(axes)
-    figure.legend(lines, [plain_label(name) for name in drawn], loc="outside right center", frameon=False)
+    labels = [plain_label(name) for name in drawn]
+    precision_recall.legend(lines, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
     text = "Each curve finds one class or tag among all the other items."
     if len(drawn) < len(usable):
@@ -60,8 +62,8 @@ def reliability_section(confidence: np.ndarray, is_right: np.ndarray) -> Section
     mean_confidence = np.bincount(bins, confidence, BINS)[is_filled] / counts[is_filled]
     accuracy = np.bincount(bins, is_right, BINS)[is_filled] / counts[is_filled]
 
-    figure = Figure(figsize=(8, 3.2), layout="constrained")
-    curve, histogram = figure.subplots(1, 2, sharex=True)
+    figure = Figure(figsize=(8, 3.2))
+    curve, histogram = figure.subplots(1, 2, sharex=True, gridspec_kw=_GAP)
     curve.plot([0, 100], [0, 100], ":", color="0.6")
     curve.plot(100 * mean_confidence, 100 * accuracy, marker="o", markersize=4)
     curve.set(xlabel="confidence, %", ylabel="accuracy, %")

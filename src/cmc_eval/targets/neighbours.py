@@ -27,7 +27,7 @@ _MOST_ITEMS = 100_000  # every query ranks all the others
 _MISSES_SHOWN = 9
 
 
-class Neighbours(KnownClassesTarget[Features]):
+class ImageRetrieval(KnownClassesTarget[Features]):
     name = kind = "neighbors"
     task = "image retrieval"
     scores = (*(Score(f"recall_at_{k}", f"R@{k}") for k in _KS), Score(_MAP, "mAP"))
@@ -95,7 +95,7 @@ def retrieval_statistics(
     all_labels, all_groups = torch.tensor(labels), torch.tensor(groups)
     is_query = _has_match(labels, groups)
 
-    keys = [score.key for score in Neighbours.scores]
+    keys = [score.key for score in ImageRetrieval.scores]
     values = torch.zeros(len(keys), item_count, dtype=torch.float64)
     gallery_shifts = torch.zeros_like(values)
     nearest = torch.arange(item_count)
