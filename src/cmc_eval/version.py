@@ -1,3 +1,3 @@
 """The release. It is part of every cache's key."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

@@ -5,6 +5,7 @@ import pytest
 import timm
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 
 import cmc_eval
 from cmc_eval import FrozenEncoder
@@ -35,6 +36,11 @@ def rewrite(encoder, precision="fp32"):
     return rewriting.rewritten(encoder, every_layer, Runtime.choose("cpu", precision))
 
 
+def on_processor(monkeypatch, **features):
+    real = dict(products.processor_features())
+    monkeypatch.setattr(products, "processor_features", lambda: real | features)
+
+
 def operators(encoder):
     with torch.profiler.profile() as profile:
         every_layer(encoder, encoder.example_input(1))
@@ -60,10 +66,10 @@ def test_batch_norm_is_folded_in_a_copy(name):
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 @pytest.mark.parametrize("save", [save_tiny_vit, lambda folder: save_model(folder, "clip")])
 def test_linear_layers_are_packed(tmp_path, monkeypatch, precision, save):
-    monkeypatch.setattr(products, "_FASTER", products._SLOWER)
+    on_processor(monkeypatch, cpu_name="AMD EPYC", avx512_f=True)
     runtime, encoder = Runtime.choose("cpu", precision), FrozenEncoder.from_pretrained(save(tmp_path))
     if not products.prefers_onednn(runtime.dtype):
-        pytest.skip("oneDNN is absent or slower here")
+        pytest.skip("oneDNN is absent here")
     faster = rewrite(encoder, precision)
     with runtime.autocast():
         assert "mkldnn::_linear_pointwise" in operators(faster) - operators(encoder)
@@ -72,7 +78,7 @@ def test_linear_layers_are_packed(tmp_path, monkeypatch, precision, save):
 
 
 def test_where_products_are_level_linear_layers_stay_as_they_are(tmp_path, monkeypatch):
-    monkeypatch.setattr(products, "_relative_time", lambda _: 1.0)
+    on_processor(monkeypatch, cpu_name="Intel Xeon")
     faster = rewrite(FrozenEncoder.from_pretrained(save_tiny_vit(tmp_path)))
     assert "mkldnn::_linear_pointwise" not in operators(faster)
 
@@ -146,5 +152,54 @@ def test_without_onednns_operators_products_are_plain(monkeypatch):
         raise AttributeError
 
     monkeypatch.setattr(products, "packed", absent)
-    monkeypatch.setattr(products, "_relative_time", products._relative_time.__wrapped__)
+    monkeypatch.setattr(products, "_operators_work", products._operators_work.__wrapped__)
     assert not products.prefers_onednn() and not products.multiplies_faster()
+
+
+@pytest.mark.parametrize(
+    ("processor", "kernels"),
+    [
+        ({"cpu_name": "AMD EPYC", "avx2": True, "avx512_f": True}, "oneDNN for convolutions and products"),
+        ({"cpu_name": "AMD Ryzen 5", "avx2": True, "avx512_f": False}, "oneDNN for convolutions"),
+        ({"cpu_name": "Intel Xeon", "avx2": True, "avx512_f": True}, "oneDNN for convolutions"),
+        ({"cpu_name": "Apple M2", "architecture": "arm64"}, "PyTorch's own"),
+    ],
+)
+def test_the_processor_decides_the_kernels_and_the_record_says_so(monkeypatch, processor, kernels):
+    on_processor(monkeypatch, **{"architecture": "x86_64"} | processor)
+    monkeypatch.setattr(products, "_operators_work", lambda _: True)
+    assert Runtime.choose("cpu").describe()["kernels"] == kernels
+
+
+@pytest.mark.parametrize(
+    ("name", "layers", "pooling", "share"),
+    [
+        ("vit", "last", "cls", 0.9),
+        ("vit", "block1", "mean", 0.75),
+        ("vit", "all", "cls+mean", 1),
+        ("random:test_vit", "block2,block3", "cls", 0.5),
+        ("random:test_resnet", "stage1", "mean", 0.85),
+    ],
+)
+def test_work_that_no_feature_needs_is_left_out(tmp_path, monkeypatch, name, layers, pooling, share):
+    monkeypatch.setattr(rewriting, "prefers_onednn", lambda _: False)  # whose operators are not counted
+    encoder = FrozenEncoder.from_pretrained(save_tiny_vit(tmp_path) if name == "vit" else name)
+    pixels = torch.randn(3, 3, *encoder.preprocessing.crop)
+
+    def encode(some_encoder, pixel_values):
+        return some_encoder(pixel_values, layers, pooling=pooling)
+
+    def counted(some_encoder):
+        with FlopCounterMode(display=False) as counter:
+            return encode(some_encoder, pixels), counter.get_total_flops()
+
+    faster = rewriting.rewritten(encoder, encode, Runtime.choose("cpu"), reads_class_token=pooling == "cls")
+    (ours, our_work), (stock, stock_work) = counted(faster), counted(encoder)
+    torch.testing.assert_close(ours, stock, atol=1e-4, rtol=1e-4)
+    assert our_work <= share * stock_work
+
+
+def test_a_shortcut_that_would_change_the_features_is_dropped():
+    encoder = FrozenEncoder.from_pretrained("random:test_vit")
+    faster = rewriting.rewritten(encoder, every_layer, Runtime.choose("cpu"), reads_class_token=True)
+    assert_agrees_on_other_input(faster, encoder)

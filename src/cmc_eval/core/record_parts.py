@@ -191,3 +191,4 @@ class DeviceRecord(TypedDict):
     storage: str
     processes: int
     threads: int
+    kernels: NotRequired[str]  # on a CPU

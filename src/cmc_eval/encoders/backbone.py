@@ -101,6 +101,10 @@ class Backbone(nn.Module, ABC):
         """Return, for the record, the choices of its library that a reader could not tell from its name."""
         return {}
 
+    def blocks(self) -> dict[str, nn.Module]:
+        """Return the module whose output each layer is, shallow to deep, as far as that is known."""
+        return {}
+
     def reader(self, facts: "DatasetFacts", sampling: FrameSampling | None, cache_dir: "CacheDir") -> StackReader:
         """Return the reader that turns a dataset's rows into stacks. A family that needs more than RGB has its own."""
         return StackReader(self.preprocessing, sampling)

@@ -4,12 +4,14 @@ The copy shares the original's tensors and keeps its modules; only the `forward`
 """
 
 import copy
+import itertools
 import logging
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from enum import StrEnum
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import nn
@@ -19,6 +21,7 @@ from cmc_eval.core.runtime.machine import Runtime
 from cmc_eval.core.runtime.products import multiplies_faster, onednn_convolution, onednn_linear, packed, prefers_onednn
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.encoders.hooks import forward_hook
+from cmc_eval.encoders.shortcuts import compute_class_token_alone, skip_blocks_after
 from cmc_eval.errors import first_line
 
 logger = logging.getLogger(__name__)
@@ -28,15 +31,21 @@ _AGREEMENT = 2e-5  # of the features' norm
 _ROUNDING_ALLOWANCE = 3  # in 16 bits: times the error of the stock model
 
 
-class _Rewrite(NamedTuple):
-    name: str
-    folds_norms: bool
-    packs_weights: bool
+class _Rewrite(StrEnum):
+    FOLDED_NORMS = "folded BatchNorm"
+    PACKED_WEIGHTS = "packed weights"
+    EARLY_EXIT = "no block past the deepest layer"
+    CLASS_TOKEN_ALONE = "the class token alone in the last block"
 
 
 @torch.inference_mode()
-def rewritten(encoder: FrozenEncoder, encode: Encode, runtime: Runtime) -> FrozenEncoder:
-    """Return a copy with the rewrites that leave `encode` of a fixed input as it was; with none, the encoder itself."""
+def rewritten(
+    encoder: FrozenEncoder, encode: Encode, runtime: Runtime, *, reads_class_token: bool = False
+) -> FrozenEncoder:
+    """Return a copy with the rewrites that leave `encode` of a fixed input as it was; with none, the encoder itself.
+
+    `reads_class_token` says that `encode` takes nothing else from its deepest layer.
+    """
     example = encoder.example_input(1)
     exact_features = encode(encoder, example)
 
@@ -53,37 +62,47 @@ def rewritten(encoder: FrozenEncoder, encode: Encode, runtime: Runtime) -> Froze
     if runtime.precision != "fp32":
         trials.append((runtime, _AGREEMENT + _ROUNDING_ALLOWANCE * relative_errors(encoder, runtime)))
 
-    for rewrite in _possible_rewrites(encoder, runtime):
+    deepest_layer = max(exact_features, key=encoder.layer_names.index)
+    for rewrites in _subsets(_possible_rewrites(encoder, runtime, deepest_layer, reads_class_token)):
         try:
             for trial_runtime, tolerance in trials:
                 faster = _copy_sharing_tensors(encoder)
+                if _Rewrite.EARLY_EXIT in rewrites:
+                    skip_blocks_after(faster.backbone, deepest_layer)
                 norm_after = {}
-                if rewrite.folds_norms:
+                if _Rewrite.FOLDED_NORMS in rewrites:
                     norm_after = _norms_after_convolutions(faster, partial(encode, faster, example))
-                _replace_forwards(faster, norm_after, trial_runtime.dtype, rewrite.packs_weights)
+                _replace_forwards(faster, norm_after, trial_runtime.dtype, _Rewrite.PACKED_WEIGHTS in rewrites)
+                if _Rewrite.CLASS_TOKEN_ALONE in rewrites:
+                    compute_class_token_alone(faster.backbone, deepest_layer)
                 errors = relative_errors(faster, trial_runtime)
                 if not (errors <= tolerance).all():
                     raise ValueError(f"the features would differ by {errors.max():.1g}")
         except Exception as error:  # a user's module may resist in any way, and the stock model still serves
-            logger.debug("No %s: %s", rewrite.name, first_line(error))
+            logger.debug("Not with %s: %s", ", ".join(rewrites), first_line(error))
         else:
-            logger.debug("Encoding with %s.", rewrite.name)
+            logger.debug("Encoding with %s.", ", ".join(rewrites))
             return faster
     return encoder
 
 
-def _possible_rewrites(encoder: FrozenEncoder, runtime: Runtime) -> list[_Rewrite]:
-    """Return the rewrites that apply to this encoder and device, the fastest first."""
-    can_pack = runtime.device.type == "cpu" and prefers_onednn(runtime.dtype)
-    can_fold = any(_is_foldable_norm(module) for module in encoder.modules())
-    rewrites = []
-    if can_fold and can_pack:
-        rewrites.append(_Rewrite("folded BatchNorm and packed weights", folds_norms=True, packs_weights=True))
-    if can_fold:
-        rewrites.append(_Rewrite("folded BatchNorm", folds_norms=True, packs_weights=False))
-    if can_pack:
-        rewrites.append(_Rewrite("packed weights", folds_norms=False, packs_weights=True))
-    return rewrites
+def _possible_rewrites(
+    encoder: FrozenEncoder, runtime: Runtime, deepest_layer: str, reads_class_token: bool
+) -> list[_Rewrite]:
+    has_blocks = deepest_layer in encoder.backbone.blocks()
+    applies = {
+        _Rewrite.FOLDED_NORMS: any(_is_foldable_norm(module) for module in encoder.modules()),
+        _Rewrite.PACKED_WEIGHTS: runtime.device.type == "cpu" and prefers_onednn(runtime.dtype),
+        _Rewrite.EARLY_EXIT: has_blocks and deepest_layer != encoder.layer_names[-1],
+        _Rewrite.CLASS_TOKEN_ALONE: has_blocks and reads_class_token,
+    }
+    return [rewrite for rewrite in _Rewrite if applies[rewrite]]
+
+
+def _subsets(rewrites: Sequence[_Rewrite]) -> Iterator[tuple[_Rewrite, ...]]:
+    """Yield all of them together first, and then ever fewer."""
+    for count in range(len(rewrites), 0, -1):
+        yield from itertools.combinations(rewrites, count)
 
 
 def _copy_sharing_tensors(encoder: FrozenEncoder) -> FrozenEncoder:

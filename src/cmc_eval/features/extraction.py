@@ -211,7 +211,9 @@ class Extractor:
         # In 16 bits, always: there the two round visibly apart, and a small split must match a large one.
         if pixels >= _WORTH_REWRITING or self.runtime.precision != "fp32":
             read_out = partial(self._read_out, layers=self.readout.layers)
-            self._faster_encoder = rewritten(self.encoder, read_out, self.runtime)
+            deepest_pooling = self.readout.pooling_at(self.encoder, self.readout.layers[-1])
+            reads_class_token = deepest_pooling == "cls"
+            self._faster_encoder = rewritten(self.encoder, read_out, self.runtime, reads_class_token=reads_class_token)
 
     def _encode_rows(
         self, dataset: datasets.Dataset, name: str, batches: Sequence[np.ndarray], layers: Sequence[list[str]]

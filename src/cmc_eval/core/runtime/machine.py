@@ -11,6 +11,7 @@ import torch
 
 from cmc_eval.core.options.groups import Device, PathLike
 from cmc_eval.core.runtime.processes import Processes
+from cmc_eval.core.runtime.products import kernels_in_words, processor_features
 from cmc_eval.core.runtime.workers import default_workers
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.files.cache_root import cache_root
@@ -88,14 +89,20 @@ class Runtime:
 
     def describe(self) -> dict[str, object]:
         """Return what the record says about the machine."""
-        return {
+        described: dict[str, object] = {
             "type": self.device.type,
-            "name": torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else self.device.type,
+            "name": self.device.type,
             "precision": self.precision,
             "storage": self.storage,
             "processes": self.processes.size,
             "threads": torch.get_num_threads(),
         }
+        if self.device.type == "cuda":
+            described["name"] = torch.cuda.get_device_name(self.device)
+        elif self.device.type == "cpu":
+            described["name"] = processor_features().get("cpu_name") or "cpu"
+            described["kernels"] = kernels_in_words(self.dtype)
+        return described
 
 
 def free_memory(device: torch.device) -> int:

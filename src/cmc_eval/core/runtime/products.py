@@ -1,19 +1,14 @@
 """Matrix products and convolutions through oneDNN, which on many CPUs is up to twice as fast as PyTorch's default."""
 
 import functools
-import math
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch.nn import functional
 
-# Where the two are level, the choice must not follow the timer's noise: they round differently.
-_SLOWER = 1.2
-_FASTER = 0.85
 _SMALL = 1 << 20  # multiplications; below this, oneDNN's set-up costs more than it saves
 _TYPICAL_BATCH = 8
-_TIMINGS = 9
+_INSTRUCTIONS_OF_TYPE = {torch.float32: "avx2", torch.bfloat16: "avx512_bw", torch.float16: "avx512_fp16"}
 Pair = tuple[int, ...]
 
 
@@ -54,42 +49,44 @@ def onednn_convolution(
 
 
 def prefers_onednn(dtype: torch.dtype = torch.float32) -> bool:
-    """Return whether oneDNN's operators are right and not clearly slower. Packing once then saves work at each call."""
-    return _relative_time(dtype) < _SLOWER
+    """Return whether oneDNN has kernels for this processor and type. Packing once then saves work at each call."""
+    processor = processor_features()
+    if processor.get("architecture") != "x86_64":
+        return False
+    instructions = _INSTRUCTIONS_OF_TYPE[dtype]
+    return bool(processor.get(instructions)) and _operators_work(dtype)
 
 
 def multiplies_faster(dtype: torch.dtype = torch.float32) -> bool:
-    """Return whether oneDNN should do matrix products."""
-    if dtype == torch.float32:  # PyTorch's own products then pack nothing, so it takes a clear gain
-        return _relative_time(dtype) < _FASTER
-    return prefers_onednn(dtype)
+    """Return whether oneDNN should do matrix products. The processor decides, so every run on it rounds alike."""
+    processor = processor_features()
+    # PyTorch's float32 products are Intel's MKL, which is level with oneDNN except that it leaves AMD's AVX-512 unused.
+    has_unused_width = str(processor.get("cpu_name")).startswith("AMD") and bool(processor.get("avx512_f"))
+    return (dtype != torch.float32 or has_unused_width) and prefers_onednn(dtype)
+
+
+def kernels_in_words(dtype: torch.dtype) -> str:
+    """Return, for the record, what oneDNN is given to do on this processor."""
+    if multiplies_faster(dtype):
+        return "oneDNN for convolutions and products"
+    return "oneDNN for convolutions" if prefers_onednn(dtype) else "PyTorch's own"
+
+
+@functools.cache
+def processor_features() -> Mapping[str, object]:
+    return torch.cpu.get_capabilities()
 
 
 @functools.cache
 @torch.no_grad()
-def _relative_time(dtype: torch.dtype) -> float:
-    """Return the time of oneDNN's product over the default's, or infinity if it is missing or wrong in this build."""
-    inputs, weight = torch.randn(2, 384, 384, generator=torch.Generator().manual_seed(0), device="cpu").to(dtype)
+def _operators_work(dtype: torch.dtype) -> bool:
+    """Return whether this build of PyTorch has the operators, and they give the right product."""
+    inputs, weight = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0), device="cpu").to(dtype)
     with torch.autocast("cpu", enabled=False):
         try:
-            packed_weight = packed(weight)
-            results = [onednn_linear(inputs, weight), onednn_linear(inputs, packed_weight)]
+            results = [onednn_linear(inputs, weight), onednn_linear(inputs, packed(weight))]
         except (AttributeError, RuntimeError):
-            return math.inf
+            return False
         expected = functional.linear(inputs, weight)
-        tolerance = 16 * torch.finfo(dtype).eps * expected.norm()
-        if not all((result - expected).norm() <= tolerance for result in results):
-            return math.inf
-
-        onednn_seconds = []
-        default_seconds = []
-        for _ in range(_TIMINGS):
-            onednn_seconds.append(_seconds(lambda: onednn_linear(inputs, packed_weight)))
-            default_seconds.append(_seconds(lambda: functional.linear(inputs, weight)))
-    return min(onednn_seconds) / min(default_seconds)
-
-
-def _seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return time.perf_counter() - start
+    tolerance = 16 * torch.finfo(dtype).eps * expected.norm()
+    return all((result - expected).norm() <= tolerance for result in results)

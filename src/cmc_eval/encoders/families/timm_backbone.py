@@ -78,6 +78,11 @@ class TimmBackbone(Backbone):
                 outputs[last_layer].own_feature = partial(self._stock_feature, pixel_values)
         return outputs
 
+    def blocks(self) -> dict[str, nn.Module]:
+        modules = dict(self.network.named_modules())
+        paths = zip(self.listed_layers, (entry["module"] for entry in self.feature_info), strict=False)
+        return {layer: modules[path] for layer, path in paths if path in modules}
+
     def describe(self) -> dict[str, Any]:
         trained_grid = getattr(getattr(self.network, "patch_embed", None), "grid_size", None)
         has_position_table = getattr(self.network, "pos_embed", None) is not None

@@ -199,7 +199,7 @@ class TokenBackbone(TransformersBackbone):
             options["noise"] = in_order.expand(len(pixel_values), -1)
 
         # Hooks, because `hidden_states[-1]` is normalised in some models and not in others.
-        blocks = dict(zip(self.layer_names, blocks_of(self.bare), strict=True))
+        blocks = self.blocks()
         with recorded_outputs({name: blocks[name] for name in layers}) as calls:
             result, pooled = self._forward(pixel_values, **options)
         if pooled is None and result.last_hidden_state.ndim == 4:  # it goes on after its blocks
@@ -210,6 +210,9 @@ class TokenBackbone(TransformersBackbone):
             outputs[name] = self._arrange(tokens, rows, columns)
         self._add_own_feature(outputs, pooled)
         return outputs
+
+    def blocks(self) -> dict[str, nn.Module]:
+        return dict(zip(self.layer_names, blocks_of(self.bare), strict=True))
 
     def _mean_over_time(self, patches: torch.Tensor) -> torch.Tensor:
         return patches
