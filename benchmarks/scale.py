@@ -36,7 +36,8 @@ def measure(method: str, paths: list[Path], labels: np.ndarray) -> tuple[float, 
     import torch
 
     from cmc_eval.engine.linear_probe import fit_linear_probe
-    from cmc_eval.methods.knn import find_neighbours
+    from cmc_eval.methods.knn import log_votes
+    from cmc_eval.methods.nearest_rows import find_neighbours
 
     features, (queries, answers) = FeatureArray(paths, [SHARD] * len(paths)), draw(QUERIES, SHARDS)
     start = time.perf_counter()
@@ -44,7 +45,7 @@ def measure(method: str, paths: list[Path], labels: np.ndarray) -> tuple[float, 
         predicted = fit_linear_probe(features, labels, l2=0.01, device="cpu", max_memory=0).predict(queries)
     else:
         neighbours = find_neighbours(features, labels, CLASSES, queries, 200, torch.device("cpu"))
-        predicted = neighbours.log_votes(200).argmax(1)
+        predicted = log_votes(neighbours, 200).argmax(1)
     return time.perf_counter() - start, float((predicted == answers).mean())
 
 

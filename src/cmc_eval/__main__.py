@@ -1,5 +1,3 @@
-import sys
+from cmc_eval.cli.main import run_as_program
 
-from cmc_eval.cli.main import main
-
-sys.exit(main())
+run_as_program()

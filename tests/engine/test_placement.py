@@ -120,6 +120,8 @@ def test_free_memory_counts_what_torch_has_cached(monkeypatch):
         ("fork", 512, "mine.py", 4, "--shm-size"),
         ("spawn", 8192, "mine.py", 0, "__main__"),
         ("spawn", 8192, "bin/cmc-eval", 15, None),
+        ("forkserver", 8192, "site-packages/cmc_eval/__main__.py", 15, None),
+        ("forkserver", 8192, "mine/__main__.py", 0, "__main__"),
     ],
 )
 def test_no_more_workers_than_can_start(monkeypatch, caplog, tmp_path, method, megabytes, program, expected, advice):

@@ -7,7 +7,7 @@ from sklearn.neighbors import NearestNeighbors
 
 from cmc_eval import InputError, ProbeMonitor, fit_linear_probe, probe
 from cmc_eval.methods import solver
-from cmc_eval.methods.knn import find_neighbours
+from cmc_eval.methods.nearest_rows import find_neighbours
 from cmc_eval.methods.running_sums import RunningSums
 from cmc_eval.models.maps.heads import Standardiser
 from tests.planted import planted

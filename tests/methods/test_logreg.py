@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.preprocessing import StandardScaler
 
 from cmc_eval import InputError, fit_linear_probe
 from cmc_eval.data.draws import TooLittleDataError, split_for_validation
 from cmc_eval.features.rows import row_blocks
-from cmc_eval.methods import knn
+from cmc_eval.methods import knn, nearest_rows
 
 
 def blobs(count=300, width=20, classes=4, seed=0):
@@ -113,11 +114,31 @@ def test_validation_is_a_stratified_fifth_of_at_most_50000():
 def test_knn_votes_as_scikit_learn_does(monkeypatch, device):
     features, labels = blobs()
     features -= 50
-    monkeypatch.setattr(row_blocks, "__defaults__", (20 * 16,))  # blocks smaller than k
-    found = knn.find_neighbours(features[:250], labels[:250], 4, features[250:], 100, torch.device(device))
+    monkeypatch.setattr(nearest_rows, "_MOST_BANK_ROWS", 16)  # blocks smaller than k
+    found = nearest_rows.find_neighbours(features[:250], labels[:250], 4, features[250:], 100, torch.device(device))
     reference = KNeighborsClassifier(20, metric="cosine", weights=lambda distance: np.exp(-distance / 0.07))
     expected = reference.fit(features[:250], labels[:250]).predict_proba(features[250:])
-    np.testing.assert_allclose(np.exp(found.log_votes(20)), expected, atol=1e-4)
+    np.testing.assert_allclose(np.exp(knn.log_votes(found, 20)), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_search_is_exact_whatever_its_blocks(monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    rows, k = int(rng.integers(1, 900)), int(rng.integers(1, 30))
+    train, queries, labels = rng.normal(size=(rows, 6)), rng.normal(size=(37, 6)), rng.integers(7, size=rows)
+    if seed % 2:  # the nearest then lie together, in the first block or in the last
+        train = train[np.argsort(train @ queries[0] / np.linalg.norm(train, axis=1))[:: seed % 4 - 2]]
+    monkeypatch.setattr(nearest_rows, "_MOST_BANK_ROWS", int(rng.integers(5, 600)))
+    monkeypatch.setattr(nearest_rows, "_QUERY_VALUES", 6 * 20)
+    monkeypatch.setattr(nearest_rows, "_SIMILARITIES_ON_CPU", 2000)
+    found = nearest_rows.find_neighbours(train, labels, 8, queries, k, torch.device("cpu"))
+
+    cosines = cosine_similarity(queries, train)
+    order = np.argsort(-cosines, axis=1)[:, :k]
+    np.testing.assert_allclose(found.similarities, np.take_along_axis(cosines, order, axis=1), atol=1e-6)
+    np.testing.assert_array_equal(found.labels, labels[order])
+    by_class = [cosines[:, labels == label].max(axis=1, initial=-2) for label in range(8)]
+    np.testing.assert_allclose(found.nearest_by_class.T, by_class, atol=1e-6)
 
 
 @pytest.mark.gpu

@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 import torch
@@ -74,7 +72,7 @@ def test_a_fit_to_the_sample_is_never_a_runs_choice(monkeypatch):
 
 @pytest.mark.parametrize("transposed", [(False, False), (True, False), (False, True)])
 def test_a_large_product_is_torchs(monkeypatch, transposed):
-    monkeypatch.setattr(products, "_FASTER", math.inf)
+    monkeypatch.setattr(products, "multiplies_faster", products.prefers_onednn)
     left, right = (torch.randn(200, 201).T if each else torch.randn(201, 200) for each in transposed)
     left, right = left[:150, :170], right[:170, 3:]
     torch.testing.assert_close(products.product(left, right), left @ right, atol=1e-4, rtol=1e-4)

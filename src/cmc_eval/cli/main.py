@@ -1,12 +1,14 @@
 """Parses the command line, runs a subcommand and turns bad input into exit code 2."""
 
 import argparse
+import gc
 import importlib
 import logging
 import pkgutil
 import re
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from cmc_eval.cli import commands
 from cmc_eval.errors import InputError
@@ -14,6 +16,7 @@ from cmc_eval.version import __version__
 
 _BAD_INPUT = 2
 _INTERRUPTED = 130
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -51,6 +54,18 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _INTERRUPTED
     finally:
         logger.removeHandler(handler)
+
+
+def run_as_program() -> NoReturn:
+    """Run `main` in a process of its own, where the garbage collector may be set to suit it.
+
+    Our libraries make a million objects that live to the end. Searching those for cycles, again and again while they
+    are imported and once more at exit, would take a third of a short run.
+    """
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    exit_code = main()
+    gc.freeze()
+    sys.exit(exit_code)
 
 
 def _with_negative_lists_joined(words: Sequence[str]) -> list[str]:

@@ -32,7 +32,7 @@ class Section:
 
     title: str
     text: str = ""
-    chart: str | None = None  # a data URI
+    chart: object = None  # whose `str` is a data URI
     table: Table | None = None
     pictures: Sequence[Picture] = ()
     wide_pictures: bool = False

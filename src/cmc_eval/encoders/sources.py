@@ -7,16 +7,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import timm
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.constants import CONFIG_NAME, SAFETENSORS_SINGLE_FILE
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError, LocalEntryNotFoundError
 
 from cmc_eval.encoders.backbone import Backbone
-from cmc_eval.encoders.families.open_clip_backbone import OPEN_CLIP, OPEN_CLIP_CONFIG, load_open_clip_by_name
 from cmc_eval.encoders.families.peft_adapter import ADAPTER_CONFIG, merge_adapter
-from cmc_eval.encoders.families.timm_loading import load_timm_by_name
-from cmc_eval.encoders.spec import EncoderSpec, format_model_args
+from cmc_eval.encoders.spec import OPEN_CLIP, OPEN_CLIP_CONFIG, EncoderSpec, format_model_args
 from cmc_eval.errors import InputError, explained, first_line
 
 OFFLINE_ENCODER = "random:timm/resnet18.a1_in1k"
@@ -60,6 +57,8 @@ def load_backbone(spec: EncoderSpec) -> Backbone:
         failure += f" with --model-args {format_model_args(spec.model_args)}"
     with explained(failure):
         if spec.name.startswith(OPEN_CLIP):
+            from cmc_eval.encoders.families.open_clip_backbone import load_open_clip_by_name
+
             _require_rgb(spec)
             return load_open_clip_by_name(spec)
         if Path(spec.name).is_dir():
@@ -101,6 +100,8 @@ def _load_base_with_adapter(config_path: Path, config: dict[str, Any], spec: Enc
 
 def _load_known_to_timm(spec: EncoderSpec) -> Backbone:
     """Load an architecture that timm knows itself, so that random weights need no network."""
+    from cmc_eval.encoders.families.timm_loading import load_timm_by_name
+
     try:
         backbone = load_timm_by_name(spec)
     except OSError as error:
@@ -123,7 +124,11 @@ def _require_rgb(spec: EncoderSpec) -> None:
 
 def _is_timm_name(name: str) -> bool:
     """Return whether timm knows the architecture and, if the name has one, the tag of its weights."""
-    if "/" in name or not timm.is_model(name):
+    if "/" in name:
+        return False
+    import timm  # it takes seconds, and other encoders do without it
+
+    if not timm.is_model(name):
         return False
     architecture, dot, _tag = name.partition(".")
     return not dot or name in timm.list_pretrained(f"{architecture}.*")
@@ -167,6 +172,8 @@ def _unavailable(name: str, error: Exception) -> InputError:
 
 
 def _unknown_encoder(name: str) -> InputError:
+    import timm
+
     nearest = difflib.get_close_matches(name.removeprefix("timm/"), timm.list_pretrained(), n=1, cutoff=0.8)
     hint = ""
     if nearest and f"timm/{nearest[0]}" != name:

@@ -14,6 +14,9 @@ from cmc_eval.errors import InputError, explained
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[(]*[\])])")
 
+OPEN_CLIP = "open_clip:"
+OPEN_CLIP_CONFIG = "open_clip_config.json"
+
 
 @dataclass(frozen=True)
 class EncoderSpec:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -51,9 +51,18 @@ def score_on_test(
     test = folds[0].splits.test
     train = folds[0].train if len(folds) == 1 else test
 
+    # One layer's at a time. The selected layer comes last, so that its prediction also serves the report.
+    @lru_cache(maxsize=1)
+    def predict_test(layers: tuple[str, ...]) -> Any:
+        return _predictor(run, folds, fits, layers)(test)
+
     def predictor_of(layers: Sequence[str]) -> Predictor:
-        candidates = [fit.best[layer] for fit, layer in zip(fits, layers, strict=True)]
-        return _out_of_fold(folds, [partial(_predict_examples, run, candidate) for candidate in candidates])
+        def predict_examples(examples: Examples) -> Any:
+            if examples is test and target.kind in ARRAY_KINDS:  # maps come one by one, and only once
+                return predict_test(tuple(layers))
+            return _predictor(run, folds, fits, layers)(examples)
+
+        return predict_examples
 
     def evaluate_at(layers: Sequence[str], examples: Examples, classes: Sequence[int] = ()) -> Outcome:
         """`layers` has one for each fold."""
@@ -61,11 +70,11 @@ def score_on_test(
         prediction = among_classes(predictor_of(layers)(examples), classes)
         return evaluate(target, examples, prediction, train, _for_each_item(calibrations, folds, examples))
 
+    selected_layers = [fit.selected_layer for fit in fits]
     by_layer = {}
-    for layer in run.features.layers:
+    for layer in sorted(run.features.layers, key=selected_layers.__contains__):
         by_layer[layer] = _evaluate_over_folds(partial(evaluate_at, [layer] * len(fits)), target, folds)
 
-    selected_layers = [fit.selected_layer for fit in fits]
     if len(set(selected_layers)) == 1:
         selected = by_layer[selected_layers[0]]
     else:
@@ -110,6 +119,11 @@ def _baseline(target: AnyTarget, train: Examples, examples: Examples) -> Any:
     if target.kind not in ARRAY_KINDS:
         return prediction
     return checked_prediction(prediction, len(examples), target.names, f"The baseline of {target.name}")
+
+
+def _predictor(run: Run, folds: Repetition, fits: Sequence[FitResult], layers: Sequence[str]) -> Predictor:
+    candidates = [fit.best[layer] for fit, layer in zip(fits, layers, strict=True)]
+    return _out_of_fold(folds, [partial(_predict_examples, run, candidate) for candidate in candidates])
 
 
 def _predict_examples(run: Run, candidate: Candidate, examples: Examples) -> Any:

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from tqdm.auto import tqdm
@@ -17,12 +17,20 @@ from cmc_eval.methods.feature_request import FeatureRequest
 from cmc_eval.methods.selection import Candidate
 from cmc_eval.methods.training_set import LayerFeatures, TrainingSet
 from cmc_eval.models.maps.heads import joined
-from cmc_eval.models.maps.model import MapProbe
+from cmc_eval.models.maps.model import MapProbe, MapProbeConfig
 from cmc_eval.models.registration import register_models
 
 
+class FittedHead(NamedTuple):
+    """A probe with one head, without its encoder and on the CPU, so that it can be sent to other processes."""
+
+    config: MapProbeConfig
+    weights: dict[str, torch.Tensor]
+    parameter_count: int
+
+
 class MapMethod(Method[TargetType]):
-    """A candidate's model is a probe with one head. That head may read several layers, and is named by the deepest."""
+    """A candidate's model is a `FittedHead`. That head may read several layers, and is named by the deepest."""
 
     reads_vectors = False
     template: MapProbe  # untrained, with a head for each layer
@@ -58,13 +66,16 @@ class MapMethod(Method[TargetType]):
         return [spec["layers"][-1] for spec in self.template.config.heads].index(layer)
 
     def build_probe(self, request: FeatureRequest, best: Candidate) -> MapProbe:
-        return best.model
+        probe = type(self.template)(best.model.config)
+        probe.load_state_dict(best.model.weights, assign=True)
+        probe.attach(self.template.encoder)
+        return probe.eval()
 
     def describe(self, train: TrainingSet, best: Candidate) -> Params:
         return {
             "last_blocks": max(len(spec["layers"]) for spec in self.template.config.heads),
             "reads": best.model.config.heads[0]["layers"],
-            "head_parameters": sum(parameter.numel() for parameter in best.model.heads.parameters()),
+            "head_parameters": best.model.parameter_count,
         }
 
     def describe_layer(self, best: Candidate) -> Params:
@@ -104,7 +115,9 @@ def map_candidate(probe: MapProbe, params: Params, state: object = None) -> Cand
             [logits] = probe.head_logits(batch, heads=[0])
             yield logits[0]
 
-    return Candidate(probe.config.heads[0]["layers"][-1], params, predict, probe, state)
+    weights = {key: value.cpu() for key, value in probe.state_dict().items() if not key.startswith("encoder.")}
+    head = FittedHead(probe.config, weights, sum(parameter.numel() for parameter in probe.heads.parameters()))
+    return Candidate(probe.config.heads[0]["layers"][-1], params, predict, head, state)
 
 
 def _report_size(size: int | tuple[int, int], asked: int | None) -> None:

@@ -21,6 +21,8 @@ from cmc_eval.methods.weights import loss_weights
 from cmc_eval.models.linear_fit import LinearFit
 from cmc_eval.targets.base import Target
 
+_TARGETS_AT_ONCE = 1 << 20
+
 
 class Ridge(L2Penalty, LinearMethod):
     name = "ridge"
@@ -59,7 +61,7 @@ class Ridge(L2Penalty, LinearMethod):
         weights = loss_weights(train.truth, balanced="class_weight" in self.options)
         problem_count = 1 if weights is None else weights.shape[1]
         all_sums = [RunningSums(features.width if basis is None else features.rows) for _ in range(problem_count)]
-        for rows, block in features.blocks():
+        for rows, block in features.short_blocks(max(_TARGETS_AT_ONCE // len(outputs), 256)):
             inputs = block.cpu().double()
             if basis is not None:
                 inputs = inputs @ basis

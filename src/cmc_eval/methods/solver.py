@@ -3,7 +3,6 @@
 It minimises mean cross-entropy + l2 / 2 * |weights|^2. The bias, the last column of the parameters, is not penalised.
 """
 
-import itertools
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -138,7 +137,8 @@ class Solver:
         weight_gradient = torch.zeros_like(weights)
         bias_gradient = torch.zeros_like(bias)
         sums = torch.zeros(2, device=weights.device)
-        for rows, block in self._short_blocks():
+        logits_at_once = _LOGITS_AT_ONCE_ON_CPU if weights.is_cpu else _LOGITS_AT_ONCE
+        for rows, block in self.features.short_blocks(max(logits_at_once // len(weights), 256)):
             losses, residuals = self._losses(product(weights, block.T).add_(bias), rows)
             errors = residuals.abs()
             if self.loss_weights is None:
@@ -153,14 +153,6 @@ class Solver:
         gradient = torch.cat([weight_gradient.div_(count).add_(weights, alpha=l2), bias_gradient / count], dim=1)
         loss, curvature, penalty = torch.cat([sums / count, weights.square().sum()[None]]).tolist()
         return _Point(parameters, loss + l2 / 2 * penalty, gradient, max(curvature / len(weights), 1e-12))
-
-    def _short_blocks(self) -> Iterator[tuple[slice, torch.Tensor]]:
-        """With many classes, a whole block's logits would be far larger than its features."""
-        logits_at_once = _LOGITS_AT_ONCE_ON_CPU if self.features.device.type == "cpu" else _LOGITS_AT_ONCE
-        step = max(logits_at_once // len(self.parameters), 256)
-        for rows, block in self.features.blocks():
-            for start, part in zip(itertools.count(rows.start, step), block.split(step)):
-                yield slice(start, start + len(part)), part
 
     def _preconditioner(self, curvature: float, l2: float) -> Callable[[torch.Tensor], torch.Tensor]:
         """Return a function that multiplies by the inverse of curvature * covariance + l2."""

@@ -1,5 +1,6 @@
 """Standardised features for the solver: held on the device if they fit, else read again block by block."""
 
+import itertools
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -40,6 +41,12 @@ class StandardisedFeatures:
         if self._loaded_blocks:
             return iter(self._loaded_blocks)
         return ((rows, (block - self.mean).mul_(self.scale)) for rows, block in row_blocks(self.features, self.device))
+
+    def short_blocks(self, most_rows: int) -> Iterator[tuple[slice, torch.Tensor]]:
+        """With many classes, a whole block's outputs would be far larger than its features."""
+        for rows, block in self.blocks():
+            for start, part in zip(itertools.count(rows.start, most_rows), block.split(most_rows)):
+                yield slice(start, start + len(part)), part
 
     def spectrum(self) -> Spectrum:
         """Return the covariance's leading eigenvalues and eigenvectors (D, K), and one value for all the rest."""

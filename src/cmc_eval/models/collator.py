@@ -12,7 +12,8 @@ import torch
 from cmc_eval.data.roles import UNKNOWN_TAGS
 from cmc_eval.encoders.readers import StackReader
 from cmc_eval.errors import InputError
-from cmc_eval.models.crop_seeds import CROP_SEED
+
+CROP_SEED = "cmc_eval_crop_seed"  # the key under which a row may bring the seed of its crop
 
 
 @dataclass(frozen=True)

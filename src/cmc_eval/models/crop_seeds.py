@@ -7,7 +7,7 @@ import torch
 from torch.utils.data import Dataset
 from transformers import TrainerCallback, TrainerState, TrainingArguments
 
-CROP_SEED = "cmc_eval_crop_seed"
+from cmc_eval.models.collator import CROP_SEED
 
 
 class EpochCounter(TrainerCallback):

@@ -23,6 +23,18 @@ _MOST_CLASSES_WITH_COUNTS = 20
 _COUNT_TOO_WIDE = 100_000
 
 
+class Chart:
+    """A figure that is drawn only if a page shows it. Its `str` is a data URI."""
+
+    def __init__(self, figure: Figure) -> None:
+        self._content: Figure | str = figure
+
+    def __str__(self) -> str:
+        if isinstance(self._content, Figure):
+            self._content = as_svg(self._content)
+        return self._content
+
+
 def as_svg(figure: Figure) -> str:
     """Return the figure as a data URI."""
     buffer = io.BytesIO()

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from cmc_eval.core.sections import Picture, Section, thumbnail
 from cmc_eval.data.facts import picture_of
-from cmc_eval.report.charts import as_svg
+from cmc_eval.report.charts import Chart
 
 _MOST_IMAGES_DRAWN = 100
 _MISSES = 6
@@ -64,7 +64,7 @@ def _heat_map(gallery: Gallery) -> Section:
     axes.set(xlabel="first caption of image", ylabel="image")
     which = f"All {count}" if count == len(gallery.images) else f"The first {count} of {len(gallery.images):,}"
     text = f"{which} images against the first caption of each. The true pairs lie on the diagonal."
-    return Section("Similarity", text, chart=as_svg(figure))
+    return Section("Similarity", text, chart=Chart(figure))
 
 
 def _worst_misses(ranks: np.ndarray) -> list[int]:

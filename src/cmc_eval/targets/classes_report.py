@@ -14,7 +14,7 @@ from cmc_eval.data.bags import BagSplit
 from cmc_eval.data.examples import DIGEST, Examples
 from cmc_eval.data.facts import picture_of
 from cmc_eval.files.video import evenly_spaced_frames
-from cmc_eval.report.charts import as_svg, confusion_figure
+from cmc_eval.report.charts import Chart, confusion_figure
 from cmc_eval.report.coverage import BY_CLASS
 
 _WORST_CLASSES = 10
@@ -54,7 +54,7 @@ def _confusion_matrix(
     """Return the matrix of those `classes`, which are sorted and include every label and prediction."""
     matrix = np.zeros((len(classes), len(classes)), np.int64)
     np.add.at(matrix, (np.searchsorted(classes, labels), np.searchsorted(classes, predicted)), 1)
-    chart = as_svg(confusion_figure(matrix, [class_names[label] for label in classes]))
+    chart = Chart(confusion_figure(matrix, [class_names[label] for label in classes]))
     return Section("Confusion matrix", "Test items by true and predicted class.", chart=chart)
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cmc_eval.core.sections import Section
-from cmc_eval.report.charts import as_svg, plain_label, style_score_axes
+from cmc_eval.report.charts import Chart, plain_label, style_score_axes
 from cmc_eval.targets.probability_scores import BINS, confidence_bins
 
 _MOST_CURVES = 10
@@ -39,7 +39,7 @@ def ranking_section(columns: Mapping[str, tuple[np.ndarray, np.ndarray]], *, is_
         text += f" The {len(drawn)} commonest of {len(usable):,} are drawn."
     if is_cross_validated:
         text += " The curves pool the folds, while the scores are taken within each."
-    return Section("ROC and precision-recall curves", text, chart=as_svg(figure))
+    return Section("ROC and precision-recall curves", text, chart=Chart(figure))
 
 
 def _curve_points(values: np.ndarray, truth: np.ndarray) -> np.ndarray:
@@ -75,4 +75,4 @@ def reliability_section(confidence: np.ndarray, is_right: np.ndarray) -> Section
     text = (
         f"Accuracy in {BINS} equal bins of confidence, with no temperature. Below the diagonal, the probe is too sure."
     )
-    return Section("Reliability", text, chart=as_svg(figure))
+    return Section("Reliability", text, chart=Chart(figure))

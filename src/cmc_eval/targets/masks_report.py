@@ -16,7 +16,7 @@ from cmc_eval.data.examples import Examples
 from cmc_eval.data.facts import picture_of
 from cmc_eval.features.masks import predicted_mask
 from cmc_eval.files.maps import read_mask
-from cmc_eval.report.charts import as_svg, confusion_figure, plain_label
+from cmc_eval.report.charts import Chart, confusion_figure, plain_label
 from cmc_eval.report.coverage import BY_CLASS
 
 _EXAMPLES = 8
@@ -50,7 +50,7 @@ def segmentation_sections(
     if len(classes) <= _MOST_CLASSES_DRAWN:
         ids = [class_result["id"] for class_result in classes]
         names = [class_result["name"] for class_result in classes]
-        chart = as_svg(confusion_figure(confusion[np.ix_(ids, ids)], names))
+        chart = Chart(confusion_figure(confusion[np.ix_(ids, ids)], names))
         sections.append(Section("Confusion matrix", "Test pixels by true and predicted class.", chart=chart))
     return sections
 
@@ -88,7 +88,7 @@ def _examples(
     has_unlabelled = any((panels.true_ids == _UNLABELLED).any() for panels in all_panels)
     legend = _legend(shown_ids, class_names, colours, has_unlabelled)
     text = "Image, truth and prediction, for test images evenly spaced from the best to the worst."
-    return Section("Examples", text, chart=as_svg(legend), pictures=pictures, wide_pictures=True)
+    return Section("Examples", text, chart=Chart(legend), pictures=pictures, wide_pictures=True)
 
 
 def _panels(image: Image.Image, row: Mapping[str, object], logits: torch.Tensor, scored_ids: list[int]) -> _MaskPanels:

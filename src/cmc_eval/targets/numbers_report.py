@@ -10,7 +10,7 @@ from cmc_eval.core.record_parts import Params
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Picture, Section, Table
 from cmc_eval.data.examples import Examples
-from cmc_eval.report.charts import as_svg, plain_label
+from cmc_eval.report.charts import Chart, plain_label
 from cmc_eval.targets.classes_report import item_picture
 
 _MOST_CHARTS = 6
@@ -26,7 +26,7 @@ def regression_sections(
     if len(by_number) > 1:
         rows = [[number["name"], *(score.show(number[score.key]) for score in scores)] for number in by_number]
         table = Table(["number", *(score.title for score in scores)], rows)
-    chart = as_svg(_scatter_plots(test.truth, predicted, names))
+    chart = Chart(_scatter_plots(test.truth, predicted, names))
     return [
         Section("Prediction against truth", "On the line, the two are equal.", chart=chart, table=table),
         _largest_errors(test, predicted, names),

@@ -16,7 +16,7 @@ from cmc_eval.errors import InputError
 from cmc_eval.features.float32 import refuse_lost_variation
 from cmc_eval.features.rows import Features, row_blocks
 from cmc_eval.findings import caveat, report
-from cmc_eval.report.charts import as_svg
+from cmc_eval.report.charts import Chart
 from cmc_eval.targets.base import Outcome, Target
 from cmc_eval.targets.outputs import average_clips
 
@@ -77,7 +77,7 @@ class RankMe(Target[Features]):
         axes.grid(alpha=0.3)
         axes.spines[["top", "right"]].set_visible(False)
         text = "Of the selected layer's features. A cliff means that the directions beyond it are unused."
-        return [Section("Singular values", text, chart=as_svg(figure))]
+        return [Section("Singular values", text, chart=Chart(figure))]
 
 
 def rank_me(features: torch.Tensor) -> tuple[float, np.ndarray, np.ndarray]:

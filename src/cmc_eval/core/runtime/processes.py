@@ -58,7 +58,7 @@ class Processes:
         if self.size > 1 and not _is_started():
             if device.type == "cuda":
                 torch.cuda.set_device(device)
-            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            distributed.init_process_group(_backend_for(device))
             atexit.register(_disconnect)
 
     def wait_for_all(self) -> None:
@@ -100,6 +100,12 @@ class Processes:
         finally:
             if self.is_main:
                 self.wait_for_all()
+
+
+def _backend_for(device: torch.device) -> str:
+    """Return torch's choice for the device, or Gloo where the build lacks that, as on Windows it lacks NCCL."""
+    backend = distributed.get_default_backend_for_device(device)
+    return backend if distributed.is_backend_available(backend) else "gloo"
 
 
 def _is_started() -> bool:

@@ -17,7 +17,7 @@ _SHARED_BYTES_PER_WORKER = 128 << 20  # two batches ahead, and the one in use
 def default_workers(local_processes: int) -> int:
     """Return the number of workers for each of this machine's processes, by its cores and its shared memory."""
     start_method = multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    if start_method != "fork" and Path(sys.argv[0]).stem != "cmc-eval":
+    if start_method != "fork" and not _is_our_command():
         logger.warning(
             "Decoding without worker processes, as here each would run your script again. For speed, put its work "
             'under `if __name__ == "__main__":` and give workers=N.'
@@ -35,6 +35,12 @@ def default_workers(local_processes: int) -> int:
             _SHARED_MEMORY,
         )
     return min(wanted, fitting)
+
+
+def _is_our_command() -> bool:
+    """Return whether the program is `cmc-eval` or `-m cmc_eval`, neither of which a new worker runs again."""
+    program = Path(sys.argv[0])
+    return program.stem == "cmc-eval" or program.parts[-2:] == ("cmc_eval", "__main__.py")
 
 
 def _usable_cores() -> int:

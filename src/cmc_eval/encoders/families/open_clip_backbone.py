@@ -18,11 +18,9 @@ from cmc_eval.encoders.families.extras import optional_library
 from cmc_eval.encoders.families.timm_backbone import TimmBackbone
 from cmc_eval.encoders.layers import numbered_layers
 from cmc_eval.encoders.preprocessing import Preprocessing
-from cmc_eval.encoders.spec import EncoderSpec
+from cmc_eval.encoders.spec import OPEN_CLIP, OPEN_CLIP_CONFIG, EncoderSpec
 from cmc_eval.errors import InputError, unknown_name
 
-OPEN_CLIP = "open_clip:"
-OPEN_CLIP_CONFIG = "open_clip_config.json"
 _SAFETENSORS_FILE = "open_clip_model.safetensors"
 _WEIGHT_FILES = (_SAFETENSORS_FILE, "open_clip_pytorch_model.bin")
 
