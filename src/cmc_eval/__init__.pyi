@@ -49,6 +49,9 @@ from .report.model_card import model_card_data as model_card_data
 from .report.result import Result as Result
 from .scoring.files import FileScores as FileScores
 from .scoring.files import score as score
+from .suites.new_benchmark import make_benchmark as make_benchmark
+from .suites.runner import SuiteResult as SuiteResult
+from .suites.suite import suite as suite
 from .suites.sweep import sweep as sweep
 from .targets.base import Outcome as Outcome
 from .targets.base import Target as Target

@@ -28,10 +28,22 @@ def add_run_arguments(parser: argparse.ArgumentParser, command: str, without: Co
 
 
 def add_group(parser: argparse.ArgumentParser, group: type, options: Mapping[str, Option] | None = None) -> None:
-    flags = parser.add_argument_group(group.__doc__)
-    for name, option in (options or declared(group)).items():
+    add_options(parser.add_argument_group(group.__doc__), options or declared(group))
+
+
+def add_options(
+    flags: argparse._ArgumentGroup, options: Mapping[str, Option], shown: Collection[str] | None = None
+) -> None:
+    for name, option in options.items():
         help_text = option.help.replace("%", "%%")  # argparse reads it as a format
+        if shown is not None and name not in shown:
+            help_text = argparse.SUPPRESS
         flags.add_argument(flag(name), dest=name, help=help_text, **_parsing_of(option))
+
+
+def add_copies_argument(parser: argparse.ArgumentParser) -> None:
+    help_text = "a local copy of a task's data, which must be what the file fixes"
+    parser.add_argument("--data", action=_CollectNamed, metavar="TASK=PATH", help=help_text)
 
 
 def _parsing_of(option: Option) -> dict[str, Any]:

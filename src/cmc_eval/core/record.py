@@ -9,6 +9,7 @@ import numpy as np
 
 from cmc_eval.core.migrations import migrate_record
 from cmc_eval.core.record_parts import (
+    BenchmarkRecord,
     DatasetRecord,
     Details,
     DeviceRecord,
@@ -18,10 +19,12 @@ from cmc_eval.core.record_parts import (
     ProtocolRecord,
     Scores,
     SeedSpread,
+    SuitePlace,
 )
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Section
 from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.core.suite_spec import SuiteSpec
 from cmc_eval.errors import InputError, explained
 from cmc_eval.findings import Finding
 
@@ -44,7 +47,7 @@ _JSON_TYPES = {
 
 @dataclass
 class Record:
-    """What a run did and found. The fields up to `details` are the keys of `result.json`."""
+    """What a run did and found. The fields up to `benchmark` are the keys of `result.json`."""
 
     task: str
     encoder: EncoderRecord
@@ -60,6 +63,7 @@ class Record:
     spread: SeedSpread | None = None
     findings: list[Finding] = field(default_factory=list)
     details: Details = field(default_factory=lambda: Details())
+    benchmark: BenchmarkRecord | None = None
 
     # What pairs this run with another, by score key, and what happened to each test item.
     statistics: dict[str, ScoreStatistics] = field(
@@ -71,6 +75,9 @@ class Record:
     sections: list[Section] = field(default_factory=list, repr=False, compare=False, metadata=_NOT_IN_JSON)
     # The table of `predictions.csv`, as a pandas DataFrame; likewise.
     predictions: Any = field(default=None, repr=False, compare=False, metadata=_NOT_IN_JSON)
+    # What `suite.yaml` says; likewise.
+    recipe: SuiteSpec | None = field(default=None, repr=False, compare=False, metadata=_NOT_IN_JSON)
+    place: SuitePlace | None = field(default=None, repr=False, compare=False, metadata=_NOT_IN_JSON)
     folder: Path | None = field(default=None, compare=False, metadata=_NOT_IN_JSON)
 
     @property

@@ -41,6 +41,7 @@ class DatasetRecord(TypedDict, total=False):
     train_size: Required[int]
     test_size: Required[int]
     partial: Required[bool]
+    revision: str  # its commit on the Hub
     available_train_size: int
     read: str
     groups: GroupsRecord | None
@@ -182,6 +183,33 @@ class Details(TypedDict, total=False):
     galleries: dict[str, Params]
     calibration: dict[str, float]  # the `temperature` and the `threshold` of the saved probe
     tied: int | dict[str, int]
+
+
+class PublishedRecord(TypedDict):
+    score: str  # its key
+    value: float
+    draws: list[float]
+    source: str
+
+
+class BenchmarkRecord(TypedDict):
+    name: str
+    version: str
+    task: str
+    definition: dict[str, str]  # a hash of each thing that the task fixes
+    dataset: str | None  # its name or its id on the Hub; None for a path
+    dataset_revision: str | None
+    content: str | None  # a hash of the fingerprints that the data was found to have
+    published: list[PublishedRecord]  # for this encoder at this revision
+
+
+class SuitePlace(TypedDict):
+    """Where a run stands in its suite's table."""
+
+    encoder: str
+    dataset: str
+    row: int
+    column: int
 
 
 class DeviceRecord(TypedDict):

@@ -2,8 +2,8 @@
 
 import base64
 import io
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from PIL import Image
 
@@ -16,6 +16,9 @@ class Table:
     rows: Sequence[Sequence[str]]
     marked_row: int | None = None
     bold: Collection[tuple[int, int]] = ()  # cells, by row and column
+    subtexts: Mapping[tuple[int, int], str] = field(default_factory=dict)  # a small second line, likewise
+    # With these, a page's reader can sort the rows. A column that has none is sorted by its text.
+    sort_keys: Mapping[tuple[int, int], float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,7 @@ class DatasetFacts:
     unit: str = ""  # where the groups come from, in words
     has_settled_groups: bool = False  # so that the names of its files are not searched for groups again
     is_official: bool = False  # a published set, whose split is used as it stands so that scores stay comparable
+    revision: str | None = None  # its commit on the Hub
 
     @property
     def is_official_nyu(self) -> bool:

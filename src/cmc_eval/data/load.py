@@ -105,11 +105,12 @@ def load_dataset(
         "bands": bands,
         "value_range": value_range,
         "depth_holes": depth_holes,
+        "dataset_revision": revision,
     }
     options = cast(DatasetOptions, checked_options(given, declared(DatasetOptions)))
     if isinstance(path, Mapping) or is_torch_dataset(path) or _is_plugin(path):
         return as_dataset(path, options)
-    return _load(cast(PathLike, path), options, revision, streaming=streaming)
+    return _load(cast(PathLike, path), options, streaming=streaming)
 
 
 @with_findings
@@ -125,7 +126,7 @@ def as_dataset(source: DatasetSource, options: DatasetOptions) -> datasets.Datas
     if isinstance(source, str | os.PathLike):
         return _load(source, options)
 
-    refuse(options, ("config", "data_dir", "layout"), "to a dataset that is already loaded")
+    refuse(options, ("config", "data_dir", "layout", "dataset_revision"), "to a dataset that is already loaded")
     is_unsplit = is_torch_dataset(source)
     if not (is_unsplit or isinstance(source, Mapping)):
         raise InputError(
@@ -149,11 +150,9 @@ def _is_plugin(source: object) -> bool:
 
 
 @with_findings
-def _load(path: PathLike, options: DatasetOptions, revision: str | None = None, *, streaming: bool = False) -> Any:
+def _load(path: PathLike, options: DatasetOptions, *, streaming: bool = False) -> Any:
     located = _locate(path, options)
     read_options = ReadOptions.of(options)
-    if revision is not None and not isinstance(located, str):
-        raise InputError(f"revision applies to Hub datasets only, and {path} is not one.")
     if isinstance(located, Source):
         source = require_complete(located, allow_partial=bool(options.get("allow_partial")))
         if path not in NAMES or "video" in source.features:
@@ -165,7 +164,7 @@ def _load(path: PathLike, options: DatasetOptions, revision: str | None = None, 
         ):  # such as class folders named by ages
             data = standardize(data, ReadOptions(target=read_options.target, keeps_ids=read_options.keeps_ids))
     else:
-        data = _load_stock(located, read_options, revision, streaming=streaming)
+        data = _load_stock(located, read_options, streaming=streaming)
     if streaming:
         refuse(options, PIXEL_OPTIONS, "to a streamed dataset")
         attach_facts(data, _with_depth_options(describe(data), options))
@@ -197,7 +196,7 @@ def official_splits(source: DatasetSource, options: DatasetOptions) -> list[data
     has_card = (folder / "README.md").exists() and holds_tables(folder)
     is_plain_folder = bool(path) and source not in OFFICIAL and folder.is_dir() and not has_card
     subfolders = _numbered([child.name for child in list_folders(folder)]) if is_plain_folder else []
-    names = subfolders or _numbered(_config_names(source, path, is_plain_folder))
+    names = subfolders or _numbered(_config_names(source, path, is_plain_folder, options))
     if len(names) < 2:
         raise InputError(
             "--all-splits needs ucf101, hmdb51, stl10, DTD, or a dataset with configs or subfolders named split1, "
@@ -220,13 +219,13 @@ def _numbered(names: list[str]) -> list[str]:
     return sorted(numbers, key=numbers.__getitem__)
 
 
-def _config_names(source: DatasetSource, path: str, is_plain_folder: bool) -> list[str]:
+def _config_names(source: DatasetSource, path: str, is_plain_folder: bool, options: DatasetOptions) -> list[str]:
     if not path or path == "digits":
         return []
     if source in OFFICIAL:
         return official_configs(path)
     if not is_plain_folder:
-        return config_names(path)
+        return config_names(path, options.get("dataset_revision"))
     published = recognised(Tree(Path(path).expanduser().resolve(), ReadOptions()))
     return list(KNOWN_SETS[published[0]].configs) if published else []
 
@@ -247,7 +246,7 @@ def load_source(path: str, options: DatasetOptions) -> Source:
         elif isinstance(located := _locate(path, options), Source):
             source = located
         else:
-            source = as_source(_load_stock(located, ReadOptions.of(options), None, streaming=False))
+            source = as_source(_load_stock(located, ReadOptions.of(options), streaming=False))
     facts = _with_depth_options(dataclasses.replace(source.facts, columns=tuple(source.features)), options)
     return dataclasses.replace(source, facts=facts.with_findings(*findings))
 
@@ -256,6 +255,8 @@ def _locate(path: PathLike, options: DatasetOptions) -> Source | Path | str:
     """Return a `Source` where we read the files ourselves, or else the path or Hub id that stock `datasets` reads."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise InputError(f"Expected a dataset's name, folder or Hub id, got {path!r:.80}.")
+    if "dataset_revision" in options and (path in NAMES or Path(path).expanduser().exists()):
+        raise InputError(f"A revision applies to Hub datasets only, and {path} is not one.")
     data_dir = options.get("data_dir")
     request = ReadOptions.of(options)
     if path in NAMES:
@@ -316,17 +317,20 @@ def _hub_id(path: PathLike) -> str:
     return name
 
 
-def _load_stock(
-    location: Path | str, request: ReadOptions, revision: str | None, *, streaming: bool
-) -> datasets.DatasetDict:
+def _load_stock(location: Path | str, request: ReadOptions, *, streaming: bool) -> datasets.DatasetDict:
     config = request.config
+    commit = None
     if isinstance(location, Path):
         name = location.name
         loaded = load_tables(location, config, streaming=streaming, cache_dir=request.cache_dir)
     else:
         name = location
-        loaded = load_from_hub(location, config, revision=revision, streaming=streaming, cache_dir=request.cache_dir)
+        loaded, commit = load_from_hub(
+            location, config, revision=request.revision, streaming=streaming, cache_dir=request.cache_dir
+        )
     data = standardize(loaded, request)
+    facts = dataclasses.replace(describe(data), revision=commit)
     if carried_facts(loaded) is None:  # a folder that we exported knows its own name
-        attach_facts(data, dataclasses.replace(describe(data), name=name, config=config))
+        facts = dataclasses.replace(facts, name=name, config=config)
+    attach_facts(data, facts)
     return data

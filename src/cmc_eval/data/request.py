@@ -23,6 +23,7 @@ class ReadOptions:
     columns: dict[str, list[str]] = field(default_factory=dict)  # by role
     layout: str | None = None
     config: str | None = None
+    revision: str | None = None
     target: str | None = None  # what the run predicts, which settles data that offers several things
     cache_dir: CacheDir = None
     group_pattern: re.Pattern[str] | None = None
@@ -41,6 +42,7 @@ class ReadOptions:
             columns=columns,
             layout=_text_or_none(options.get("layout")),
             config=_text_or_none(options.get("config")),
+            revision=_text_or_none(options.get("dataset_revision")),
             target=_text_or_none(options.get("target")),
             cache_dir=options.get("cache_dir"),  # type: ignore[arg-type]
             group_pattern=_compiled(options["group_pattern"]) if "group_pattern" in options else None,

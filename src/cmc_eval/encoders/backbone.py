@@ -168,8 +168,12 @@ class TwoTowers(Backbone):
         return {EMBEDDING: LayerOutput(vectors[:, :, None, None], own_feature=lambda: vectors)}
 
 
+class NoTextTowerError(InputError):
+    """The encoder reads images alone."""
+
+
 def no_text_tower(name: str) -> InputError:
-    return InputError(
+    return NoTextTowerError(
         f"{name} has no text tower, so it cannot compare images with texts. Name a CLIP or SigLIP model of "
         "transformers or open_clip, such as google/siglip-base-patch16-224, or score this one with `cmc-eval probe`."
     )

@@ -15,6 +15,7 @@ from torch import nn
 
 from cmc_eval.core.options.groups import POOLINGS, EncoderOptions
 from cmc_eval.core.options.option import declared
+from cmc_eval.core.typed_paths import RANDOM
 from cmc_eval.encoders import patches
 from cmc_eval.encoders.assembly import assemble
 from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput, are_same_features
@@ -30,7 +31,6 @@ from cmc_eval.files.pixels import PixelReading
 from cmc_eval.findings import report
 
 Layers = str | Sequence[str]
-_RANDOM = "random:"
 _SETTINGS_FILE = "frozen_encoder.json"
 
 
@@ -83,8 +83,8 @@ class FrozenEncoder(nn.Module):
         `image_size` is rounded to whole patches.
         """
         identifier = os.fspath(name_or_path)
-        name = identifier.removeprefix(_RANDOM)
-        is_random = identifier.startswith(_RANDOM)
+        name = identifier.removeprefix(RANDOM)
+        is_random = identifier.startswith(RANDOM)
         if image_size:
             size_option = declared(EncoderOptions)["image_size"]
             image_size = cast(int, size_option.checked("image_size", image_size))

@@ -114,6 +114,7 @@ METHODS = (
     _method("mieb", "mieb:Mieb", ("class",), "--protocol mieb, whose classifier is fixed", groups.VectorOptions),
     _on_test_alone("neighbors", "unfitted:NeighbourSearch", "neighbours:ImageRetrieval"),
     _on_test_alone("cluster", "kmeans:KMeansClustering", "clusters:Clusters"),
+    _on_test_alone("mieb-cluster", "kmeans:MiebClustering", "clusters:Clusters"),
     _method(None, "dense:SegmentationHeads", ("mask",), "segmentation", groups.SgdOptions, groups.HeadOptions),
     _method("knn", "dense_knn:DenseNeighbours", ("mask",), "--protocol knn on masks", groups.MemoryOptions),
     _method("ridge", "map_ridge:MapRidge", ("depth", "normals"), "--protocol ridge on maps", groups.LogregOptions),

@@ -7,7 +7,7 @@ from typing import Any
 import datasets
 
 from cmc_eval.core.options.groups import Options
-from cmc_eval.core.options.option import refuse
+from cmc_eval.core.options.option import flag, refuse
 from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.data.roles import UNKNOWN_TAGS
 from cmc_eval.engine.built_in import METHODS, TARGETS, MethodEntry, TargetEntry
@@ -109,8 +109,9 @@ def make_method(entry: MethodEntry, target: AnyTarget, options: Options) -> AnyM
     target.tunes_penalty = method.tunes_penalty
     if UNKNOWN_TAGS in target.dataset.columns and target.kind == "tags" and not method.takes_unknown_tags:
         raise InputError(f"{method.name} cannot leave out unknown tags. Use --protocol logreg, or fill in the cells.")
-    if target.selection_score.needs == "probabilities" and "select" in options and not method.gives_probabilities:
-        raise InputError(f"--select {options['select']} needs probabilities, which {method.name} does not give.")
+    for name, score in (("select", target.selection_score), ("main_score", target.scores[0])):
+        if name in options and score.needs == "probabilities" and not method.gives_probabilities:
+            raise InputError(f"{flag(name)} {score.key} needs probabilities, which {method.name} does not give.")
 
     for score in target.scores:
         # A tag is predicted where its probability is over a half.

@@ -3,17 +3,18 @@
 import os
 from typing import Any
 
-from cmc_eval.core.options.groups import EncoderOptions, Options, PathLike
-from cmc_eval.core.options.option import declared, refuse
+from cmc_eval.core.options.groups import Options, PathLike
+from cmc_eval.core.options.option import refuse
 from cmc_eval.core.plugins import is_plugin, load_plugin
+from cmc_eval.core.suite_spec import OPTIONS_OF_WEIGHTS
 from cmc_eval.data.facts import DatasetFacts
+from cmc_eval.encoders.backbone import NoTextTowerError
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import InputError
 from cmc_eval.features.camera import require_camera
 from cmc_eval.findings import report
 
 EncoderSource = PathLike | FrozenEncoder
-_LOADING_OPTIONS = [name for name in declared(EncoderOptions) if name != "image_size"]
 
 
 def load_encoder(
@@ -23,7 +24,7 @@ def load_encoder(
     if isinstance(source, str) and is_plugin("encoders", source):
         source = _plugin_encoder(source)
     if isinstance(source, str | os.PathLike):
-        stated: dict[str, Any] = {name: value for name, value in options.items() if name in _LOADING_OPTIONS}
+        stated: dict[str, Any] = {name: value for name, value in options.items() if name in OPTIONS_OF_WEIGHTS}
         return encoder_class.from_pretrained(source, image_size=image_size, seed=options.get("seed", 0), **stated)
 
     if not isinstance(source, FrozenEncoder):
@@ -32,11 +33,11 @@ def load_encoder(
             "Wrap a module with FrozenEncoder.from_module(module, layers=[...])."
         )
     if not isinstance(source, encoder_class):
-        raise InputError(
+        raise NoTextTowerError(
             f"The FrozenEncoder of {source.origin['id']} has no text tower. Give a CLIP or SigLIP model's name or "
             "folder, or an ImageTextEncoder."
         )
-    refuse(options, _LOADING_OPTIONS, "to a FrozenEncoder; give it to FrozenEncoder.from_pretrained")
+    refuse(options, OPTIONS_OF_WEIGHTS, "to a FrozenEncoder; give it to FrozenEncoder.from_pretrained")
     return source.with_image_size(image_size)
 
 

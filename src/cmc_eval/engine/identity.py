@@ -9,14 +9,15 @@ import numpy as np
 import xxhash
 
 from cmc_eval.core.runtime.precision import full_float32
-from cmc_eval.data.content import item_digests, media_columns, undecoded
 from cmc_eval.data.facts import describe
+from cmc_eval.data.fingerprints import stored_digests
 from cmc_eval.data.labels import column_values
 from cmc_eval.encoders.fingerprints import json_fingerprint
 from cmc_eval.encoders.image_text import ImageTextEncoder
 from cmc_eval.engine.code_fingerprint import code_fingerprint
 from cmc_eval.engine.feature_sources import EncoderFeatures, PrecomputedFeatures
 from cmc_eval.engine.folds import Fold
+from cmc_eval.engine.recording_benchmark import benchmark_record
 from cmc_eval.engine.run import Run
 from cmc_eval.version import __version__
 
@@ -29,6 +30,8 @@ _OPTIONS_COVERED_AS_RESOLVED = (
     "precision",
     "data_dir",
     "weights",
+    "revision",
+    "dataset_revision",
     "test_sets",
     "protocol",
     "target",
@@ -115,19 +118,10 @@ def _describe_dataset(data: Mapping[str, datasets.Dataset], cache_dir: Path) -> 
     described["findings"] = sorted(finding.code for finding in facts.findings if finding.is_caveat)
     hashes = {}
     for name, split in data.items():
-        hashes[str(name)] = {column: _hash_column(split, column, cache_dir) for column in split.features}
+        hashes[str(name)] = {
+            column: hash_arrays([stored_digests(split, column, cache_dir)]) for column in split.features
+        }
     return [described, hashes]
-
-
-def _hash_column(split: datasets.Dataset, column: str, cache_dir: Path) -> str:
-    digest = xxhash.xxh3_128()
-    if column in media_columns(split.features) and split.data.column(column).null_count:
-        # A split that the run never reads may lack some masks.
-        present = np.flatnonzero(column_values(split, column).is_valid())
-        digest.update(present.tobytes())
-        split = undecoded(split).select(present)
-    digest.update(item_digests(split, column, cache_dir=cache_dir).tobytes())
-    return digest.hexdigest()
 
 
 def _describe_options(run: Run) -> object:
@@ -141,6 +135,7 @@ def _describe_options(run: Run) -> object:
     ]
     return {
         "stated": {name: value for name, value in run.options.items() if name not in left_out},
+        "benchmark": benchmark_record(run),
         "code": code,
         "scores": scores,
         "prompts": list(run.method.texts()),

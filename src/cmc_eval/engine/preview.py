@@ -16,7 +16,10 @@ from cmc_eval.engine.run import prepare_run
 from cmc_eval.findings import Finding
 
 # These are spent once a dataset is read.
-READING_OPTIONS = ("config", "data_dir", "columns", "layout", "group_pattern", "transform", *PIXEL_OPTIONS)
+READING_OPTIONS = (
+    *("config", "data_dir", "dataset_revision", "columns", "layout", "group_pattern", "transform"),
+    *PIXEL_OPTIONS,
+)
 
 
 @dataclass(frozen=True)

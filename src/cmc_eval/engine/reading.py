@@ -26,7 +26,7 @@ _OPTIONS_FOR_TEST_SETS = ("cache_dir", "target", "num_labels", "ignore_index", "
 _OPTIONS_THAT_NEED_AN_ENCODER = (
     *declared(EncoderOptions),
     *("pooling", "last_blocks", "frames", "clips", "all_splits", "config", "data_dir", "layout", *PIXEL_OPTIONS),
-    *("storage", "eager", "transform"),
+    *("storage", "eager", "transform", "dataset_revision"),
 )
 
 

@@ -35,6 +35,8 @@ from cmc_eval.engine.averaging import (
     spread_over_seeds,
 )
 from cmc_eval.engine.fitting import FinalFit, fold_training_set
+from cmc_eval.engine.recipe import recipe_of
+from cmc_eval.engine.recording_benchmark import benchmark_record
 from cmc_eval.engine.recording_dataset import describe_dataset
 from cmc_eval.engine.recording_details import summarize_folds, summarize_fractions, summarize_splits, summarize_test_set
 from cmc_eval.engine.run import Run
@@ -94,6 +96,8 @@ def build_result(
         device=cast(DeviceRecord, run.runtime.describe() | run.features.number_formats),
         findings=run.findings,
         details=details,
+        benchmark=benchmark_record(run),
+        recipe=recipe_of(run),
         statistics=statistics,
         outcomes=first.outcomes.selected.items | _group_arrays([evaluation.test for evaluation in by_split]),
         sections=first.outcomes.sections,

@@ -40,6 +40,8 @@ def describe_dataset(run: Run, by_split: Sequence[Evaluation], from_target: Para
         read=run.summary,
         groups=_describe_groups(run, splits),
     )
+    if facts.revision:
+        record["revision"] = facts.revision
     if train_size < len(splits.train):
         record["available_train_size"] = len(splits.train)
     if splits.left_out is not None:

@@ -4,11 +4,15 @@ It stays inside the engine. A target or a method is given only its own part.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+
+import datasets
 
 from cmc_eval.core.options.groups import Options
 from cmc_eval.core.runtime.machine import Runtime
+from cmc_eval.core.suite_spec import SuiteEntry
+from cmc_eval.data.examples import Split
 from cmc_eval.data.load import DatasetSource
 from cmc_eval.data.splits import holds_without_splits
 from cmc_eval.data.summary import what_was_read
@@ -47,6 +51,17 @@ class Run:
     summary: str  # how the data was read, in one line
     findings: list[Finding]
     stopwatch: Stopwatch
+    # What the caller gave, for the file that makes the run again.
+    dataset_source: DatasetSource
+    given_options: Mapping[str, object]
+    suite_entry: SuiteEntry | None
+    _splits: dict[int, Split] = field(default_factory=dict)  # by the id of their rows
+
+    def split(self, name: str, rows: datasets.Dataset) -> Split:
+        """Return one of the splits in `data`. Its items are hashed once."""
+        if id(rows) not in self._splits:
+            self._splits[id(rows)] = Split(name, rows, self.runtime)
+        return self._splits[id(rows)]
 
     @property
     def seed(self) -> int:
@@ -69,7 +84,13 @@ class Run:
             return EncoderFeatures(request, self.runtime)
 
 
-def prepare_run(command: str, encoder: EncoderSource, dataset: DatasetSource, values: Mapping[str, object]) -> Run:
+def prepare_run(
+    command: str,
+    encoder: EncoderSource,
+    dataset: DatasetSource,
+    values: Mapping[str, object],
+    suite_entry: SuiteEntry | None = None,
+) -> Run:
     """Check the options, load the dataset, and make the target and the method. No encoder is loaded yet."""
     options = check_options(command, values)
     stopwatch = Stopwatch()
@@ -90,7 +111,19 @@ def prepare_run(command: str, encoder: EncoderSource, dataset: DatasetSource, va
         method = make_method(method_entry, target, options)
     summary = what_was_read(data.datasets[0], target.task, target.in_words(), options.get("folds"))
     return Run(
-        options, runtime, encoder, data, target, method, (target_entry, method_entry), summary, findings, stopwatch
+        options=options,
+        runtime=runtime,
+        encoder_source=encoder,
+        data=data,
+        target=target,
+        method=method,
+        entries=(target_entry, method_entry),
+        summary=summary,
+        findings=findings,
+        stopwatch=stopwatch,
+        dataset_source=dataset,
+        given_options={name: values[name] for name in options if name in values},
+        suite_entry=suite_entry,
     )
 
 

@@ -30,7 +30,8 @@ class DataSplits:
 
 def overlap_rule(run: Run) -> str:
     """A published split or protocol is kept as it is, or its scores could not stand beside the published ones."""
-    is_published = run.data.facts.is_official or run.method.is_published_protocol
+    is_benchmark = run.suite_entry is not None and run.suite_entry.benchmark is not None
+    is_published = run.data.facts.is_official or run.method.is_published_protocol or is_benchmark
     return run.options.get("overlap") or ("keep" if is_published else "drop")
 
 
@@ -62,9 +63,8 @@ def split_data(run: Run) -> tuple[list[DataSplits], dict[str, FurtherSet]]:
 def pool_for_folds(run: Run) -> DataSplits:
     """Return all the labelled items. In cross-validation each trains in some folds, and is tested in one."""
     facts = run.data.facts
-    labelled = {
-        name: rows for name, rows in run.data.datasets[0].items() if not is_unlabeled(rows, [run.target.column])
-    }
+    data = run.data.datasets[0]
+    labelled = {name: data[name] for name in names_of_splits_read(run, data)}
     if not labelled:
         raise InputError(f"{facts.name} has no labelled items to cross-validate on.")
     if len(labelled) > 1 and not facts.split_origin.endswith(SEEDED):
@@ -78,18 +78,23 @@ def pool_for_folds(run: Run) -> DataSplits:
     return DataSplits(items, items)
 
 
-def _read_splits(run: Run, data: Mapping[str, datasets.Dataset]) -> DataSplits:
-    def read(name: str) -> Examples:
-        return run.target.read(Split(name, data[name], run.runtime))
-
+def names_of_splits_read(run: Run, data: Mapping[str, datasets.Dataset]) -> list[str]:
+    """Return train, test and any validation; or the one that is scored, where nothing is trained; or those of folds."""
     dataset_name = run.data.facts.name
+    if "folds" in run.options:
+        return [name for name, rows in data.items() if not is_unlabeled(rows, [run.target.column])]
     if run.method.trains:
-        train, test, validation = splits_for_training(data, dataset_name, run.target.column)
-        return DataSplits(read(train), read(test), read(validation) if validation else None)
+        return [name for name in splits_for_training(data, dataset_name, run.target.column) if name]
     if run.target.has_answers:
-        scored = read(split_to_score(data, dataset_name, run.options.get("split")))
-    else:
-        scored = read(split_for_rankme(data))
+        return [split_to_score(data, dataset_name, run.options.get("split"))]
+    return [split_for_rankme(data)]
+
+
+def _read_splits(run: Run, data: Mapping[str, datasets.Dataset]) -> DataSplits:
+    parts = [run.target.read(run.split(name, data[name])) for name in names_of_splits_read(run, data)]
+    if run.method.trains:
+        return DataSplits(*parts)
+    [scored] = parts
     return DataSplits(train=scored.take(np.arange(0)), test=scored)
 
 

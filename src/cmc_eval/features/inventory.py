@@ -33,6 +33,7 @@ _FILE_PATTERNS = {
     FLOW: f"{FLOW_FOLDER}/??/{_LONG_HASH}.npz",
     "pictures of torch datasets": f"pictures/??/{_LONG_HASH}.*",
     "digests of files": "file_digests.sqlite",
+    "digests of pixels": "pixel_digests.sqlite",
     "thumbnails that find copies": "copies.sqlite",
     "hashes of written tables and pictures": f"{NOTES_FOLDER}/{_LONG_HASH}",
 }

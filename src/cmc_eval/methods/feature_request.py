@@ -26,6 +26,12 @@ class FeatureRequest:
         return asdict(self.reader.sampling) if self.reader.sampling else {}
 
 
+def request_as_mieb(encoder: FrozenEncoder, dataset: DatasetFacts, options: Options) -> FeatureRequest:
+    """MIEB reads CLIP after its projection."""
+    usual_pooling = "projected" if encoder.backbone.has_projection else "default"
+    return request_pooled(encoder, dataset, options, options.get("pooling", usual_pooling))
+
+
 def request_pooled(encoder: FrozenEncoder, dataset: DatasetFacts, options: Options, pooling: str) -> FeatureRequest:
     """Return a request for the layers that the options name, on the encoder's own test crop."""
     layers = tuple(encoder.resolve_layers(options.get("layers", "last")))

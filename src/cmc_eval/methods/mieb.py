@@ -13,7 +13,7 @@ from cmc_eval.core.record_parts import Params
 from cmc_eval.encoders.frozen import FrozenEncoder
 from cmc_eval.errors import InputError
 from cmc_eval.features.float32 import refuse_lost_variation
-from cmc_eval.methods.feature_request import FeatureRequest, request_pooled
+from cmc_eval.methods.feature_request import FeatureRequest, request_as_mieb
 from cmc_eval.methods.linear import LinearMethod
 from cmc_eval.methods.selection import Candidate, Selection
 from cmc_eval.methods.training_set import LayerFeatures, TrainingSet
@@ -38,9 +38,7 @@ class Mieb(LinearMethod):
         return self.options.get("shots") or _SHOTS
 
     def request_features(self, encoder: FrozenEncoder) -> FeatureRequest:
-        """MIEB reads CLIP after its projection."""
-        usual_pooling = "projected" if encoder.backbone.has_projection else "default"
-        return request_pooled(encoder, self.target.dataset, self.options, self.options.get("pooling", usual_pooling))
+        return request_as_mieb(encoder, self.target.dataset, self.options)
 
     def draw_shots(
         self, class_members: Sequence[tuple[str, np.ndarray]], groups: np.ndarray, seeds: range

@@ -25,7 +25,7 @@ def read_templates(given: Lines | None, dataset: str = "") -> list[str]:
         given = _from_json(given, "templates", dataset) or [given]
     elif isinstance(given, str) and not os.path.exists(given):  # noqa: PTH110 - Path.exists raises on a long text
         raise InputError(f"--templates: {given!r:.80} is no file, and has no {{}} for the class name. Give either.")
-    templates = _entries(given, "templates", dataset)
+    templates = read_entries(given, "templates", dataset)
     for template in templates:
         if not _SLOT.search(template):
             raise InputError(
@@ -37,7 +37,7 @@ def read_templates(given: Lines | None, dataset: str = "") -> list[str]:
 def read_class_names(given: Lines | None, dataset_names: Sequence[str], dataset: str = "") -> list[str]:
     """Return the names that go into the prompts, in label order: those given, or the dataset's own as words."""
     if given is not None:
-        names = _entries(given, "class_names", dataset)
+        names = read_entries(given, "class_names", dataset)
         order = _numbered_order(dataset_names)
         if len(names) != len(dataset_names):
             raise InputError(
@@ -77,7 +77,9 @@ def _numbered_order(names: Sequence[str]) -> list[int]:
 
 
 def _as_words(name: str) -> str:
-    """brush_hair is "brush hair", and ApplyEyeMakeup "Apply Eye Makeup"."""
+    """brush_hair is "brush hair", ApplyEyeMakeup "Apply Eye Makeup", and SUN's /c/church/outdoor "church outdoor"."""
+    if re.match(r"/[a-z]/.", name):
+        name = name[3:].replace("/", " ")
     if re.fullmatch(r"([A-Z][a-z]+)+", name):
         return re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name)
     return name.replace("_", " ")
@@ -97,7 +99,8 @@ def _from_json(text: str, option: str, dataset: str) -> Any:
     return content[keys[0]]
 
 
-def _entries(given: Lines, option: str, dataset: str) -> list[str]:
+def read_entries(given: Lines, option: str, dataset: str = "") -> list[str]:
+    """Return the texts of a list, or of a file of lines or of JSON."""
     if isinstance(given, str | os.PathLike):
         given = _from_json(read_text(given), option, dataset) or read_lines(given)
     entries = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else []

@@ -60,12 +60,16 @@ class ZeroShot(ImageTextMethod[Classes]):
         dataset = target.dataset.name
         if len(target.names) < 2:
             raise InputError(f"{dataset} has fewer than two classes, and no captions. Add one or the other.")
-        self.names = read_class_names(options.get("class_names"), target.names, dataset)
+        if "raw_names" in options:
+            refuse(options, ["class_names"], "with --raw-names")
+            self.names = list(target.names)
+        else:
+            self.names = read_class_names(options.get("class_names"), target.names, dataset)
         self.templates = read_templates(options.get("templates"), dataset)
-        if "class_names" not in options and all(name.isdecimal() for name in self.names):
+        if options.keys().isdisjoint(("class_names", "raw_names")) and all(name.isdecimal() for name in self.names):
             raise InputError(
                 f"The classes of {dataset} are named by numbers, which would make prompts such as 'a photo of "
-                f"a {self.names[0]}'. Give --class-names: a name for each class, even where it is the number itself."
+                f"a {self.names[0]}'. Give --class-names, or --raw-names if the numbers are what is shown."
             )
 
     def texts(self) -> Sequence[str]:

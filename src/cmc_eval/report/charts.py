@@ -18,7 +18,6 @@ from cmc_eval.report.extra_scores import fraction_label
 from cmc_eval.report.summary import printable, selected_layer_index
 
 _MOST_TICK_LABELS = 51
-_MOST_UPRIGHT_CHARACTERS = 60
 _MOST_CLASSES_WITH_COUNTS = 20
 _COUNT_TOO_WIDE = 100_000
 
@@ -116,7 +115,7 @@ def curve_figure(
     if marked_index is not None:
         axes.axvspan(marked_index - 0.3, marked_index + 0.3, color="C0", alpha=0.08, linewidth=0)
 
-    _name_points(axes, positions, names)
+    name_points(axes, positions, names, _MOST_TICK_LABELS)
     axes.set_ylabel(plain_label(kind.unit or kind.label))
     style_score_axes(axes)
     axes.legend(frameon=False)
@@ -151,11 +150,11 @@ def confusion_figure(matrix: np.ndarray, class_names: Sequence[str]) -> Figure:
     return figure
 
 
-def _name_points(axes: Axes, positions: Sequence[float], names: Sequence[str]) -> None:
-    """Label the x axis with as many of the names as fit, slanted if they are long."""
-    step = math.ceil(len(names) / _MOST_TICK_LABELS)
+def name_points(axes: Axes, positions: Sequence[float], names: Sequence[str], most: int) -> None:
+    """Label the x axis with at most `most` of the names, slanted if they are long."""
+    step = math.ceil(len(names) / most)
     labels = [plain_label(name) for name in names[::step]]
-    if sum(map(len, names)) > _MOST_UPRIGHT_CHARACTERS:
+    if len(names) * max(map(len, labels)) > most:
         axes.set_xticks(positions[::step], labels, rotation=45, ha="right")
     else:
         axes.set_xticks(positions[::step], labels)

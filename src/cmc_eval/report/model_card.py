@@ -11,6 +11,7 @@ from cmc_eval.files.atomic import staged
 from cmc_eval.files.text import read_text
 from cmc_eval.findings import Finding
 from cmc_eval.report.compare.runs import ComparedRun, RunSource, as_results, read_run
+from cmc_eval.report.compare.suite_order import as_in_their_suites
 
 _HUB_TASKS = {
     "image retrieval": "image-feature-extraction",
@@ -37,10 +38,9 @@ def model_card_data(
         dataset_id: The dataset's id on the Hub. The default is its name in the record.
     """
     results = as_results(runs)
-    entries = []
-    for result in results:
-        entries += _eval_results(read_run(result), dataset_id)
-    if len({str(result.encoder["weights_fingerprint"]) for result in results}) > 1:
+    compared = as_in_their_suites([read_run(result) for result in results])
+    entries = [entry for run in compared for entry in _eval_results(run, dataset_id)]
+    if len({run.weights for run in compared}) > 1:
         raise InputError("A card describes one model, and these runs have different weights. Give one encoder's runs.")
     if dataset_id is not None and len({entry.dataset_name for entry in entries}) > 1:
         raise InputError("--dataset-id names one dataset, and these runs have several. Give them one at a time.")
@@ -77,7 +77,7 @@ def _merge(card_results: list[dict[str, Any]], new_result: dict[str, Any]) -> No
 def _eval_results(run: ComparedRun, dataset_id: str | None) -> list[EvalResult]:
     """Return the Hub's entry for each of the run's scores."""
     caveats = run.record.caveats
-    recipe = _recipe(run)
+    recipe = recipe_in_words(run)
     remark = f"frozen encoder; {recipe}"
     # The Hub shows a metric's name and value alone, so the name lists the caveats, and the arguments have their text.
     if caveats:
@@ -86,7 +86,7 @@ def _eval_results(run: ComparedRun, dataset_id: str | None) -> list[EvalResult]:
     return [
         EvalResult(
             task_type=_HUB_TASKS.get(run.task, run.task),
-            dataset_type=dataset_id or str(run.record.dataset["name"]),
+            dataset_type=hub_dataset_id(run, dataset_id),
             dataset_name=run.dataset,
             dataset_config=_dataset_config(run),
             metric_type=_HUB_METRICS.get(key, key),
@@ -99,7 +99,11 @@ def _eval_results(run: ComparedRun, dataset_id: str | None) -> list[EvalResult]:
     ]
 
 
-def _recipe(run: ComparedRun) -> str:
+def hub_dataset_id(run: ComparedRun, given: str | None) -> str:
+    return given or (run.benchmark and run.benchmark["dataset"]) or str(run.record.dataset["name"])
+
+
+def recipe_in_words(run: ComparedRun) -> str:
     """Return the protocol, the layer, the image size and any views other than RGB."""
     parts = [run.protocol, run.layer, run.settings["image size"], run.views]
     return ", ".join(part for part in parts if part)

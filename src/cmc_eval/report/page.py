@@ -1,5 +1,7 @@
-"""report.html: one file, with no script and nothing fetched."""
+"""report.html: one file, with nothing fetched. Only a table that can be sorted brings a script."""
 
+import base64
+import hashlib
 import json
 from collections.abc import Mapping, Sequence
 
@@ -34,8 +36,18 @@ def render_page(
 ) -> str:
     """Return an HTML page. `cards` are (title, value, detail) and open it; `facts` are (name, value) and close it."""
     page = _TEMPLATES.get_template("page.html.jinja")
+    is_sortable = any(section.table and section.table.sort_keys for section in sections)
+    script = _TEMPLATES.get_template("sortable.js").render() if is_sortable else ""
     return page.render(
-        title=title, subtitle=subtitle, sections=sections, cards=cards, caveats=caveats, notes=notes, facts=facts
+        title=title,
+        subtitle=subtitle,
+        sections=sections,
+        cards=cards,
+        caveats=caveats,
+        notes=notes,
+        facts=facts,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),  # no other script may run
     )
 
 

@@ -9,12 +9,13 @@ from cmc_eval.core.record import Record, read_record
 from cmc_eval.errors import InputError, explained
 from cmc_eval.files.inert import table_as_csv
 from cmc_eval.report.outcomes_file import read_outcomes, write_outcomes
-from cmc_eval.report.run_folder import OUTCOMES, PREDICTIONS, PROBE, RECORD, REPORT, replacing_run
+from cmc_eval.report.run_folder import OUTCOMES, PREDICTIONS, PROBE, RECORD, REPORT, read_place, replacing_run
+from cmc_eval.report.suite_text import rerun_file, rerun_text
 from cmc_eval.report.summary import summary_text
 
 
 class Result(Record):
-    """Scores in percent are stored as fractions. The fields up to `details` are the keys of `result.json`."""
+    """Scores in percent are stored as fractions. The fields up to `benchmark` are the keys of `result.json`."""
 
     def __str__(self) -> str:
         return summary_text(self)
@@ -31,6 +32,9 @@ class Result(Record):
                 (draft / REPORT).write_text(render_report(self), encoding="utf-8")
             if self.predictions is not None:
                 (draft / PREDICTIONS).write_bytes(table_as_csv(self.predictions))
+            if self.recipe is not None:
+                rerun_name = rerun_file(Path(folder), "run").name
+                (draft / rerun_name).write_text(rerun_text(self.recipe, Path(folder), "run"), encoding="utf-8")
             if self.probe is not None:
                 self.probe.save_pretrained(draft / PROBE)
         self.folder = Path(folder)
@@ -41,7 +45,7 @@ class Result(Record):
         record_file = Path(path) if Path(path).is_file() else Path(path) / RECORD
         if not record_file.is_file():
             raise InputError(f"{path} holds no {RECORD}. Give a folder that --out wrote.")
-        result = cls(**read_record(record_file), folder=record_file.parent)
+        result = cls(**read_record(record_file), folder=record_file.parent, place=read_place(record_file.parent))
         outcomes_file = record_file.parent / OUTCOMES
         if outcomes_file.is_file():
             with explained(f"{outcomes_file} is damaged or of another run", "Copy the run again."):

@@ -8,9 +8,11 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from cmc_eval.errors import InputError
-from cmc_eval.files.atomic import drafting, locked, replace_files
+from cmc_eval.core.record_parts import SuitePlace
+from cmc_eval.errors import InputError, explained
+from cmc_eval.files.atomic import drafting, locked, replace_files, write_text
 from cmc_eval.files.disk import is_writable, nearest_existing
+from cmc_eval.report.suite_text import rerun_file
 
 RECORD = "result.json"
 OUTCOMES = "outcomes.npz"
@@ -18,6 +20,7 @@ REPORT = "report.html"
 PREDICTIONS = "predictions.csv"
 PROBE = "probe"
 STAMP = "suite_stamp.json"  # the identity that a suite or a sweep made the run with
+PLACE = "suite_place.json"  # where it stands in its suite's table, which may change while the run does not
 SWEEP_RECORD = "sweep.json"
 PREVIOUS = "previous"
 _PARTS = (
@@ -65,6 +68,38 @@ def holds_sweep_record(folder: Path) -> bool:
     return _is_json_with(folder / SWEEP_RECORD, "format_version", "selected_by")
 
 
+def folders_of_sweep(folder: Path) -> list[Path]:
+    """Return the folders of a sweep's runs, in the order of its checkpoints. None, if the folder holds no sweep."""
+    if not holds_sweep_record(folder):
+        return []
+    with explained(f"{folder / SWEEP_RECORD} is damaged", "Run the sweep again."):
+        return [folder / Path(run["folder"]).name for run in json.loads((folder / SWEEP_RECORD).read_bytes())["runs"]]
+
+
+def selected_of_sweep(folder: Path) -> str | None:
+    """Return the name of the folder of the run that the sweep's validation chose."""
+    with explained(f"{folder / SWEEP_RECORD} is damaged", "Run the sweep again."):
+        stored = json.loads((folder / SWEEP_RECORD).read_bytes())
+        return next((str(run["folder"]) for run in stored["runs"] if run["weights"] == stored["selected"]), None)
+
+
+def read_place(folder: Path) -> SuitePlace | None:
+    if not (folder / PLACE).is_file():
+        return None
+    with explained(f"{folder / PLACE} is damaged", "Remove it, or run the suite again."):
+        stored = json.loads((folder / PLACE).read_bytes())
+        return SuitePlace(
+            encoder=str(stored["encoder"]),
+            dataset=str(stored["dataset"]),
+            row=int(stored["row"]),
+            column=int(stored["column"]),
+        )
+
+
+def write_place(folder: Path, place: SuitePlace) -> None:
+    write_text(folder / PLACE, json.dumps(place, indent=2) + "\n")
+
+
 def is_page_with(path: Path, markup: str) -> bool:
     return path.is_file() and markup.encode() in path.read_bytes()
 
@@ -106,6 +141,8 @@ def replacing_run(folder: Path, is_repeat_of: Callable[[Path], bool], copy_from:
             for name in (REPORT, PREDICTIONS):
                 if (copy_from / name).is_file():
                     shutil.copyfile(copy_from / name, draft / name)
+            if (rerun := rerun_file(copy_from, "run")).is_file():
+                shutil.copyfile(rerun, draft / rerun_file(folder, "run").name)
             if (copy_from / PROBE).is_dir():
                 shutil.copytree(copy_from / PROBE, draft / PROBE)
         yield draft
@@ -125,7 +162,7 @@ def _is_json_with(path: Path, *keys: str) -> bool:
 
 def _parts_in(folder: Path) -> list[Path]:
     """Return the files that a save moves out of `folder`, relative to it."""
-    parts = [Path(part) for part in _PARTS]
+    parts = [Path(part) for part in (*_PARTS, rerun_file(folder, "run").name)]
     # All of a saved encoder moves: a file left of an earlier one could be loaded in place of the new one's.
     parts += [_ENCODER / path for path in _files_in(folder / _ENCODER)]
     if (folder / PROBE).is_file():
@@ -139,8 +176,7 @@ def _swap_in(draft: Path, folder: Path, is_repeat: bool) -> None:
     old_files = set(_parts_in(folder))
     old_files.update(path for path in new_files if os.path.lexists(folder / path))
     nothing_is_lost = is_repeat and all(path in new_files and _is_same(path, folder, draft) for path in old_files)
-    if (folder / STAMP).is_file():
-        old_files.add(Path(STAMP))
+    old_files.update(Path(name) for name in (STAMP, PLACE) if (folder / name).is_file())
 
     previous = next_previous_folder(folder)
     try:

@@ -10,6 +10,7 @@ from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Table
 from cmc_eval.report.coverage import fractions_coverage, interval_coverage
 from cmc_eval.report.extra_scores import extra_tables
+from cmc_eval.report.published import benchmark_sentences
 
 _MOST_SCORES_IN_ONE_ROW = 3
 _MOST_BASELINES = 4
@@ -112,7 +113,7 @@ def remarks(record: Record, kinds: Mapping[str, Score]) -> list[str]:
         sentences.append(f"Validation gives {fitted}.")
     if record.spread and any(record.spread["std"].values()):
         sentences.append(_spread_sentence(record.spread, kinds))
-    return sentences
+    return sentences + benchmark_sentences(record)
 
 
 def _table_by_score(record: Record, kinds: Sequence[Score]) -> Table:

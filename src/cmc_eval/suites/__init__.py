@@ -1,1 +1,1 @@
-"""Many runs from one command: suite files and checkpoint sweeps."""
+"""Many runs from one command: benchmarks, suite files and checkpoint sweeps."""

@@ -8,9 +8,12 @@ from pathlib import Path
 from typing import TypeVar
 
 from cmc_eval.core.runtime.processes import Processes
+from cmc_eval.core.suite_spec import SuiteEntry, SuiteSpec
 from cmc_eval.data.load import DatasetSource
 from cmc_eval.engine.encoder_loading import EncoderSource
 from cmc_eval.engine.identity import Identity, run_identity
+from cmc_eval.engine.pins import require_pinned_data, require_pinned_encoder
+from cmc_eval.engine.recipe import recipe_of
 from cmc_eval.engine.run import Run, prepare_run
 from cmc_eval.engine.steps import execute
 from cmc_eval.errors import InputError
@@ -33,14 +36,16 @@ class PlannedRun:
     options: Mapping[str, object]
     command: str = "probe"
     findings: Sequence[Finding] = field(default_factory=list)  # the batch's own, for the run's record
+    suite_entry: SuiteEntry | None = None
 
 
 class Batch:
-    """`results` and `failures` are by the runs' folders, all of which lie in `out`."""
+    """`results`, `recipes` and `failures` are by the runs' folders, all of which lie in `out`."""
 
     def __init__(self, out: Path) -> None:
         self.out = out
         self.results: dict[Path, Result] = {}
+        self.recipes: dict[Path, SuiteSpec] = {}  # also of the runs that finished earlier
         self.failures: dict[Path, str] = {}
         self._identities: dict[Path, Identity] = {}
 
@@ -84,7 +89,11 @@ class Batch:
 
     def _prepare(self, planned: PlannedRun) -> Run:
         require_writable(planned.folder)
-        run = prepare_run(planned.command, planned.encoder, planned.dataset, planned.options)
+        run = prepare_run(planned.command, planned.encoder, planned.dataset, planned.options, planned.suite_entry)
+        if planned.suite_entry is not None:
+            require_pinned_data(run, planned.suite_entry)
+            require_pinned_encoder(run, planned.suite_entry)
+            self.recipes[planned.folder] = recipe_of(run)
         run.findings.extend(planned.findings)
         messages = " ".join(finding.message for finding in planned.findings)
         self._identities[planned.folder] = run_identity(run) | {"findings": messages}

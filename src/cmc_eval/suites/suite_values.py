@@ -10,15 +10,15 @@ from pathlib import Path
 
 from cmc_eval.core.options.option import Option, parse_columns
 from cmc_eval.core.plugins import Group, installed_names, is_reference
+from cmc_eval.core.suite_spec import ZERO_SHOT
+from cmc_eval.core.typed_paths import RANDOM, TypedPath
 from cmc_eval.data.load import NAMES
 from cmc_eval.engine.lookup import find_methods, find_scores, find_target
 from cmc_eval.engine.run_options import options_of
 from cmc_eval.errors import InputError, unknown_name
-from cmc_eval.files.text import read_lines
+from cmc_eval.methods.prompts import read_entries
+from cmc_eval.report.run_folder import STAMP
 from cmc_eval.suites.yaml_node import Node
-
-ZERO_SHOT = "zero-shot"
-RANDOM = "random:"
 
 
 def known_options() -> dict[str, Option]:
@@ -32,8 +32,10 @@ def read_encoder(node: Node) -> str:
         return name
     if written in installed_names("encoders") and not _exists(_beside(node, written)):
         return written
-    source = _local_path(node, name) or name
-    return RANDOM + source if written.startswith(RANDOM) else source
+    path = _local_path(node, name)
+    if path is None:
+        return written
+    return path.with_random_weights() if written.startswith(RANDOM) else path
 
 
 def read_dataset(node: Node) -> str:
@@ -44,7 +46,8 @@ def read_dataset(node: Node) -> str:
     if path is not None:
         return path
     if "/" in name:
-        if os.path.isdir(_beside(node, name.partition("/")[0])):  # noqa: PTH112
+        owner = _beside(node, name.partition("/")[0])
+        if _exists(owner) and Path(owner).is_dir():
             raise _missing(node, name)  # a mistyped folder, which must not be fetched from a stranger's Hub account
         return name
     if name.lower() not in NAMES:
@@ -62,10 +65,8 @@ def read_options(nodes: Mapping[str, Node]) -> dict[str, object]:
         if node.is_empty:
             raise node.error(f"{key} has no value. Give one, or remove the line.")
         options[key] = _read_value(key, known[key], node)
-        try:
+        with node.locating_errors():
             _check_value(key, known[key], options[key])
-        except InputError as error:
-            raise node.error(error) from None
     return options
 
 
@@ -87,8 +88,8 @@ def _read_value(key: str, option: Option, node: Node) -> object:
         "device": _keyword,
         "mean": Node.numbers,
         "std": Node.numbers,
-        "templates": _lines,
-        "class_names": _lines,
+        "templates": lambda node: _lines(node, key),
+        "class_names": lambda node: _lines(node, key),
         "layers": _layers,
         "group_pattern": Node.verbatim,
         "test_sets": _test_sets,
@@ -105,7 +106,7 @@ def _read_value(key: str, option: Option, node: Node) -> object:
         int: Node.whole_number,
         float: Node.number,
         bool: Node.truth,
-        Path: _existing_path,
+        Path: existing_path,
         dict: _columns,
     }
     return by_kind.get(option.kind, Node.text)(node)
@@ -131,7 +132,7 @@ def _refusal_of_code(node: Node, name: str) -> InputError:
     )
 
 
-def _local_path(node: Node, name: str) -> str | None:
+def _local_path(node: Node, name: str) -> TypedPath | None:
     """Return the absolute path that `name` means, or None for what may be an id on the Hub."""
     path = _beside(node, name)
     if _exists(path):
@@ -144,38 +145,44 @@ def _local_path(node: Node, name: str) -> str | None:
 
 
 def _exists(path: str) -> bool:
-    return os.path.exists(path)  # noqa: PTH110 - Path.exists raises on a name that is too long
+    """A suite's own folder has one of runs for each dataset, which only shares that dataset's name."""
+    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long
+        return False
+    return not (Path(path).is_dir() and any(Path(path).glob(f"*/{STAMP}")))
 
 
 def _missing(node: Node, name: str) -> InputError:
     return node.error(f"{_beside(node, name)} does not exist. Paths start from the suite file's folder.")
 
 
-def _beside(node: Node, name: str) -> str:
-    written = os.path.expanduser(name.replace("\\", "/"))  # noqa: PTH111 - Path.expanduser raises on an unknown user
-    return str(node.file.absolute().parent / written)
+def _beside(node: Node, name: str) -> TypedPath:
+    with_slashes = name.replace("\\", "/")
+    path = Path(os.path.expanduser(with_slashes))  # noqa: PTH111 - Path.expanduser raises on an unknown user
+    in_file = node.raw.value.strip().removeprefix(RANDOM)
+    as_typed = in_file if path.is_absolute() else None  # with its variables, whose values stay out of our files
+    return TypedPath.of(str(node.file.absolute().parent / path), as_typed, node.typed_names | set(Path(in_file).parts))
 
 
-def _existing_path(node: Node) -> str:
+def existing_path(node: Node) -> TypedPath:
     path = _beside(node, node.text())
-    if not _exists(path):
+    if not os.path.exists(path):  # noqa: PTH110
         raise _missing(node, node.text())
     return path
 
 
-def _lines(node: Node) -> list[str]:
+def _lines(node: Node, key: str) -> list[str]:
     """Read a list, one template, or a file with an entry on each line."""
     if node.is_list:
         return [item.text() for item in node.items()]
     if "{" in node.text():
         return [node.text()]
-    return read_lines(_existing_path(node))
+    return read_entries(existing_path(node), key)
 
 
 def _test_sets(node: Node) -> dict[str, str]:
     if not node.is_mapping:
         raise node.error("expected lines of `name: dataset` below it.")
-    return {name: read_dataset(dataset) for name, dataset in node.mapping().items()}
+    return {name: read_dataset(dataset) for name, dataset in node.mapping(of_names=True).items()}
 
 
 def _layers(node: Node) -> str:

@@ -7,13 +7,14 @@ import contextlib
 import logging
 import os
 import re
-from collections.abc import Container
-from dataclasses import dataclass
+from collections.abc import Container, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import yaml
 
+from cmc_eval.core.typed_paths import WORKING_DIRECTORY
 from cmc_eval.errors import InputError, first_line
 from cmc_eval.files.text import read_text
 
@@ -31,9 +32,10 @@ class Node:
 
     file: Path
     raw: yaml.Node
+    typed_names: frozenset[str] = frozenset()  # the folders in the file's path, if the user typed that
 
     @classmethod
-    def read(cls, file: Path, keys: Container[str] = ()) -> Self:
+    def read(cls, file: Path, keys: Container[str] = (), typed_names: frozenset[str] = frozenset()) -> Self:
         """A line of text on top is a title, unless it is one of `keys` and a value, with no colon."""
         text = read_text(file).replace("\N{NO-BREAK SPACE}", " ")
         lines = _CURLY.sub(_with_straight_quotes, text).splitlines()
@@ -49,10 +51,18 @@ class Node:
             ) from None
         if root is None:
             raise InputError(f"{file} is empty. It needs a list of encoders and a list of datasets.")
-        return cls(file, root)
+        return cls(file, root, typed_names)
 
     def error(self, message: object) -> InputError:
         return InputError(f"{self.file}, line {self.raw.start_mark.line + 1}: {message}")
+
+    @contextlib.contextmanager
+    def locating_errors(self) -> Iterator[None]:
+        """Give this line to whatever the block refuses."""
+        try:
+            yield
+        except InputError as error:
+            raise self.error(error) from None
 
     @property
     def is_mapping(self) -> bool:
@@ -66,39 +76,43 @@ class Node:
     def is_empty(self) -> bool:
         return self.raw.tag.endswith(":null")
 
-    def mapping(self, merges: int = 0) -> dict[str, "Node"]:
-        """Return its values by key, spelled as in Python: `Image Size` and `--image-size` are `image_size`."""
+    def mapping(self, merges: int = 0, *, of_names: bool = False) -> dict[str, "Node"]:
+        """Return its values by key, spelled as in Python: `Image Size` and `--image-size` are `image_size`.
+
+        With `of_names`, the keys are the user's own names, and stay as they are.
+        """
         if not self.is_mapping or merges > _MOST_MERGES:
             raise self.error("expected lines of `key: value`, with a space after the colon.")
         by_key: dict[str, Node] = {}
         for raw_key, value in self.raw.value:
-            key = Node(self.file, raw_key)
-            name = _as_key(key.text())
+            key = replace(self, raw=raw_key)
+            name = key.text() if of_names else _as_key(key.text())
             if name in by_key:
                 raise key.error(f"{name!r} is given twice. Keep one.")
-            by_key[name] = Node(self.file, value)
+            by_key[name] = replace(self, raw=value)
         if "<<" in by_key:
             for merged in by_key.pop("<<").items():
-                by_key = merged.mapping(merges + 1) | by_key
+                by_key = merged.mapping(merges + 1, of_names=of_names) | by_key
         return by_key
 
     def items(self, separators: str = ",;") -> list["Node"]:
         """Return a list's items, the parts of `a, b`, or this one mapping."""
         if self.is_list:
-            nodes = [Node(self.file, raw) for raw in self.raw.value]
+            nodes = [replace(self, raw=raw) for raw in self.raw.value]
             return [node for node in nodes if not node.is_empty]
         if self.is_mapping:
             return [self]
         parts = [] if self.is_empty else filter(str.strip, re.split(f"[{separators}]", self.raw.value))
-        return [Node(self.file, yaml.ScalarNode("str", part, self.raw.start_mark, self.raw.end_mark)) for part in parts]
+        marks = (self.raw.start_mark, self.raw.end_mark)
+        return [replace(self, raw=yaml.ScalarNode("str", part, *marks)) for part in parts]
 
     def text(self) -> str:
-        """Return its text, with each ${NAME} replaced from the environment."""
+        """Return its text, with each ${NAME} replaced from the environment. $${ stands for ${ itself."""
         if not isinstance(self.raw, yaml.ScalarNode) or not self.raw.value.strip():
             raise self.error("expected one value.")
         if re.search(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]", self.raw.value.strip()):
             raise self.error(f"{self.raw.value!a:.60} holds a control character. Put Windows paths in 'single quotes'.")
-        return re.sub(r"\$\{(\w+)\}", self._variable, self.raw.value.strip())
+        return re.sub(r"\$\$\{|\$\{(\w+)\}", self._variable, self.raw.value.strip())
 
     def verbatim(self) -> str:
         """Return its text with its outer spaces, and nothing replaced."""
@@ -134,6 +148,10 @@ class Node:
         return _TRUTHS[text.lower()]
 
     def _variable(self, match: re.Match[str]) -> str:
+        if match[1] is None:
+            return "${"
+        if match[1] == WORKING_DIRECTORY:  # which only a shell keeps up to date
+            return str(Path.cwd())
         if not os.environ.get(match[1]):
             raise self.error(f"the environment variable {match[1]} is not set. Set it, or write its value here.")
         return os.environ[match[1]]

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import datasets
@@ -83,9 +83,12 @@ class Target(ABC, Generic[Prediction]):
         self.task = self.task or self.name
         if self.kind == "number" and not self.names:
             self.names = (self.column,)
-        main_key = self.scores[0].key
+        main_key = options.get("main_score") or self.scores[0].key
         scores = self._with_added_scores(options.get("scores") or ())  # type: ignore[arg-type]
-        self.scores = sorted(scores, key=lambda score: score.key != main_key)
+        if main_key not in [score.key for score in scores]:
+            raise unknown_name("main score", main_key, [score.key for score in scores])
+        main, *others = sorted(scores, key=lambda score: score.key != main_key)
+        self.scores = [replace(main, secondary=False), *others]
         by_key = {score.key: score for score in self.scores}
         selected = options.get("select") or self.scores[0].key
         if selected not in by_key:

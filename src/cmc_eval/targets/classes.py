@@ -73,7 +73,7 @@ class Classes(Target[np.ndarray]):
         selected = self.selection_score
         if selected.function is None and selected.key in [score.key for score in (*_AT_THRESHOLD, *_AT_TEMPERATURE)]:
             raise InputError(
-                f"--select {selected.key} cannot choose, as it is itself fitted on validation. Give another."
+                f"{selected.key} cannot choose, as it is itself fitted on validation. Give another as --select."
             )
 
     @property

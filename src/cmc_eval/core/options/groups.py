@@ -20,7 +20,7 @@ OVERLAPS = ("drop", "keep")
 HEADS = ("linear", "decoder")
 LARGEST_IMAGE_SIZE = 8192
 OVERLAP = Option(
-    "training items that share a group or a picture with test (default: drop; keep for official sets and mieb)",
+    "training items that share a group or a picture with test (default: drop; keep for what is published)",
     choices=OVERLAPS,
 )
 
@@ -63,6 +63,7 @@ class CopyOptions(TypedDict, total=False):
     """How to read a copy of a dataset. `pretrain` takes these beside a `config` of another meaning."""
 
     data_dir: Annotated[PathLike | None, Option("an official set's files; without it they are downloaded", "P", Path)]
+    dataset_revision: Annotated[str | None, Option("the dataset's branch, tag or commit on the Hub", "REVISION")]
     allow_partial: Annotated[bool, Option("accept an incomplete copy of an official set", kind=bool, default=False)]
     columns: Annotated[
         Columns | str | None,
@@ -148,8 +149,9 @@ class WeightOptions(TypedDict, total=False):
 
 
 class ScoreOptions(TypedDict, total=False):
-    """your own scores"""
+    """scores"""
 
+    main_score: Annotated[str | None, Option("the one that tables show (default: the target's first)", "SCORE")]
     scores: Annotated[
         Sequence[Score | str] | Score | str | None,
         Option("installed names, or package.module:name", "A,B", many=True, repeated=True),
@@ -249,6 +251,9 @@ class PromptOptions(TypedDict, total=False):
 
     templates: Annotated[Lines | None, Option("one, or a file of them (default: a photo of a {}.)", "TEXT|FILE")]
     class_names: Annotated[Lines | None, Option("a name per line, in label order, for the prompts", "FILE")]
+    raw_names: Annotated[
+        bool, Option("prompt with the dataset's class names as they are stored", kind=bool, default=False)
+    ]
 
 
 class RunOptions(EncoderOptions, DatasetOptions, MachineOptions, VideoOptions, total=False):

@@ -2,6 +2,7 @@
 
 import glob
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -59,8 +60,8 @@ def load_tables(path: Path, config: str | None, *, streaming: bool, cache_dir: C
 
 def load_from_hub(
     repo_id: str, config: str | None, *, revision: str | None, streaming: bool, cache_dir: CacheDir
-) -> Any:
-    """Return the splits of a dataset on the Hub, by name."""
+) -> tuple[Any, str | None]:
+    """Return the splits of a dataset on the Hub, by name, and their commit where that is known."""
     # With no cache_dir, the copy that `datasets` may already hold is used.
     folder = None if cache_dir is None else str(writable_view(cache_root(cache_dir) / "hub"))
     with _loading(f"{repo_id!r} from the Hub (there is no folder of that name)"):
@@ -68,8 +69,15 @@ def load_from_hub(
             copy = Path(snapshot_download(repo_id, repo_type="dataset", revision=revision, cache_dir=folder))
         else:
             splits = datasets.load_dataset(repo_id, config, revision=revision, streaming=streaming, cache_dir=folder)
-            return with_conventions(splits, None)
-    return load_tables(copy, None, streaming=False, cache_dir=cache_dir)
+            return with_conventions(splits, None), _commit_of(splits)
+    return load_tables(copy, None, streaming=False, cache_dir=cache_dir), copy.name
+
+
+def _commit_of(splits: Any) -> str | None:
+    """`datasets` names the folder of a dataset's rows by it. A stream has none."""
+    files = getattr(next(iter(splits.values())), "cache_files", [])
+    name = Path(files[0]["filename"]).parent.name if files else ""
+    return name if re.fullmatch(r"[0-9a-f]{40}", name) else None
 
 
 def _counts_its_shards(repo_id: str, revision: str | None) -> bool:
@@ -81,9 +89,9 @@ def _counts_its_shards(repo_id: str, revision: str | None) -> bool:
     return True
 
 
-def config_names(path: str) -> list[str]:
+def config_names(path: str, revision: str | None) -> list[str]:
     with _loading(path):
-        return datasets.get_dataset_config_names(os.path.expanduser(path))  # noqa: PTH111
+        return datasets.get_dataset_config_names(os.path.expanduser(path), revision)  # noqa: PTH111
 
 
 def _load_saved(path: Path, streaming: bool) -> Any:

@@ -1,4 +1,4 @@
-"""A paper table's columns, and which of their cells are bold.
+"""A paper table's columns, which of their cells are bold, and the ranks that each may have.
 
 The best of a column is picked by the data, so any pair might have been the one to test. Holm's correction is therefore
 over all pairs, and between equal encoders any loses its bold at most 1 time in 20.
@@ -6,7 +6,8 @@ over all pairs, and between equal encoders any loses its bold at most 1 time in 
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
@@ -19,12 +20,17 @@ from cmc_eval.report.compare.runs import ComparedRun, MeasuredScore
 MEAN_RANK = Score("mean_rank", "mean rank", unit="", higher_is_better=False, bounds=(1, math.inf))
 _STANDARD_ERRORS_AT_95 = 1.96
 
+Wins = set[tuple[str, str]]  # pairs of rows, the better first
+
 
 class PaperCell(NamedTuple):
     value: float
     interval: tuple[float, float] | None
     is_best: bool
     marks: tuple[str, ...]  # of its footnotes
+    ranks: tuple[int, int]  # the best and the worst that it may really have, from 1
+    mean: float | None = None  # over seeds or draws, where the score varies with them
+    std: float | None = None
 
 
 class PaperColumn(NamedTuple):
@@ -80,11 +86,16 @@ class ColumnRuns(NamedTuple):
 
 def score_column(column: ColumnRuns, footnotes: Sequence[Footnote]) -> PaperColumn:
     values = {row: column.score(row).value for row in column.rows}
-    bold_rows = _bold_rows(values, column.kind, column.p_value)
+    wins = _real_wins(values, column.kind, column.p_value)
+    best = _best_row(values, column.kind)
     cells = {}
     for run in column.runs:
         score = run.scores[column.key]
-        cells[run.name] = PaperCell(score.value, score.interval, run.name in bold_rows, marks_of([run], footnotes))
+        is_best = (best, run.name) not in wins
+        cell = PaperCell(
+            score.value, score.interval, is_best, marks_of([run], footnotes), _ranks(run.name, wins, values)
+        )
+        cells[run.name] = cell._replace(mean=score.mean, std=score.std) if run.repeats > 1 else cell
     return PaperColumn(column.title, column.kind, cells)
 
 
@@ -115,16 +126,25 @@ def _are_alike(kinds: Sequence[Score]) -> bool:
     return has_common_scale and all(kind.key == first.key and kind.unit == first.unit for kind in kinds)
 
 
-def _bold_rows(values: dict[str, float], kind: Score, p_value_of: Callable[[str, str], float]) -> set[str]:
-    """Return the best row, and those whose difference from it is not significant."""
-    best = max(values, key=lambda row: kind.sign * values[row])
+def _best_row(values: dict[str, float], kind: Score) -> str:
+    return max(values, key=lambda row: kind.sign * values[row])
+
+
+def _real_wins(values: dict[str, float], kind: Score, p_value_of: Callable[[str, str], float]) -> Wins:
+    """Return the pairs whose difference is significant, each with the better row first."""
     pairs = list(itertools.combinations(values, 2))
     significances = holm([p_value_of(first, second) for first, second in pairs])
-    bold_rows = set(values)
+    wins = set()
     for (first, second), is_significant in zip(pairs, significances, strict=True):
-        if is_significant and best in (first, second):
-            bold_rows.discard(second if first == best else first)
-    return bold_rows
+        if is_significant:
+            first_leads = kind.sign * values[first] >= kind.sign * values[second]
+            wins.add((first, second) if first_leads else (second, first))
+    return wins
+
+
+def _ranks(row: str, wins: Wins, rows: Collection[str]) -> tuple[int, int]:
+    """A row lies behind all that really beat it, and ahead of all that it really beats."""
+    return 1 + sum((other, row) in wins for other in rows), len(rows) - sum((row, other) in wins for other in rows)
 
 
 def _average_column(columns: Sequence[ColumnRuns], rows: list[str], footnotes: Sequence[Footnote]) -> PaperColumn:
@@ -139,12 +159,13 @@ def _average_column(columns: Sequence[ColumnRuns], rows: list[str], footnotes: S
 
     kind = columns[0].kind
     means = {row: fmean(column.score(row).value for column in columns) for row in rows}
-    bold_rows = _bold_rows(means, kind, p_value_of)
+    wins = _real_wins(means, kind, p_value_of)
+    best = _best_row(means, kind)
     cells = {}
     for row, mean in means.items():
         interval = _interval_of_mean(mean, [column.score(row) for column in columns])
         marks = marks_of([column.run(row) for column in columns], footnotes)
-        cells[row] = PaperCell(mean, interval, row in bold_rows, marks)
+        cells[row] = PaperCell(mean, interval, (best, row) not in wins, marks, _ranks(row, wins, rows))
     return PaperColumn("Average", Score("average", "average", kind.unit, kind.higher_is_better, kind.bounds), cells)
 
 
@@ -165,13 +186,13 @@ def _mean_rank_column(columns: Sequence[ColumnRuns], rows: list[str], footnotes:
     """A row loses its bold if the best really beats it on more datasets than it really beats the best on."""
     ranks = {row: fmean(_rank(column, row, rows) for column in columns) for row in rows}
     best = min(rows, key=lambda row: ranks[row])
-    net_losses = _net_losses_against(best, columns, rows)
+    wins = _wins_on_most_datasets(columns, rows)
     # A rank rests on every row's score.
     marks = marks_of([column.run(row) for column in columns for row in rows], footnotes)
     cells = {}
     for row in rows:
-        is_best = ranks[row] == ranks[best] or net_losses[row] <= 0
-        cells[row] = PaperCell(ranks[row], None, is_best, marks)
+        is_best = ranks[row] == ranks[best] or (best, row) not in wins
+        cells[row] = PaperCell(ranks[row], None, is_best, marks, _ranks(row, wins, rows))
     return PaperColumn("Mean rank", MEAN_RANK, cells)
 
 
@@ -183,15 +204,14 @@ def _rank(column: ColumnRuns, row: str, rows: Sequence[str]) -> float:
     return 1 + better_count + equal_count / 2
 
 
-def _net_losses_against(best: str, columns: Sequence[ColumnRuns], rows: Sequence[str]) -> dict[str, int]:
-    """Return, for each row, on how many datasets `best` significantly beats it, less those where it beats `best`."""
+def _wins_on_most_datasets(columns: Sequence[ColumnRuns], rows: Sequence[str]) -> Wins:
+    """Return the pairs in which the first significantly beats the second on more datasets than the reverse."""
     tests = []
     for column in columns:
         tests += [(column, first, second) for first, second in itertools.combinations(rows, 2)]
     significances = holm([column.p_value(first, second) for column, first, second in tests])
-    net_losses = dict.fromkeys(rows, 0)
+    counts = Counter[tuple[str, str]]()
     for (column, first, second), is_significant in zip(tests, significances, strict=True):
-        if is_significant and best in (first, second):
-            other = second if first == best else first
-            net_losses[other] += 1 if column.lead(best, other) > 0 else -1
-    return net_losses
+        if is_significant:
+            counts[(first, second) if column.lead(first, second) > 0 else (second, first)] += 1
+    return {(winner, loser) for (winner, loser), count in counts.items() if count > counts[loser, winner]}

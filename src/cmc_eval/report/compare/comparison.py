@@ -9,6 +9,11 @@ from pathlib import Path
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Section
 from cmc_eval.errors import InputError, explained, unknown_name
+from cmc_eval.report.compare.comparability import (
+    notes_on_comparable_runs,
+    notes_on_incomparable_runs,
+    on_benchmarks_terms,
+)
 from cmc_eval.report.compare.differing_settings import differing_settings
 from cmc_eval.report.compare.footnotes import footnotes_of
 from cmc_eval.report.compare.formats import FORMATS
@@ -18,6 +23,7 @@ from cmc_eval.report.compare.paper_formats import PaperTable
 from cmc_eval.report.compare.run_names import named_apart
 from cmc_eval.report.compare.runs import ComparedRun, RunSource, as_results, read_run
 from cmc_eval.report.compare.shared_groups import on_shared_groups
+from cmc_eval.report.compare.suite_order import as_in_their_suites, with_task_name
 from cmc_eval.report.compare.tables import ComparedRuns, curve_sections, table_sections
 from cmc_eval.report.table_files import format_name, save_rendered
 
@@ -49,6 +55,12 @@ class Comparison(ComparedRuns):
         """Return a chart of the scores by layer for each test set, for a page of your own."""
         return curve_sections(self)
 
+    def save_figure(self, path: str | os.PathLike[str]) -> None:
+        """Write the curves over layers, fractions of the labels and checkpoints, as .pdf, .svg or .png."""
+        from cmc_eval.report.compare.figure import save_figure  # matplotlib takes a while to import
+
+        save_figure(self.runs, self.kinds, Path(path))
+
     def paper_table(self, *, intervals: bool = False) -> PaperTable:
         """Return encoders as rows and datasets as columns, with an average and a paragraph that states the protocol."""
         with explained("A run's record is damaged", "Copy it again."):
@@ -61,21 +73,22 @@ def compare(
     """Put runs in one table, and give every two on the same test data their difference with a paired 95% interval.
 
     Args:
-        runs: ComparedRun folders, zips of them or `Result`s; or a dict of them, whose keys name them in the tables.
+        runs: Folders of runs, suites or sweeps, zips of runs, or `Result`s; or a dict of runs, whose keys name them.
         scores: Keys of the runs' `scores`, or "all". The default is each task's main score.
     """
-    return compare_runs(_read_and_name(runs), scores)
+    return _compare_runs(_read_and_name(runs), scores)
 
 
-def compare_runs(runs: list[ComparedRun], scores: str | Sequence[str] | None = None) -> Comparison:
+def _compare_runs(runs: list[ComparedRun], scores: str | Sequence[str] | None = None) -> Comparison:
     """Return the comparison of runs that have been read and named."""
     kinds = _kinds_to_show(runs, scores)
     runs_by_test_data = defaultdict(list)
     for run in runs:
-        runs_by_test_data[run.test_data].append(run)
+        runs_by_test_data[run.contest].append(run)
 
     pairs: list[Pair] = []
-    notes = _notes_on_test_data(list(runs_by_test_data.values()))
+    notes = notes_on_comparable_runs(runs) + notes_on_incomparable_runs(runs)
+    notes += _notes_on_test_data(list(runs_by_test_data.values()))
     for comparable_runs in runs_by_test_data.values():
         if len(comparable_runs) < 2:
             continue
@@ -93,11 +106,11 @@ def compare_runs(runs: list[ComparedRun], scores: str | Sequence[str] | None = N
 
 def _read_and_name(sources: Iterable[RunSource] | Mapping[str, RunSource]) -> list[ComparedRun]:
     if not isinstance(sources, Mapping):
-        return named_apart([read_run(result) for result in as_results(sources)])
+        return named_apart(on_benchmarks_terms(as_in_their_suites([read_run(each) for each in as_results(sources)])))
     runs = [read_run(result) for result in as_results(sources.values())]
     if len(runs) > len(sources):
-        raise InputError("runs: an archive that is given a name must hold one run. Give it in a list.")
-    return [run.named(str(name)) for run, name in zip(runs, sources, strict=True)]
+        raise InputError("runs: a folder or an archive that is given a name must hold one run. Give it in a list.")
+    return on_benchmarks_terms([with_task_name(run).named(str(name)) for run, name in zip(runs, sources, strict=True)])
 
 
 def _kinds_to_show(runs: Sequence[ComparedRun], scores: str | Sequence[str] | None) -> dict[str, Score]:
@@ -131,7 +144,7 @@ def _all_pairs(runs: Sequence[ComparedRun], kinds: Mapping[str, Score]) -> list[
 
 def _notes_on_test_data(runs_by_test_data: Sequence[Sequence[ComparedRun]]) -> list[str]:
     notes = []
-    if len(runs_by_test_data) > 1:
+    if len({runs[0].test_data for runs in runs_by_test_data}) > 1:
         notes.append("Runs on different test data are not paired, and their scores cannot be compared.")
     sides_by_dataset = defaultdict(list)
     for runs in runs_by_test_data:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from cmc_eval.core.record import Record
+from cmc_eval.report.published import benchmark_in_words
 
 # What follows from the encoder or the run, and settings that leave the expected score alone.
 _NOT_SETTINGS = ("name", "seed", "seeds", "interval", "layer_choice", "reads", "head_parameters", "fitted_on")
@@ -27,6 +28,8 @@ def fixed_settings(record: Record) -> dict[str, str]:
         "precision": record.device["precision"],
         "storage": record.device["storage"],
     }
+    if record.benchmark is not None:
+        settings["benchmark"] = benchmark_in_words(record.benchmark)
     pixels = preprocessing.get("pixels", {})
     settings |= {"bands": pixels.get("bands"), "value range": pixels.get("value_range")}
     for key in _DATASET_SETTINGS:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 
+from cmc_eval.core.record_parts import PublishedRecord
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Table
 from cmc_eval.report.compare.markup import (
@@ -70,10 +71,11 @@ def _as_latex(comparison: ComparedRuns) -> str:
 
 
 def _as_csv(comparison: ComparedRuns) -> str:
-    """Return one table, which `kind` divides into runs, pairs and notes. A number's caveats are in its own row."""
+    """Return one table, which `kind` divides by what a row is about. A number's caveats are in its own row."""
     rows = []
     for run in comparison.runs:
         rows += [_csv_row_of_score(run, score) for score in comparison.shown_scores(run)]
+        rows += [_csv_row_of_published(run, published) for published in run.published]
     rows += [_csv_row_of_pair(comparison, pair) for pair in comparison.pairs]
     rows += [{"kind": "note", "note": note} for note in comparison.notes]
 
@@ -125,6 +127,11 @@ def _csv_row_of_score(run: ComparedRun, score: MeasuredScore) -> dict[str, objec
         "repeats": run.repeats,
         "caveats": " ".join(run.caveats),
     }
+
+
+def _csv_row_of_published(run: ComparedRun, published: PublishedRecord) -> dict[str, object]:
+    numbers = _csv_numbers(run.scores[published["score"]].kind, published["value"], interval=None)
+    return {"kind": "published", "run": run.name, "dataset": run.dataset, **numbers, "note": published["source"]}
 
 
 def _csv_row_of_pair(comparison: ComparedRuns, pair: Pair) -> dict[str, object]:

@@ -45,11 +45,19 @@ def latex_text(text: str) -> str:
     return "".join(_LATEX_ESCAPES.get(char, char) for char in printable(text))
 
 
-def latex_table(header: Sequence[str], rows: Sequence[Sequence[str]], alignment: Alignment = "left") -> str:
+def latex_table(
+    header: Sequence[str],
+    rows: Sequence[Sequence[str]],
+    alignment: Alignment = "left",
+    subheader: Sequence[str] | None = None,
+) -> str:
     """Return a booktabs table of cells that are escaped already. `alignment` is that of every column but the first."""
     # Not by tabulate: its booktabs format would escape the cells' bold and marks, and its raw one has no such rules.
     column_types = "l" + alignment[0] * (len(header) - 1)
-    lines = [r"\begin{tabular}{" + column_types + "}", r"\toprule", _latex_row(header), r"\midrule"]
+    lines = [r"\begin{tabular}{" + column_types + "}", r"\toprule", _latex_row(header)]
+    if subheader is not None:
+        lines.append(_latex_row(subheader))
+    lines.append(r"\midrule")
     lines += [_latex_row(row) for row in rows]
     lines += [r"\bottomrule", r"\end{tabular}"]
     return "\n".join(lines)

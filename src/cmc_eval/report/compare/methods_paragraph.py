@@ -14,6 +14,7 @@ from cmc_eval.core.record_parts import ProtocolRecord, ValidationRecord
 from cmc_eval.core.score import Score
 from cmc_eval.report.compare.runs import ComparedRun
 from cmc_eval.report.coverage import interval_coverage
+from cmc_eval.report.published import benchmark_in_words
 
 _BUILT_IN_PROTOCOLS = {
     "logreg": "L2-regularised logistic regression on standardised features",
@@ -29,6 +30,7 @@ _BUILT_IN_PROTOCOLS = {
     "zero-shot": "the cosine similarity of image and text embeddings, with no training",
     "neighbors": "a search by cosine similarity, in which each test item queries those outside its own group",
     "cluster": "k-means on the test items' unit vectors, with the best of 10 starts",
+    "mieb-cluster": "the MIEB protocol (one start of mini-batch k-means on the test items' unscaled features)",
     "rankme": "RankMe, with no labels",
 }
 # These are a segmentation head's names and not those of `--protocol`, so a method from elsewhere is free to take them.
@@ -127,7 +129,8 @@ def _is_built_in(protocol: ProtocolRecord) -> bool:
 
 
 def _describe_tool(run: ComparedRun) -> str:
-    return f"cmc-eval {run.record.versions['cmc-eval']}"
+    tool = f"cmc-eval {run.record.versions['cmc-eval']}"
+    return f"{tool} on the benchmark {benchmark_in_words(run.benchmark)}" if run.benchmark else tool
 
 
 def _describe_protocol(run: ComparedRun) -> str:
@@ -234,7 +237,10 @@ def _describe_tuning(run: ComparedRun) -> str:
     if not tuned:
         return "nothing was tuned"
     verb = "were" if len(tuned) > 1 else "was"
-    return f"{_listed(tuned)} {verb} chosen on {_describe_validation(run, validation)}"
+    phrase = f"{_listed(tuned)} {verb} chosen on {_describe_validation(run, validation)}"
+    if "penalty_chosen_by" in run.record.protocol and "l2" in _tuned_parameters(run):
+        phrase += " (the strength by its loss there)"
+    return phrase
 
 
 def _describe_tuning_of_unknown_protocol(run: ComparedRun, validation: ValidationRecord | None) -> str:

@@ -13,11 +13,14 @@ from cmc_eval.report.compare.columns import (
     score_column,
     summary_column,
 )
+from cmc_eval.report.compare.comparability import notes_on_incomparable_runs
 from cmc_eval.report.compare.differing_settings import differing_settings
 from cmc_eval.report.compare.footnotes import Footnote, footnotes_of
 from cmc_eval.report.compare.methods_paragraph import methods_paragraph, statistics_sentences
 from cmc_eval.report.compare.runs import ComparedRun
 from cmc_eval.report.compare.shared_groups import on_shared_groups
+from cmc_eval.report.compare.suite_order import row_order
+from cmc_eval.report.published import beside_published
 
 
 @dataclass(frozen=True)
@@ -31,25 +34,31 @@ class PaperGrid:
     notes: list[str]
     notes_on_settings: list[str]  # those of `notes` that a comparison gives in more detail
     footnotes: list[Footnote]
+    spread_sentence: str  # what ± stands for, or nothing
+    ranking_column: PaperColumn  # the average, or else the first
 
     @property
     def caption(self) -> str:
         has_intervals = any(cell.interval for column in self.columns for cell in column.cells.values())
         subject = "Test scores, with 95% intervals" if self.with_intervals and has_intervals else "Test scores"
-        return f"{subject}. Bold: the best, and all that a paired test at 95% cannot tell from it."
+        bold = "Bold: the best, and all that a paired test at 95% cannot tell from it."
+        return f"{subject}. {bold} {self.spread_sentence}".rstrip()
 
     @property
     def header(self) -> list[str]:
         return ["Encoder", *(column.title for column in self.columns)]
 
     def cell_text(self, column: PaperColumn, cell: PaperCell) -> str:
-        """Return a cell's number, with its interval if the table shows those."""
-        kind = column.kind
-        text = kind.show_bound(cell.value)
-        if self.with_intervals and cell.interval:
-            low, high = cell.interval
-            text += f" [{kind.show_bound(low)}, {kind.show_bound(high)}]"
-        return text
+        """Return a cell's number, with its spread if it has one."""
+        text = column.kind.show_bound(cell.value)
+        return text if cell.std is None else f"{text} ± {column.kind.show_bound(cell.std)}"
+
+    def interval_text(self, column: PaperColumn, cell: PaperCell | None) -> str:
+        """Return a cell's interval, if it has one and the table shows those."""
+        if not (self.with_intervals and cell and cell.interval):
+            return ""
+        low, high = cell.interval
+        return f"[{column.kind.show_bound(low)}, {column.kind.show_bound(high)}]"
 
 
 def paper_grid(runs: Sequence[ComparedRun], kinds: Mapping[str, Score], with_intervals: bool) -> PaperGrid:
@@ -62,8 +71,11 @@ def paper_grid(runs: Sequence[ComparedRun], kinds: Mapping[str, Score], with_int
 
     columns = [score_column(column, footnotes) for column in score_columns]
     notes_on_settings = _notes_on_settings(score_columns)
-    notes = notes_on_settings + _notes_on_columns(score_columns, runs_by_test_set)
+    notes = notes_on_incomparable_runs(runs) + notes_on_settings + _notes_on_columns(score_columns, runs_by_test_set)
+    for run in runs:
+        notes += [f"{run.name} on {run.dataset}: {beside_published(run.record, each)}." for each in run.published]
 
+    summary = None
     averaged_columns = _one_column_for_each_dataset(columns_by_test_set, runs)
     if len(averaged_columns) > 1:
         summary = summary_column(averaged_columns, footnotes)
@@ -74,14 +86,25 @@ def paper_grid(runs: Sequence[ComparedRun], kinds: Mapping[str, Score], with_int
     methods = [methods_paragraph(runs, [column.kind for column in score_columns])]
     methods += statistics_sentences(runs, runs_by_test_set, with_intervals)
     return PaperGrid(
-        rows=list(dict.fromkeys(run.name for run in runs)),
+        rows=row_order(runs),
         columns=columns,
         with_intervals=with_intervals,
         methods=" ".join(methods),
         notes=list(dict.fromkeys(notes)),
         notes_on_settings=notes_on_settings,
         footnotes=footnotes,
+        spread_sentence=_spread_sentence([run for column in score_columns for run in column.runs]),
+        ranking_column=summary or columns[0],
     )
+
+
+def _spread_sentence(runs: Sequence[ComparedRun]) -> str:
+    phrases = []
+    for over, number in (("draws", "their mean"), ("seeds", "the first seed's")):
+        counts = sorted({run.repeats for run in runs if run.repeats > 1 and run.repeated_over == over})
+        if counts:
+            phrases.append(f"over {' or '.join(map(str, counts))} {over}, where the score is {number}")
+    return f"±: the standard deviation {'; or '.join(phrases)}." if phrases else ""
 
 
 def _named_by_row(runs: Sequence[ComparedRun]) -> list[ComparedRun]:
@@ -105,7 +128,7 @@ def _runs_by_test_set(runs: Sequence[ComparedRun]) -> list[list[ComparedRun]]:
     test_sets = defaultdict(list)
     for run in all_runs:
         dataset = run.dataset if run.test_data in met_twice else ""
-        test_sets[run.test_data, dataset].append(run)
+        test_sets[run.contest, dataset].append(run)
     return [on_shared_groups(test_set_runs) for test_set_runs in test_sets.values()]
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from cmc_eval.core.sections import Section, Table
@@ -68,7 +69,9 @@ def _sections(grid: PaperGrid, title: str = "Scores") -> list[Section]:
     return [Section(title, grid.caption, table=table, caveats=footnotes), Section("Methods", grid.methods)]
 
 
-def _text_rows(grid: PaperGrid, *, escape: Callable[[str], str], bold: str, marks: str) -> list[list[str]]:
+def _text_rows(
+    grid: PaperGrid, *, escape: Callable[[str], str], bold: str, marks: str, with_intervals: bool = True
+) -> list[list[str]]:
     """Return the table's rows as text. `bold` and `marks` are templates, for a bold number and for its footnotes."""
     rows = []
     for row in grid.rows:
@@ -78,7 +81,8 @@ def _text_rows(grid: PaperGrid, *, escape: Callable[[str], str], bold: str, mark
             if cell is None:
                 texts.append("-")
                 continue
-            text = escape(grid.cell_text(column, cell))
+            interval = grid.interval_text(column, cell) if with_intervals else ""
+            text = escape(f"{grid.cell_text(column, cell)} {interval}".rstrip())
             if cell.is_best:
                 text = bold % text
             if cell.marks:
@@ -109,9 +113,21 @@ def _as_markdown(grid: PaperGrid) -> str:
 
 
 def _as_latex(grid: PaperGrid) -> str:
-    header = [latex_text(title) for title in grid.header]
-    rows = _text_rows(grid, escape=latex_text, bold=r"\textbf{%s}", marks=_LATEX_SUPERSCRIPT)
-    lines = [LATEX_REQUIREMENT, latex_table(header, rows, "right")]
+    """Intervals get a line of their own, and a title's score too, so that the table fits one column of a page."""
+    datasets, _, scores = zip(*(title.partition(", ") for title in grid.header), strict=True)
+    header = [latex_text(dataset) for dataset in datasets]
+    subheader = [latex_text(score) for score in scores] if any(scores) else None
+    numbers = _text_rows(grid, escape=latex_text, bold=r"\textbf{%s}", marks=_LATEX_SUPERSCRIPT, with_intervals=False)
+    rows = []
+    for row, texts in zip(grid.rows, numbers, strict=True):
+        rows.append(texts)
+        intervals = [grid.interval_text(column, column.cells.get(row)) for column in grid.columns]
+        if any(intervals):
+            rows.append(["", *(rf"{{\scriptsize {latex_text(text)}}}" if text else "" for text in intervals)])
+    table = latex_table(header, rows, "right", subheader)
+    if len(rows) > len(numbers):
+        table = "\\begingroup\\small\\setlength{\\tabcolsep}{3pt}\n" + table + "\n\\endgroup"
+    lines = [LATEX_REQUIREMENT, table]
     lines += [latex_footnote(_LATEX_SUPERSCRIPT % footnote.mark, footnote.text) for footnote in grid.footnotes]
     lines += [f"% {latex_text(text)}" for text in (grid.caption, grid.methods, *grid.notes)]
     return "\n".join(lines) + "\n"
@@ -122,6 +138,8 @@ def _as_csv(grid: PaperGrid) -> str:
     title_endings = [""]
     if grid.with_intervals:
         title_endings += [" low", " high"]
+    if grid.spread_sentence:
+        title_endings += [" mean", " sd"]
     title_endings.append(" bold")
     if grid.footnotes:
         title_endings.append(" caveats")
@@ -150,6 +168,9 @@ def _csv_values(grid: PaperGrid, column: PaperColumn, row: str) -> dict[str, obj
         low, high = cell.interval
         values[" low"] = round(scale * low, 6)
         values[" high"] = round(scale * high, 6)
+    if cell.mean is not None and cell.std is not None:
+        values[" mean"] = round(scale * cell.mean, 6)
+        values[" sd"] = round(scale * cell.std, 6)
     values[" caveats"] = " ".join(str(footnote) for footnote in grid.footnotes if footnote.mark in cell.marks)
     return values
 
@@ -157,7 +178,30 @@ def _csv_values(grid: PaperGrid, column: PaperColumn, row: str) -> dict[str, obj
 def _as_html(grid: PaperGrid) -> str:
     from cmc_eval.report.page import render_page  # matplotlib takes a while to import
 
-    return render_page("Results", "", _sections(grid), notes=grid.notes)
+    scores, methods = _sections(grid)
+    ranks = (
+        f"Rank: the range that is plausible by {grid.ranking_column.title}. A row lies behind all that really beat it, "
+        "and ahead of all that it really beats. Choose a heading to sort by it."
+    )
+    leaderboard = replace(scores, text=f"{scores.text} {ranks}", table=_leaderboard(grid))
+    return render_page("Results", "", [leaderboard, methods], notes=grid.notes)
+
+
+def _leaderboard(grid: PaperGrid) -> Table:
+    """Return the table with each row's plausible ranks, and with what every cell sorts by: the best comes first."""
+    numbers = _text_rows(grid, escape=str, bold="%s", marks=_BRACKETS, with_intervals=False)
+    rows, bold_cells, sort_keys, subtexts = [], set(), {}, {}
+    for row_index, (row, texts) in enumerate(zip(grid.rows, numbers, strict=True)):
+        ranked = grid.ranking_column.cells.get(row)
+        rows.append(["-" if ranked is None else " to ".join(map(str, dict.fromkeys(ranked.ranks))), *texts])
+        for column_index, column in [(0, grid.ranking_column), *enumerate(grid.columns, start=2)]:
+            if (cell := column.cells.get(row)) is not None:
+                sort_keys[row_index, column_index] = -column.kind.sign * cell.value
+                if column_index:
+                    subtexts[row_index, column_index] = grid.interval_text(column, cell)
+                if column_index and cell.is_best:
+                    bold_cells.add((row_index, column_index))
+    return Table(["Rank", *grid.header], rows, bold=bold_cells, sort_keys=sort_keys, subtexts=subtexts)
 
 
 def _as_json(grid: PaperGrid) -> str:

@@ -38,11 +38,11 @@ def _distinct_names(runs: Sequence[ComparedRun]) -> list[str]:
 def _row_names(runs: Sequence[ComparedRun]) -> list[str]:
     """Return each run's row. Runs share one only with the same weights and protocol, whatever their files' names."""
     first_folders: dict[str, dict[str, str]] = defaultdict(dict)  # by name, and then by weights
-    protocols: dict[tuple[str, str], set[str]] = defaultdict(set)  # by name and test data
+    protocols: dict[tuple[str, str, str], set[str]] = defaultdict(set)  # by name, test data and dataset
     for run in runs:
         first_folders[run.name].setdefault(run.weights, _folder_name(run))
-        protocols[run.name, run.test_data].add(run.protocol)
-    names_with_several_protocols = {name for (name, _), used in protocols.items() if len(used) > 1}
+        protocols[run.name, run.test_data, run.dataset].add(run.protocol)
+    names_with_several_protocols = {name for (name, *_), used in protocols.items() if len(used) > 1}
 
     rows = []
     for run in runs:

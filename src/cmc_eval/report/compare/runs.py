@@ -12,14 +12,15 @@ import numpy as np
 
 from cmc_eval.core.intervals import TrainingNoise
 from cmc_eval.core.record import score_kinds
-from cmc_eval.core.record_parts import Interval, SeedSpread, TestSetResult
+from cmc_eval.core.record_parts import BenchmarkRecord, Interval, PublishedRecord, SeedSpread, TestSetResult
 from cmc_eval.core.score import Score
 from cmc_eval.core.statistics import ScoreStatistics
 from cmc_eval.errors import InputError
 from cmc_eval.files.listing import walk_files
 from cmc_eval.report.compare.fixed_settings import fixed_settings
+from cmc_eval.report.published import checked_benchmark
 from cmc_eval.report.result import Result
-from cmc_eval.report.run_folder import PREVIOUS, RECORD
+from cmc_eval.report.run_folder import PLACE, PREVIOUS, RECORD, folders_of_sweep
 from cmc_eval.report.summary import encoder_name
 
 RunSource = Result | str | os.PathLike[str]
@@ -44,26 +45,44 @@ class ComparedRun:
     views: str  # empty for plain RGB
     protocol: str
     layer: str
-    # Each of these three is equal in two runs that have...
+    # Each of these four is equal in two runs that have...
     test_data: str  # the same test items and targets
+    training_data: str  # the same training items too
     weights: str  # the same weights
     model: str  # the same recipe, applied to the same weights
     scores: dict[str, MeasuredScore]  # the main one first
     repeats: int  # the number of seeds or draws, or 1 if the scores do not vary over any
     repeated_over: str  # "seeds" or "draws"
     settings: dict[str, str]
-    curves: dict[str, list[float]]  # each score by layer
+    curves: dict[str, list[MeasuredScore]]  # each score by layer
     layer_names: list[str]
+    by_fraction: dict[float, dict[str, MeasuredScore]]  # of the labels
     statistics: dict[str, ScoreStatistics]
     outcomes: dict[str, np.ndarray]
     caveats: list[str]
     record: Result
     further: tuple["ComparedRun", ...] = ()  # the same probe on its further test sets
     row: str = ""  # in a paper's table, where its name does not tell its model over all datasets
+    benchmark: BenchmarkRecord | None = None
+    rival_task: str = ""  # its own task's name, where other tasks have the same test data
 
     def named(self, name: str, row: str = "") -> Self:
         further = tuple(replace(run, name=name) for run in self.further)
         return replace(self, name=name, row=row, further=further)
+
+    def on_dataset(self, dataset: str) -> Self:
+        """Return the run under another name for its dataset."""
+        further = tuple(replace(run, dataset=dataset + run.dataset.removeprefix(self.dataset)) for run in self.further)
+        return replace(self, dataset=dataset, further=further)
+
+    @property
+    def contest(self) -> tuple[str, str]:
+        """A value that is equal in the runs that are paired."""
+        return self.test_data, self.rival_task
+
+    @property
+    def published(self) -> list[PublishedRecord]:
+        return self.benchmark["published"] if self.benchmark else []
 
     @property
     def main_key(self) -> str:
@@ -74,7 +93,7 @@ class ComparedRun:
         """A value that is equal where two few-shot runs drew the same training items."""
         protocol = self.record.protocol
         sampler = ("own", protocol["sampler_seed"]) if "sampler_seed" in protocol else protocol.get("seed")
-        return self.record.dataset["fingerprint"], protocol.get("shots"), sampler
+        return self.training_data, protocol.get("shots"), sampler
 
     def spread_noise(self, key: str) -> TrainingNoise | None:
         """Return the noise that the run's spread shows, or None if it has none or its statistics hold the draws."""
@@ -127,10 +146,15 @@ def read_run(result: Result) -> ComparedRun:
 
 
 def _load_results(path: Path) -> list[Result]:
+    """`path` is the folder of a run, a suite or a sweep, or an archive."""
     from cmc_eval.files.archives import is_archive, unpacked
 
     if is_archive(path) and path.is_file():
         return [Result.load(record) for record in records_in(unpacked(path), path.name)]
+    if not (path / RECORD).exists():
+        folders = [place.parent for place in sorted(path.glob(f"*/*/{PLACE}"))] or folders_of_sweep(path)
+        if folders:
+            return [Result.load(folder) for folder in folders]
     return [Result.load(path)]
 
 
@@ -148,6 +172,7 @@ def _on_own_test_set(result: Result) -> ComparedRun:
         protocol=_protocol_name(result),
         layer=result.selected_layer,
         test_data=f"{result.task} {result.dataset['test_fingerprint']}",
+        training_data=str(result.dataset["fingerprint"]),
         weights=_weights_identity(result),
         model=json.dumps(model, sort_keys=True),
         scores=scores,
@@ -155,11 +180,13 @@ def _on_own_test_set(result: Result) -> ComparedRun:
         repeated_over=str(result.spread["over"]) if result.spread else "",
         settings=fixed_settings(result),
         curves=_curves(result),
+        by_fraction=_by_fraction(result),
         layer_names=[str(layer["name"]) for layer in result.layers],
         statistics={key: statistics for key, statistics in result.statistics.items() if key in scores},
         outcomes=result.outcomes,
         caveats=[finding.message for finding in result.caveats],
         record=result,
+        benchmark=checked_benchmark(result),
     )
 
 
@@ -184,6 +211,8 @@ def _on_further_test_set(run: ComparedRun, name: str, test_set: TestSetResult) -
         statistics=statistics,
         repeats=_repeat_count(test_set["spread"]),
         curves={},
+        by_fraction={},
+        benchmark=None,
         outcomes=outcomes,
     )
 
@@ -266,10 +295,23 @@ def _repeat_count(spread: SeedSpread | None) -> int:
     return 1
 
 
-def _curves(result: Result) -> dict[str, list[float]]:
+def _curves(result: Result) -> dict[str, list[MeasuredScore]]:
     """Return the test score at each layer, for the scores that every layer has."""
     curves = {}
     for key, kind in score_kinds(result).items():
         if all(key in layer["test"] for layer in result.layers):
-            curves[key] = [_checked_value(layer["test"][key], kind.bounds) for layer in result.layers]
+            curves[key] = [
+                _checked_score(kind, layer["test"][key], layer["intervals"].get(key), None) for layer in result.layers
+            ]
     return curves
+
+
+def _by_fraction(result: Result) -> dict[float, dict[str, MeasuredScore]]:
+    kinds = score_kinds(result)
+    by_fraction = {}
+    for point in result.details.get("fractions", []):
+        scores = {key: value for key, value in point["scores"].items() if key in kinds}
+        by_fraction[_checked_value(point["fraction"], (1e-8, 1))] = {
+            key: _checked_score(kinds[key], value, point["intervals"].get(key), None) for key, value in scores.items()
+        }
+    return by_fraction

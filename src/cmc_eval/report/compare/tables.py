@@ -3,19 +3,15 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
+from typing import Any
 
 from cmc_eval.core.score import Score
 from cmc_eval.core.sections import Section, Table
+from cmc_eval.report.compare.curves import curve_panels
 from cmc_eval.report.compare.footnotes import Footnote, marks_of, with_marks
 from cmc_eval.report.compare.pairs import Pair
 from cmc_eval.report.compare.runs import ComparedRun, MeasuredScore
 from cmc_eval.report.coverage import interval_coverage
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)
@@ -51,8 +47,8 @@ class ComparedRuns:
 
     def runs_of(self, pair: Pair) -> list[ComparedRun]:
         """Return the runs that a pair compares."""
-        test_data = {run.test_data for run in self.runs if run.name == pair.first and run.dataset == pair.dataset}
-        return [run for run in self.runs if run.name in (pair.first, pair.second) and run.test_data in test_data]
+        contests = {run.contest for run in self.runs if run.name == pair.first and run.dataset == pair.dataset}
+        return [run for run in self.runs if run.name in (pair.first, pair.second) and run.contest in contests]
 
     def _describe_run(self, run: ComparedRun) -> dict[str, object]:
         scores = {}
@@ -71,33 +67,31 @@ class ComparedRuns:
             "layer": run.layer,
             "caveats": [finding.to_dict() for finding in run.record.caveats],
             "scores": scores,
+            "benchmark": run.benchmark,
         }
 
 
 def table_sections(comparison: ComparedRuns) -> list[Section]:
-    """Return the table of the runs, and that of their differences if any were paired."""
+    """Return the table of the runs, that of any published scores, and that of the differences if any were paired."""
     sections = [Section("Runs", _runs_caption(comparison), table=_runs_table(comparison))]
+    if any(run.published for run in comparison.runs):
+        caption = "Ours, beside what has been published for the same model and revision."
+        sections.append(Section("Published scores", caption, table=_published_table(comparison)))
     if comparison.pairs:
         sections.append(Section("Differences", _pairs_caption(comparison), table=_pairs_table(comparison)))
     return sections
 
 
 def curve_sections(comparison: ComparedRuns) -> list[Section]:
-    """Return a chart for each test set on which some run scored several layers."""
+    """Return a chart for each curve over layers, fractions of the labels or checkpoints that the runs have."""
     from cmc_eval.report.charts import as_svg  # matplotlib takes longer to import than the rest takes to run
+    from cmc_eval.report.compare.figure import figure_of
 
-    runs_by_chart = defaultdict(list)
-    for run in comparison.runs:
-        kinds_with_curves = [kind for key, kind in comparison.kinds.items() if run.curves.get(key)]
-        if kinds_with_curves:
-            runs_by_chart[run.test_data, kinds_with_curves[0]].append(run)
-
-    text = "Each run's layers, evenly spaced from its first to its last. A ring marks the selected one."
-    sections = []
-    for (_, kind), runs in runs_by_chart.items():
-        if any(len(run.layer_names) > 1 for run in runs):
-            sections.append(Section(f"By layer on {runs[0].dataset}", text, chart=as_svg(_curves_figure(runs, kind))))
-    return sections
+    panels_by_title = defaultdict(list)
+    for panel in curve_panels(comparison.runs, comparison.kinds):
+        panels_by_title[panel.title].append(panel)
+    text = "The bars are 95% intervals. A ring marks what validation selected."
+    return [Section(title, text, chart=as_svg(figure_of(panels))) for title, panels in panels_by_title.items()]
 
 
 def _all_in_percent(comparison: ComparedRuns) -> bool:
@@ -143,6 +137,20 @@ def _runs_table(comparison: ComparedRuns) -> Table:
     return Table(header, rows)
 
 
+def _published_table(comparison: ComparedRuns) -> Table:
+    rows = []
+    for run in comparison.runs:
+        for published in run.published:
+            score = run.scores[published["score"]]
+            kind = score.kind
+            ours = with_marks(kind.show(score.value), marks_of([run], comparison.footnotes))
+            gap = kind.show_difference(score.value - published["value"])
+            rows.append(
+                [run.name, run.dataset, kind.title, ours, kind.show(published["value"]), gap, published["source"]]
+            )
+    return Table(["run", "task", "score", "ours", "published", "difference", "source"], rows)
+
+
 def _spread_text(run: ComparedRun, scores: Sequence[MeasuredScore]) -> str:
     if run.repeats < 2 or not scores:
         return "-"
@@ -180,28 +188,3 @@ def _difference_text(comparison: ComparedRuns, pair: Pair) -> str:
         low, high = pair.interval
         text += f" [{kind.show_difference(low)}, {kind.show_difference(high)}]"
     return with_marks(text, marks_of(comparison.runs_of(pair), comparison.footnotes))
-
-
-def _curves_figure(runs: Sequence[ComparedRun], kind: Score) -> "Figure":
-    from matplotlib.figure import Figure
-
-    from cmc_eval.report.charts import plain_label, style_score_axes
-
-    figure = Figure(figsize=(8, 3.6))
-    axes = figure.subplots()
-    lines = []
-    for run in runs:
-        scores = kind.scale * np.array(run.curves[kind.key])
-        depths = np.linspace(1, 0, len(scores))[::-1]  # from the end, so that a single layer stands at 1
-        [line] = axes.plot(depths, scores, marker="o", markersize=4)
-        lines.append(line)
-        if run.layer in run.layer_names:
-            selected = run.layer_names.index(run.layer)
-            axes.plot(depths[selected], scores[selected], "o", markersize=11, fillstyle="none", color=line.get_color())
-    axes.set_xticks([0, 1], ["first layer", "last layer"])
-    axis_label = f"test {kind.label}, {kind.unit}" if kind.unit else f"test {kind.label}"
-    axes.set_ylabel(plain_label(axis_label, 40))
-    style_score_axes(axes)
-    names = [plain_label(run.name, 70) for run in runs]
-    axes.legend(lines, names, frameon=False, loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=min(len(runs), 2))
-    return figure

@@ -1,12 +1,12 @@
 import contextlib
 import math
 import random
-from pathlib import Path
 
 import pytest
 import yaml
 
 from cmc_eval import InputError
+from cmc_eval.suites.selection import with_encoders, with_tasks
 from cmc_eval.suites.suite_file import read_suite
 
 CLEAN = """encoders:
@@ -56,7 +56,7 @@ def read(tmp_path):
 
     def read(content):
         (tmp_path / "suite.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_suite(tmp_path / "suite.yaml")
+        return with_encoders(with_tasks(read_suite(tmp_path / "suite.yaml"), None, {}), None, {}).entries()
 
     return read
 
@@ -64,7 +64,7 @@ def read(tmp_path):
 def test_each_encoder_meets_each_dataset(read, tmp_path):
     entries = read(CLEAN)
     assert [str(each.folder) for each in entries] == ["digits/resnet18", "digits/café", "pets/resnet18", "pets/café"]
-    assert (entries[3].encoder, entries[3].dataset) == ("ada/vit", str(tmp_path / "data" / "pets"))
+    assert (entries[3].encoder.source, entries[3].dataset.source) == ("ada/vit", str(tmp_path / "data" / "pets"))
     shared = {"l2": 0.001, "layers": "all", "allow_partial": True, "learning_rates": [0.1, 0.3]}
     assert [entries[0].options, entries[3].options] == [shared, shared | {"pooling": "cls", "image_size": 96}]
 
@@ -78,14 +78,14 @@ def test_curly_quotes_count_only_around_a_whole_value(read, tmp_path):
     (tmp_path / "Ada\u2019s \u201cpets\u201d").mkdir()
     text = "encoders: [\u2018resnet18\u2019, \u201cada/vit\u201d]\ndatasets:\n- Ada\u2019s \u201cpets\u201d\noptions:\n"
     entries = read(text + "  templates: \u201ca child's {}: it\u2019s new\u201d # mine\n  protocol: zero-shot")
-    assert [each.encoder for each in entries] == ["resnet18", "ada/vit"]
-    assert entries[0].dataset == str(tmp_path / "Ada\u2019s \u201cpets\u201d")
+    assert [each.encoder.source for each in entries] == ["resnet18", "ada/vit"]
+    assert entries[0].dataset.source == str(tmp_path / "Ada\u2019s \u201cpets\u201d")
     assert entries[0].options["templates"] == ["a child's {}: it\u2019s new"]
 
 
 def test_short_forms(read):
     entries = read("encoders: resnet18; random:resnet18\ndatasets: digits\noptions:\n")
-    assert [each.encoder_name for each in entries] == ["resnet18", "random resnet18"]
+    assert [each.encoder.name for each in entries] == ["resnet18", "random resnet18"]
     assert read('{"encoders": ["resnet18", "random:resnet18"], "datasets": ["digits"]}') == entries
 
 
@@ -176,12 +176,3 @@ def test_any_bytes_give_what_yaml_reads_or_an_error_that_names_the_file(read):
                 assert len(entries) == math.prod(sum(item not in ("", "~") for item in each) for each in listed)
                 assert entries[0].options.get("l2", "none") == pytest.approx(number(plain.get("options", {}).get("l2")))
     assert 100 < refused < 400 and compared > 5
-
-
-def test_the_example_covers_cmcs_five_datasets(tmp_path, monkeypatch):
-    names = {"stl10", "imagenet", "ucf101", "hmdb51", "nyu_depth_v2"}
-    for name in names:
-        (tmp_path / name).mkdir()
-    monkeypatch.setenv("DATA", str(tmp_path))
-    entries = read_suite(Path(__file__).parents[2] / "examples" / "cmc_datasets.yaml")
-    assert {(each.dataset, each.options["data_dir"]) for each in entries} == {(n, str(tmp_path / n)) for n in names}
