@@ -9,7 +9,7 @@ import pytest
 
 from cmc_eval import Result
 from cmc_eval.cli.main import main
-from tests.engine.test_sweep import write_checkpoints
+from tests.suites.test_sweep import write_checkpoints
 from tests.test_docs import ROOT, commands
 from tests.tiny import tinted_data, tinted_split, write_class_folders
 

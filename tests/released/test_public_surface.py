@@ -34,7 +34,8 @@ def test_names_and_their_parameters():
 def test_commands_and_their_flags(command):
     before, now = released("command")[command], surface.flags()[command]
     for flag, (count, required, choices) in before.items():
-        assert now[flag][:2] == [count, required], flag
+        # What had to be given may now be left out.
+        assert now[flag][0] in (count, count or "?") and now[flag][1] <= required, flag
         assert not now[flag][2] or set(choices) <= set(now[flag][2]), flag
     assert not [flag for flag, (_, required, _) in now.items() if required and flag not in before]
 

@@ -56,8 +56,8 @@ def test_a_row_that_lacks_a_dataset_has_no_average_and_unlike_scores_have_none(r
 
 def test_each_format_keeps_names_as_text(runs):
     table, best = compare(runs).paper_table(intervals=True), 100 * runs[0].scores["top1_accuracy"]
-    assert f"**{best:.1f} \\[" in table.render("markdown") and rf"\textbf{{{best:.1f} " in table.render("latex")
-    assert f"<b>{best:.1f} [" in table.render("html") and "<b>weak" not in table.render("html")
+    assert f"**{best:.1f} \\[" in table.render("markdown") and rf"\textbf{{{best:.1f}}} &" in table.render("latex")
+    assert f"<b>{best:.1f}</b> <small>[" in table.render("html") and "<b>weak" not in table.render("html")
     first, second, _ = csv.DictReader(io.StringIO(table.render("csv")))
     assert (float(first["birds"]), first["birds bold"], second["encoder"]) == (pytest.approx(best), "True", "'=close")
     assert float(first["birds low"]) < best < float(first["birds high"])

@@ -48,6 +48,7 @@ def test_another_run_and_the_users_files_survive_a_save(result, tmp_path):
         "result.json",
         "report.html",
         "outcomes.npz",
+        "suite.yaml",
     }
 
 

@@ -24,7 +24,6 @@ from cmc_eval.core.suite_spec import (
 )
 from cmc_eval.core.typed_paths import RANDOM, TypedPath
 from cmc_eval.data.load import NAMES
-from cmc_eval.data.request import stated_columns
 from cmc_eval.encoders.spec import format_model_args, read_model_args
 from cmc_eval.engine.pins import encoder_pins_of, fingerprints_of, has_pinned_content, sizes_of
 from cmc_eval.engine.run import Run
@@ -134,7 +133,7 @@ def _as_in_a_file(run: Run, name: str, option: Option, value: Any) -> object:
 
     checked = cast(Mapping[str, Any], run.options)[name]
     if name == "columns":
-        return stated_columns(checked)
+        return {role: [names] if isinstance(names, str) else list(names or ["none"]) for role, names in checked.items()}
     return np.asarray(checked).tolist()
 
 

@@ -35,7 +35,6 @@ from cmc_eval.engine.averaging import (
     spread_over_seeds,
 )
 from cmc_eval.engine.fitting import FinalFit, fold_training_set
-from cmc_eval.engine.recipe import recipe_of
 from cmc_eval.engine.recording_benchmark import benchmark_record
 from cmc_eval.engine.recording_dataset import describe_dataset
 from cmc_eval.engine.recording_details import summarize_folds, summarize_fractions, summarize_splits, summarize_test_set
@@ -97,7 +96,6 @@ def build_result(
         findings=run.findings,
         details=details,
         benchmark=benchmark_record(run),
-        recipe=recipe_of(run),
         statistics=statistics,
         outcomes=first.outcomes.selected.items | _group_arrays([evaluation.test for evaluation in by_split]),
         sections=first.outcomes.sections,

@@ -6,8 +6,10 @@ What differs between evaluations lives in the `Target` and the `Method`. Nothing
 import logging
 import shutil
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +21,7 @@ from cmc_eval.engine.fitting import FinalFit, FitResult, fit_fold, fitted_on
 from cmc_eval.engine.folds import Plan, Repetition, fold_of_all, plan_fits
 from cmc_eval.engine.identity import checkpoint_dir
 from cmc_eval.engine.leakage import refuse_leakage
+from cmc_eval.engine.recipe import recipe_of
 from cmc_eval.engine.recording import build_result
 from cmc_eval.engine.run import Run
 from cmc_eval.engine.scoring import TestOutcomes, score_on_test
@@ -29,6 +32,8 @@ from cmc_eval.report.result import Result
 from cmc_eval.report.summary import printable
 
 logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 
 @full_float32()
@@ -45,6 +50,7 @@ def execute(run: Run, out: Path | None = None, *, plan: Plan | None = None) -> R
         with run.stopwatch.timing("loading"):
             repetitions, further_sets = plan or plan_fits(run)
         refuse_leakage(run, repetitions, further_sets)
+        recipe = recipe_of(run)
 
         with run.features.running() as original_device:
             with run.stopwatch.timing("extraction"):
@@ -57,6 +63,7 @@ def execute(run: Run, out: Path | None = None, *, plan: Plan | None = None) -> R
             final = _fit_on_all(run, repetitions[0])
             result = build_result(run, evaluations, further_sets, final)
 
+    result.recipe = recipe
     if result.probe is not None:
         result.probe.to(original_device)
     if out is not None:
@@ -108,10 +115,7 @@ def _fit_and_score(
             )
         return fits, outcomes
 
-    if run.method.is_collective:
-        fits, outcomes = work(run.runtime.processes)
-    else:
-        fits, outcomes = run.runtime.processes.on_main(lambda: work(Processes()))
+    fits, outcomes = _where_it_fits(run, work)
     return Evaluation(folds, fits, outcomes)
 
 
@@ -121,11 +125,14 @@ def _fit_on_all(run: Run, folds: Repetition) -> FinalFit | None:
     if len(folds) == 1 or not saves_a_probe:
         return None
     fold = fold_of_all(run, folds[0])
-    processes = run.runtime.processes
     with run.stopwatch.timing("fitting"):
-        if run.method.is_collective:
-            return FinalFit(fold, fit_fold(run, fold, processes))
-        return FinalFit(fold, processes.on_main(lambda: fit_fold(run, fold, Processes())))
+        return FinalFit(fold, _where_it_fits(run, partial(fit_fold, run, fold)))
+
+
+def _where_it_fits(run: Run, work: Callable[[Processes], T]) -> T:
+    """Do the work on all processes if the method trains so, and else on the main one, which tells the others."""
+    processes = run.runtime.processes
+    return work(processes) if run.method.is_collective else processes.on_main(lambda: work(Processes()))
 
 
 def _remove_checkpoints(run: Run, repetitions: Sequence[Repetition]) -> None:
