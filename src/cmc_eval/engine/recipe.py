@@ -53,10 +53,8 @@ def _listed_dataset(run: Run, options: dict[str, object]) -> ListedDataset:
     if entry is None:
         name = default_name(run.data.facts.name, options)
         listed = ListedDataset(_dataset_source(run.dataset_source, "dataset"), name, options)
-    elif entry.benchmark is None and entry.dataset.copy is None:
-        listed = replace(entry.dataset, options=options)
     elif entry.benchmark is None:
-        listed = replace(entry.dataset, source=entry.dataset.copy, copy=None, options=options)
+        listed = replace(entry.dataset, options=options)
     else:
         listed = entry.dataset  # as it is defined
 

@@ -16,6 +16,7 @@ ARRAY_KINDS = ("class", "tags", "number")
 # As transformers' configs name each kind.
 PROBLEM_TYPES = {"class": None, "tags": "multi_label_classification", "number": "regression"}
 IMPOSSIBLE_LOGIT = np.float32(-1e30)
+_LOGITS_AT_ONCE = 1 << 17
 
 
 def checked_prediction(prediction: object, row_count: int, names: Sequence[str], source: str) -> np.ndarray:
@@ -40,7 +41,12 @@ def average_clips(rows: np.ndarray, item_count: int) -> np.ndarray:
 
 def class_probabilities(logits: np.ndarray, item_count: int) -> np.ndarray:
     """Return each item's probabilities, in float64. A video's clips vote with theirs."""
-    return average_clips(softmax(logits.astype(np.float64), axis=1), item_count)
+    # A block at a time, as a softmax holds three copies of what it is given.
+    probabilities = np.empty(logits.shape)
+    step = max(_LOGITS_AT_ONCE // logits.shape[1], 1)
+    for start in range(0, len(logits), step):
+        probabilities[start : start + step] = softmax(logits[start : start + step].astype(np.float64), axis=1)
+    return average_clips(probabilities, item_count)
 
 
 def among_classes(logits: np.ndarray, subset: Sequence[int]) -> np.ndarray:
@@ -52,15 +58,14 @@ def among_classes(logits: np.ndarray, subset: Sequence[int]) -> np.ndarray:
 
 def score_inputs(kind: str, truth: np.ndarray, prediction: np.ndarray, needs: Needs) -> tuple[np.ndarray, np.ndarray]:
     """Return the truth and the output, in the shapes that scikit-learn's metrics take."""
-    prediction = prediction.astype(np.float64)
     if kind == "class":
-        probabilities = class_probabilities(prediction, len(truth))
         if needs == "probabilities":
+            probabilities = class_probabilities(prediction, len(truth))
             return truth, probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
         has_clips = len(prediction) > len(truth)
-        return truth, (probabilities if has_clips else prediction).argmax(axis=1)
+        return truth, (class_probabilities(prediction, len(truth)) if has_clips else prediction).argmax(axis=1)
 
-    output = average_clips(prediction, len(truth))
+    output = average_clips(prediction.astype(np.float64), len(truth))
     if kind == "tags":
         return truth, expit(output) if needs == "probabilities" else output > 0
     return (truth[:, 0], output[:, 0]) if output.shape[1] == 1 else (truth, output)

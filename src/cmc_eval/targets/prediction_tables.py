@@ -60,7 +60,7 @@ def prediction_table(
     if by_name is None:
         return table
     prefix = "p_" if set(names) & set(_FIXED_COLUMNS) else ""
-    return pd.concat([table, pd.DataFrame(by_name, columns=[prefix + name for name in names])], axis=1)
+    return pd.concat([table, pd.DataFrame(by_name, columns=[prefix + name for name in names], copy=False)], axis=1)
 
 
 def _in_words(kind: str, names: Sequence[str], answers: np.ndarray) -> list[str] | list[float]:

@@ -14,7 +14,7 @@ BINS = 15
 _LEAST_PROBABILITY = np.finfo(np.float64).eps  # where scikit-learn clips
 _LOG_TEMPERATURES = (math.log(1e-4), math.log(1e4))
 _MOST_VALUES_TO_FIT_ON = 10_000_000
-_ROWS_AT_ONCE = 4096
+_VALUES_AT_ONCE = 1 << 17
 
 
 def log_loss(true_probabilities: np.ndarray) -> ScoreStatistics:
@@ -71,8 +71,9 @@ def at_temperatures(
     """Return the probability of each item's own class and its highest one, at that item's temperature."""
     of_true_class = np.empty(len(labels))
     confidence = np.empty(len(labels))
-    for start in range(0, len(labels), _ROWS_AT_ONCE):
-        rows = slice(start, start + _ROWS_AT_ONCE)
+    step = max(_VALUES_AT_ONCE // probabilities.shape[1], 1)
+    for start in range(0, len(labels), step):
+        rows = slice(start, start + step)
         scaled = softmax(_logarithms(probabilities[rows]) / temperatures[rows, None], axis=1)
         of_true_class[rows] = scaled[np.arange(len(scaled)), labels[rows]]
         confidence[rows] = scaled.max(axis=1)
