@@ -30,6 +30,8 @@ CASES = {
     "ResNet-18": [((375, 500), None, 512), ((96, 96), 96, 2048)],
     "DINOv2-small": [((375, 500), None, 160), ((96, 96), 98, 768)],
 }
+# The operations of the stock DINOv2-small on one image of 224 pixels: 12 blocks on 257 tokens of 384, and the patches.
+DINOV2_FLOPS = 12 * (24 * 257 * 384**2 + 4 * 257**2 * 384) + 2 * 256 * 588 * 384
 
 
 def write_jpegs(folder: Path, size: tuple[int, int], count: int) -> datasets.Dataset:
@@ -93,6 +95,17 @@ def best_seconds(works: list[Callable[[], object]], rounds: int) -> np.ndarray:
     return seconds.min(axis=0)
 
 
+@torch.inference_mode()
+def product_rates(device: torch.device) -> dict[str, float]:
+    """Operations a second in a large float32 matrix product, by each library that this device has."""
+    size = 2048
+    left, right = torch.rand(2, size, size, device=device)
+    products = {"torch.mm": lambda: torch.mm(left, right)[0, 0].item()}
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        products["oneDNN"] = partial(torch.nn.functional.linear, left.to_mkldnn(), right.to_mkldnn())
+    return dict(zip(products, 2 * size**3 / best_seconds(list(products.values()), 10), strict=True))
+
+
 def share_encoded_again(encoder: FrozenEncoder, data: datasets.Dataset, runtime: Runtime) -> float:
     """After an image is added at the front, which shifts every other."""
     with tempfile.TemporaryDirectory() as cache:
@@ -129,10 +142,14 @@ def main() -> None:
                 )
                 if (name, image_size) == ("ResNet-18", 96):
                     again = share_encoded_again(encoder, data, runtime)
+                if (name, image_size) == ("DINOv2-small", None):
+                    our_rate, rates = DINOV2_FLOPS * len(data) / ours, product_rates(runtime.device)
             case = f"| {name} | {size[1]} x {size[0]} | {batch.shape[-1]} | {len(data) / bare:.1f} |"
             in_bf16 = f"{bare / halved[0]:.2f}x" if halved else "not on this CPU"
             print(f"{case} {bare / ours:.2f}x | {100 * error:.5f}% | {in_bf16} |", flush=True)
     print(f"After one image is added, {again:.2%} are encoded.")
+    for library, rate in rates.items():
+        print(f"DINOv2-small at 224 pixels: {our_rate / rate:.0%} of the {rate / 1e9:.0f} GFLOP/s of {library}.")
 
 
 if __name__ == "__main__":
