@@ -12,7 +12,7 @@ app: $(INSTALLED)
 	$(BIN)/python spaces_app/app.py
 
 test: $(INSTALLED)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not install"
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m slow

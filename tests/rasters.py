@@ -75,3 +75,15 @@ def save_small_resnet(path, channels):
     network = timm.create_model("test_resnet", in_chans=channels, num_classes=0).eval()
     torch.save(network.state_dict(), path)
     return network
+
+
+def write_banded_classes(root):
+    """Six 12-bit bands, of which the last shows the class."""
+
+    def make(label, rng):
+        values = rng.integers(0, 2000, (16, 16, 6), np.uint16)
+        values[..., 5] += 300 * label
+        return values
+
+    write_classes(root, make, "planar")
+    return root

@@ -1,50 +1,68 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
 import re
-import shlex
+import shutil
+import subprocess
 from pathlib import Path
 
 import pytest
 
+from cmc_eval import Result
 from cmc_eval.cli.main import build_parser
-from tests.data.builders import write
-from tests.image_text_models import save_model
+from tests.manual import PAGES, ROOT, blocks, commands, follow
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-
-
-def blocks(page, languages):
-    return re.findall(rf"^```(?:{languages})\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+CHECKED_FURTHER = ("README.md", "first-probe.md", "papers.md")
+# `text` is output or a layout, `py` an excerpt that test_plugin.py finds in the plugin, and the others are files.
+LANGUAGES = {"python", "sh", "text", "py", "yaml", "toml"}
 
 
-def write_retrieval_stand_ins(folder):
-    """The files that the page names. A folder of the model's name is read in place of the Hub's large model."""
-    save_model(folder / "google" / "siglip-base-patch16-224", "siglip")
-    write(folder, ["dog.jpg", "flickr/1.png", "flickr/2.png", "pets/test/cat/1.png", "pets/test/dog/2.png"])
-    write(folder, {"flickr/captions.csv": "image,caption\n1.png,a dog\n2.png,a cat\n"})
-
-
-def commands(page):
-    lines = "".join(blocks(page, "sh|bash")).replace("\\\n", " ").splitlines()
-    found = (re.search(r"(?:^|bin/|-m )cmc[-_]eval (.*)", line) for line in lines)
-    return [shlex.split(match[1], comments=True) for match in found if match and "..." not in match[1]]
-
-
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_python_examples_run(page, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def in_an_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page.name == "retrieval.md":
-        write_retrieval_stand_ins(tmp_path)
-    namespace = {"__name__": "example"}
-    for block in blocks(page, "python"):
-        exec(compile(block, str(page), "exec"), namespace)
+    monkeypatch.setenv("CMC_EVAL_CACHE", str(tmp_path / ".cache"))  # one page clears it
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
-def test_commands_parse(page):
-    for arguments in commands(page):
-        assert build_parser().parse_args(arguments).run_command
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if page.name not in CHECKED_FURTHER], ids=lambda page: page.name
+)
+def test_examples_run(page):
+    # test_plugin.py installs the example package, and runs that page's commands.
+    follow(page, ["python"] if page.name == "extending.md" else ["python", "sh"])
+
+
+@pytest.mark.parametrize("name", ["README.md", "docs/first-probe.md"])
+def test_the_first_examples_print_what_the_page_shows(name):
+    follow(ROOT / name)
+    run = Result.load("runs/digits" if name == "README.md" else "runs/pretrained")
+    shown = "".join(text for language, text, _ in blocks(ROOT / name) if language == "text")
+    top1_by_layer = dict(re.findall(r"^[* ] (stem|stage\d) +\S+ +(\S+) ", shown, re.MULTILINE))
+    assert list(top1_by_layer) == [layer["name"] for layer in run.layers]
+    for layer in run.layers:  # another processor may choose another of two nearly equal penalties
+        assert 100 * layer["test"]["top1_accuracy"] == pytest.approx(float(top1_by_layer[layer["name"]]), abs=3)
+
+
+def test_the_papers_table_compiles():
+    follow(ROOT / "docs/papers.md")
+    assert Result.load("runs/arrays").scores == Result.load("runs/ours").scores
+    table = Path("table.tex").read_text()
+    assert all(word in table for word in ("photos", "sketches", r"\textbf"))
+    assert "Average" not in table  # a further test set is not a second dataset
+    if not shutil.which("pdflatex"):
+        pytest.skip("needs pdflatex")
+    body = r"\begin{table}\input{table}\end{table}\includegraphics[width=5cm]{curves}"
+    Path("paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{body}\end{{document}}"
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, capture_output=True)
+    assert Path("paper.pdf").stat().st_size
+
+
+def test_no_example_escapes_by_its_language_and_every_command_parses():
+    for page in PAGES:
+        assert {language for language, _, _ in blocks(page)} <= LANGUAGES, page.name
+        for arguments in commands(page):
+            assert build_parser().parse_args(arguments).run_command
 
 
 def test_flags_in_the_text_exist_and_take_the_values_shown():
@@ -62,7 +80,7 @@ def test_flags_in_the_text_exist_and_take_the_values_shown():
     assert wrong == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page

@@ -47,6 +47,13 @@ class Bars:
 
 
 @dataclass(frozen=True)
+class Gallery(Section):
+    """Pictures that stand so many in a row. A plain section's fill the rows as they fit."""
+
+    columns: int = 3
+
+
+@dataclass(frozen=True)
 class Code:
     title: str
     text: str
@@ -63,6 +70,7 @@ class Answer:
     download: Path | None = None
     then: Sequence[Code] = ()  # shown after the command
     caveats: Sequence[str] = ()  # on the numbers; shown before the notes
+    second_download: Path | None = None  # a part of the first, by itself
 
 
 def render(macro: str, *arguments: Any) -> str:
@@ -71,10 +79,13 @@ def render(macro: str, *arguments: Any) -> str:
 
 
 def command_line(*words: str, **flags: object) -> str:
-    """Flags that are None are left out; a Path shows as its name alone."""
+    """Flags that are None are left out, and True makes a switch. A Path shows as its name alone."""
     parts = ["cmc-eval", *words]
     for name, value in flags.items():
-        if value is not None:
-            flag, text = f"--{name.replace('_', '-')}", value.name if isinstance(value, Path) else str(value)
+        flag = f"--{name.replace('_', '-')}"
+        if value is True:
+            parts.append(flag)
+        elif value is not None:
+            text = value.name if isinstance(value, Path) else str(value)
             parts += [f"{flag}={text}"] if text.startswith("-") else [flag, text]
     return shlex.join(parts)

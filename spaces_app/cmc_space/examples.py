@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 from cmc_eval import probe
 from cmc_space.archives import zipped
-from cmc_space.encoders import probe_encoders
+from cmc_space.encoders import probe_encoders, require_available
 
 CREDIT = (
     "The examples are generated, or come with scikit-learn: the UCI handwritten digits (Alpaydin and Kaynak) and two "
@@ -108,6 +108,7 @@ def digit_folders(folder: Path) -> str:
 def runs(folder: Path) -> list[str]:
     """The owner's first encoder under two protocols, and its architecture with random weights."""
     encoder = probe_encoders()[0]
+    require_available(encoder)
     files: list[str] = []
     for name, source, protocol in (
         ("logreg", encoder, "logreg"),

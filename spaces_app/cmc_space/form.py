@@ -1,13 +1,11 @@
-"""The frame of every tab: inputs on the left, the answer on the right, an example and a named endpoint."""
+"""The frame of a tab: inputs on the left, the answer on the right, an example and a named endpoint."""
 
 import functools
 import html
 import inspect
 import json
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +13,12 @@ import gradio as gr
 
 from cmc_eval import InputError
 from cmc_space.answer import Answer, render
+from cmc_space.request import SpaceError, inputs_in_words, new_request
 from cmc_space.stopping import Stopped, stop, stoppable
-from cmc_space.wording import in_page_terms
 
 Work = Callable[..., Answer]  # takes a scratch folder, then the inputs
 LIGHT_QUEUE, _LIGHT_JOBS = "light", 4
-# In the browser, so that a change made while the job runs also marks its answer.
-_STATE = "JSON.stringify(values, (_, value) => value?.path ?? (value === '' ? null : value))"
-_ASKED = "(...values) => {{ const form = document.getElementById('{}'); form.asked = {}; delete form.dataset.stale; }}"
-_CHANGED = """(...values) => {{
-    const form = document.getElementById('{}');
-    form?.toggleAttribute('data-stale', form.asked !== undefined && form.asked !== {});
-}}"""
+_ANSWER_STATE = Path(__file__).with_name("answer_state.js").read_text(encoding="utf-8")
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,7 @@ class Form:
     inputs: list[Any]
     fields: dict[str, str]  # each argument's label
     downloaded: gr.State  # where the last answer's file is
-    below: gr.Column  # the answer's side
+    under_score: gr.Column  # hidden, between an answer's scores and its details
 
 
 def file_box(label: str, **options: Any) -> gr.File:
@@ -67,6 +59,7 @@ def add_form(
     promise: str,
     command: str,
     download: str | None = None,
+    second_download: str = "",
     queue: str = LIGHT_QUEUE,
     example_queue: str = LIGHT_QUEUE,
 ) -> Form:
@@ -79,94 +72,96 @@ def add_form(
                 submit = gr.Button(action, variant="primary", scale=3, min_width=100)
                 try_example = gr.Button("Try an example", scale=4, min_width=150)
                 cancel = gr.Button("Cancel", scale=2, min_width=80)
-            file = gr.DownloadButton(download or "Download what you typed", visible=False, elem_classes="cmc-download")
-        with gr.Column(scale=4, min_width=280) as below:
-            panel = html_box(render("waiting", promise, command), min_height=120)
+        with gr.Column(scale=4, min_width=280):
+            panel = html_box(render("waiting", promise, command), min_height=60)
+            with gr.Row():
+                buttons = [
+                    gr.DownloadButton(label, visible=False, size="md", elem_classes="cmc-download")
+                    for label in (download or "Download what you typed", second_download)
+                ]
+            under_score = gr.Column(visible=False, elem_classes="cmc-trial")
+            details = html_box()
     signature = inspect.signature(functools.partial(work, None))
     fields = {name: field.label for name, field in zip(signature.parameters, inputs, strict=True)}
     downloaded = gr.State()
-    shows = [panel, file, downloaded]
+    shows = [panel, details, *buttons, downloaded]
 
-    def answer_to(request: gr.Request | None, values: Sequence[Any]) -> tuple[Answer, str | None]:
-        with stoppable(request, endpoint, queue != LIGHT_QUEUE), scratch_folder(values, fields) as scratch:
-            answer = work(scratch, *values)
-            notes = [in_page_terms(note, fields, [str(scratch)]) for note in answer.notes]
-            caveats = [in_page_terms(caveat, fields, [str(scratch)]) for caveat in answer.caveats]
-            return replace(answer, notes=notes, caveats=caveats), file.move_resource_to_block_cache(answer.download)
+    def answer_to(visitor: gr.Request | None, values: Sequence[Any]) -> tuple[Answer, list[str | None]]:
+        with stoppable(visitor, endpoint, queue != LIGHT_QUEUE), new_request(values, fields) as request:
+            answer = request.answered_by(work)
+            files = (answer.download, answer.second_download)
+            return answer, [buttons[0].move_resource_to_block_cache(file) for file in files]
 
-    def show(request: gr.Request, _: gr.Progress = gr.Progress(), *values: Any) -> Any:  # noqa: B008 - Gradio's way
+    def show(visitor: gr.Request, _: gr.Progress = gr.Progress(), *press_and_values: Any) -> Any:  # noqa: B008
+        press, *values = press_and_values
         try:
-            answer, path = answer_to(request, values)
-        except InputError as error:
-            return _instead(render("refusal", str(error)))
+            answer, paths = answer_to(visitor, values)
+        except (InputError, SpaceError) as error:
+            return _without_answer(render("refusal", str(error), press))
         except Stopped:
             return gr.skip()
-        return render("answer", answer), gr.update(value=path, visible=path is not None), path
+        head = render("answer", answer, press, inputs_in_words(values, fields))
+        offered = [gr.update(value=path, visible=path is not None) for path in paths]
+        return head, render("details", answer), *offered, paths[0]
 
-    def fill(request: gr.Request) -> Any:
+    def fill(visitor: gr.Request) -> Any:
         try:
-            with stoppable(request, endpoint, example_queue != LIGHT_QUEUE):
+            with stoppable(visitor, endpoint, example_queue != LIGHT_QUEUE):
                 values = list(example())
-        except InputError as error:
-            raise _as_gradio_error(error) from None
+        except (InputError, SpaceError) as error:
+            raise as_gradio_error(error) from None
         except Stopped:
             return gr.skip()
         return dict(zip(inputs, [*values, *(field.value for field in inputs[len(values) :])], strict=True))
 
-    def cancelled(request: gr.Request) -> Any:
-        return _instead(render("cancelled", promise, command)) if stop(request, endpoint) else gr.skip()
+    def cancelled(visitor: gr.Request, was_waiting: bool) -> Any:
+        was_running = stop(visitor, endpoint)
+        return _without_answer(render("cancelled", promise, command)) if was_running or was_waiting else gr.skip()
 
     @functools.wraps(work)
     def serve(*values: Any) -> Any:
         try:
-            answer, path = answer_to(None, values)
-        except InputError as error:
-            raise _as_gradio_error(error) from None
+            answer, paths = answer_to(None, values)
+        except (InputError, SpaceError) as error:
+            raise as_gradio_error(error) from None
         numbers = _strict_json(answer.numbers)
-        return (numbers, path) if download else numbers
+        return (numbers, paths[0]) if download else numbers
 
-    serve.__signature__ = signature  # type: ignore[attr-defined]
+    # The browser fills these two hidden fields on the way to the server.
+    press, was_waiting = gr.Number(0, precision=0, visible=False), gr.Checkbox(visible=False)
+    state = f"({_ANSWER_STATE})('{endpoint}')"
     on_page = {"api_visibility": "private", "show_progress_on": panel}
     filled = try_example.click(fill, None, inputs, **on_page, **waiting_in(example_queue))
-    triggers = (submit.click, filled.success)
-    shown = [trigger(show, inputs, shows, **on_page, **waiting_in(queue)) for trigger in triggers]
-    for trigger, event in zip(triggers, shown, strict=True):
-        trigger(None, inputs, js=_ASKED.format(endpoint, _STATE))
-        # After a fault of ours, the last answer must not pass for this one.
-        event.failure(_failed, None, shows, api_visibility="private")
-    gr.on([field.change for field in inputs], None, inputs, js=_CHANGED.format(endpoint, _STATE))
-    cancel.click(cancelled, None, shows, cancels=[filled, *shown], api_visibility="private", queue=False)
+    pressing = {
+        "js": f"(_, ...values) => [{state}.press(values.slice(0, {len(inputs)})), ...values]",
+        "trigger_mode": "always_last",  # a press during a job waits for it
+    }
+    shown = [
+        trigger(show, [press, *inputs], shows, **pressing, **on_page, **waiting_in(queue))
+        for trigger in (submit.click, filled.success)
+    ]
+    changes = [field.change for field in inputs]
+    gr.on(changes, None, inputs, js=f"(...values) => {state}?.change(values)", trigger_mode="multiple")
+    cancelling = {"js": f"() => [{state}.cancel()]", "cancels": [filled, *shown], "show_progress": "hidden"}
+    cancel.click(cancelled, was_waiting, shows, **cancelling, api_visibility="private", queue=False)
+
+    serve.__signature__ = signature  # type: ignore[attr-defined]
     outputs = [gr.JSON(label="numbers", visible=False), *([gr.File(label=download, visible=False)] if download else [])]
     gr.Button(visible=False).click(serve, inputs, outputs, api_name=endpoint, **waiting_in(queue))
-    return Form(inputs, fields, downloaded, below)
+    return Form(inputs, fields, downloaded, under_score)
 
 
 def waiting_in(queue: str) -> dict[str, Any]:
     return {"concurrency_id": queue, "concurrency_limit": _LIGHT_JOBS if queue == LIGHT_QUEUE else 1}
 
 
-@contextmanager
-def scratch_folder(values: Sequence[Any], fields: dict[str, str]) -> Iterator[Path]:
-    """A folder for one request, whose complaints then name neither the server's paths nor the command line's flags."""
-    with tempfile.TemporaryDirectory(prefix="cmc-space-") as name:
-        try:
-            yield Path(name)
-        except InputError as error:
-            uploads = [item for value in values for item in (value if isinstance(value, list) else [value])]
-            folders = [str(Path(item).parent) for item in uploads if isinstance(item, gr.utils.NamedString)]
-            raise InputError(in_page_terms(str(error), fields, [f"{name}/typed", name, *folders])) from None
-
-
-def _instead(text: str) -> tuple[str, Any, None]:
-    return text, gr.update(value=None, visible=False), None
-
-
-def _failed() -> tuple[str, Any, None]:
-    return _instead(render("refusal", "That did not finish. Check the inputs and try again."))
-
-
-def _as_gradio_error(error: InputError) -> gr.Error:
+def as_gradio_error(error: Exception) -> gr.Error:
     return gr.Error(html.escape(str(error), quote=False), print_exception=False)  # Gradio shows it as HTML
+
+
+def _without_answer(text: str) -> tuple[Any, ...]:
+    no_file = {"value": None, "visible": False}
+    return text, "", gr.update(**no_file), gr.update(**no_file), None
 
 
 def _strict_json(numbers: dict[str, Any]) -> Any:

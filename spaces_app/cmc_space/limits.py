@@ -15,6 +15,10 @@ MATRIX_VALUES = 25_000_000
 MASK_CLASSES = 1_000
 PROBE_CLASSES = 100
 PROBE_MAPS = 500
+PROBE_FOLDS = 5
+PROBE_BANDS = 32
+TRIAL_IMAGES = 12
+TRIAL_BAG_IMAGES = 200
 ELONGATION = 4  # a feature map grows with the long side
 TYPED_CHARACTERS = 1_000_000
 MATCH_PAIRS = 12
@@ -39,7 +43,8 @@ STATED = {
     "Score": f"{MATRIX_VALUES // 10**6} million scores or similarities; {MASK_CLASSES:,} mask classes; "
     f"{TYPED_CHARACTERS:,} typed characters",
     "Match": f"{MATCH_PAIRS} images; {CAPTION_CHARACTERS} characters a caption",
-    "Probe": f"{PROBE_CLASSES} classes; {PROBE_MAPS} images with masks or depth, of sides within {ELONGATION} to 1",
+    "Probe": f"{PROBE_CLASSES} classes; {PROBE_FOLDS} folds; {PROBE_MAPS} images with masks or depth, of sides "
+    f"within {ELONGATION} to 1",
     "Compare": f"{RUNS} runs of {RUN_TEST_ITEMS:,} test items",
     "Your files": f"deleted within {(KEEP_SECONDS + SWEEP_SECONDS) // 60} minutes; pickles are never opened",
 }

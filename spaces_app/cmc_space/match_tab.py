@@ -15,7 +15,7 @@ from cmc_eval.display import Picture, thumbnail
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, HeatMap, command_line
 from cmc_space.caption_rows import caption_rows
-from cmc_space.encoders import MODEL_QUEUE, image_text_encoders, require_listed
+from cmc_space.encoders import MODEL_QUEUE, image_text_encoders, loading, require_listed
 from cmc_space.form import add_form, file_box
 from cmc_space.score_tab import pair_cards, tie_notes
 
@@ -95,7 +95,8 @@ def _check_pairs(paths: list[Path], texts: list[str]) -> None:
 
 @functools.lru_cache(maxsize=1)
 def _load(name: str) -> ImageTextEncoder:
-    return ImageTextEncoder.from_pretrained(name)
+    with loading(name):
+        return ImageTextEncoder.from_pretrained(name)
 
 
 def _as_dataset(paths: list[Path], texts: list[str], target: Path) -> Path:

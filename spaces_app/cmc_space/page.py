@@ -6,11 +6,18 @@ from pathlib import Path
 import gradio as gr
 
 from cmc_eval.uploads import import_libraries
-from cmc_space import compare_tab, examples, limits, match_tab, probe_tab, score_tab, views_tab
+from cmc_space import compare_tab, examples, leaderboard_tab, limits, match_tab, probe_tab, score_tab, views_tab
 from cmc_space.answer import render
 from cmc_space.stopping import stop_all
 
-_TABS = {"Score": score_tab, "Match": match_tab, "Probe": probe_tab, "Views": views_tab, "Compare": compare_tab}
+_TABS = {
+    "Score": score_tab,
+    "Match": match_tab,
+    "Probe": probe_tab,
+    "Views": views_tab,
+    "Compare": compare_tab,
+    "Leaderboard": leaderboard_tab,
+}
 # System fonts, so that the page fetches nothing from elsewhere.
 _THEME = gr.themes.Default(
     primary_hue="indigo",

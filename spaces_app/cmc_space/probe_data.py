@@ -6,11 +6,11 @@ from typing import Any
 
 import datasets
 
-from cmc_eval import InputError, Preview
+from cmc_eval import Finding, InputError, Preview
 from cmc_eval.uploads import image_sizes, preview_archive
 from cmc_space import limits
 from cmc_space.form import required
-from cmc_space.typed import whole_number
+from cmc_space.typed import listed, whole_number
 
 TARGETS = {
     "What the zip holds": "",
@@ -21,6 +21,7 @@ TARGETS = {
     "Depth": "depth",
 }
 LAYOUTS = ("", "classes", "groups", "domains", "table", "masks")
+BAGS = {"No: score each image": "", "Yes, by its mean feature": "mean", "Yes, by attention": "attention"}
 _ON_MAPS = ("segmentation", "depth")
 
 
@@ -29,18 +30,24 @@ class Upload:
     archive: Path
     flags: dict[str, Any]  # as the command line takes them
     preview: Preview
+    findings: list[Finding]
 
     @property
     def is_on_maps(self) -> bool:
         return self.preview.task in _ON_MAPS
 
     @property
+    def reading_flags(self) -> dict[str, Any]:
+        """Those that say how the files are read, and not what is done with them."""
+        return {name: value for name, value in self.flags.items() if name not in self.preview.options}
+
+    @property
     def notes(self) -> list[str]:
-        return [finding.message for finding in self.preview.findings if not finding.is_caveat]
+        return [finding.message for finding in self.findings if not finding.is_caveat]
 
     @property
     def caveats(self) -> list[str]:
-        return [finding.message for finding in self.preview.findings if finding.is_caveat]
+        return [finding.message for finding in self.findings if finding.is_caveat]
 
 
 def read_upload(
@@ -52,7 +59,12 @@ def read_upload(
     depth_scale: str | float | None,
     columns: str | None,
     layout: str | None,
+    bands: str | None,
+    value_range: str | None,
+    bags: str | None,
+    folds: str | int | None,
 ) -> Upload:
+    """Read the zip and split it as the run will, so that the preview refuses all that needs no encoder."""
     archive = required(dataset, "a zip of labelled images")
     given: dict[str, Any] = {
         "target": target or None,
@@ -61,16 +73,22 @@ def read_upload(
         "depth_scale": _metres(depth_scale),
         "columns": (columns or "").strip() or None,
         "layout": layout or None,
+        "bands": ",".join(listed(bands)) or None,
+        "value_range": ",".join(listed(value_range)) or None,
+        "bags": True if bags else None,
+        "protocol": "mil" if bags == "attention" else None,
+        "folds": whole_number(folds, "The number of folds"),
     }
     flags = {name: value for name, value in given.items() if value is not None}
     limits.require_at_most(flags.get("num_labels", 0), limits.PROBE_CLASSES, "classes")
+    limits.require_at_most(flags.get("folds", 0), limits.PROBE_FOLDS, "folds")
+    limits.require_at_most(len(listed(bands)), limits.PROBE_BANDS, "bands")
     preview = preview_archive(archive, scratch, limits.FILE_LIMITS, cache_dir=scratch / ".cache", **flags)
     limits.require_at_most(sum(map(len, preview.data.values())), limits.FILES, "images")
     limits.require_at_most(len(preview.names), limits.PROBE_CLASSES, "classes")
-    upload = Upload(archive, flags, preview)
-    if upload.is_on_maps:
+    if preview.task in _ON_MAPS:
         _require_small_maps(preview.data)
-    return upload
+    return Upload(archive, flags, preview, [*preview.findings, *preview.check_splits()])
 
 
 def _require_small_maps(data: datasets.DatasetDict) -> None:

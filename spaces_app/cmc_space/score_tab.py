@@ -96,7 +96,7 @@ def score_classes(
     """Top-k accuracy of class scores or class ids. Without references, the predictions hold a column named label."""
     typed = Typed(scratch)
     cutoffs = _cutoffs(k)
-    predicted = required(typed.matrix(predictions, typed_predictions, "scores"), "the class scores")
+    predicted = required(typed.scores_or_classes(predictions, typed_predictions, typed_references), "the class scores")
     true = typed.labels(references, typed_references, "true_classes")
     names = typed.names(class_names, "class_names")
     scored = score("topk_accuracy", predicted, true, class_names=names, k=cutoffs, limits=limits.FILE_LIMITS)
@@ -195,7 +195,7 @@ def _class_inputs() -> list[Any]:
     inputs = [file_box("Class scores, a row per item"), file_box("True classes, if apart"), line_box("k", "1, 5")]
     with gr.Accordion(_TYPE_IT, open=False):
         inputs += [
-            _typing_box("Scores", "0.7 0.2 0.1\n0.1 0.3 0.6"),
+            _typing_box("Scores", "0.7 0.2 0.1\n0.1 0.3 0.6\nor the predicted classes: 0, 2"),
             _typing_box("True classes", "0, 2 or cat, owl", 1),
         ]
         return [*inputs, _typing_box("Class names", "cat, dog, owl: in the order of the scores", 1)]

@@ -25,12 +25,12 @@ from cmc_eval.files.cells import source_name
 from cmc_eval.files.limits import Limits
 from cmc_eval.files.listing import VIDEO_SUFFIXES, walk_files
 from cmc_eval.files.stored_images import read_header
-from cmc_eval.findings import info
+from cmc_eval.findings import collecting, info
 from cmc_eval.report.compare.runs import records_in
 from cmc_eval.report.result import Result
 from cmc_eval.report.run_folder import OUTCOMES
 
-__all__ = ["Limits", "image_sizes", "import_libraries", "preview_archive", "read_runs"]
+__all__ = ["Limits", "collecting", "image_sizes", "import_libraries", "preview_archive", "read_runs"]
 
 _MOST_RECORD_BYTES = 2_000_000
 _BANDS_PER_PIXEL = 4  # an image of more bands counts as several
@@ -60,6 +60,7 @@ def preview_archive(archive: Path, folder: Path, limits: Limits, **options: Unpa
     Only loose files are read: Parquet rows and dataset cards could point at the server's own.
     """
     unpacked = _unpack(archive, folder, limits)
+    _require_loose_files(unpacked, archive.name)
     if next(walk_files(unpacked, VIDEO_SUFFIXES), None):
         raise InputError(
             f"{archive.name} holds video, whose cost cannot be told before it is decoded. For video, run cmc-eval "
@@ -108,6 +109,18 @@ def _unpack(archive: Path, parent: Path, limits: Limits) -> Path:
     """The new folder is named after the archive, and is never a hidden one."""
     folder = parent / (archive.stem.strip(". ") or "upload")
     return archives.unpack(archive, folder, max_bytes=limits.max_bytes, max_files=limits.max_files)
+
+
+def _require_loose_files(folder: Path, name: str) -> None:
+    files = [Path(path) for path in walk_files(folder)]
+    if not files:
+        raise InputError(f"{name} is empty. Zip a folder that has a folder of images for each class.")
+    inner = next(filter(archives.is_archive, files), None)
+    if inner and not any(is_picture_file(str(file)) for file in files):
+        raise InputError(
+            f"{name} holds another archive, {inner.name}, and no images. Upload that one, or unpack it and zip its "
+            "folders."
+        )
 
 
 def _read_run(record: Path, known_as: Path, limits: Limits, most: int) -> Result:

@@ -10,6 +10,7 @@ from tests import stand_in_device
 from tests.applied import write_tiles
 from tests.engine.test_battery import PAIRS, encoders, for_each, pair  # noqa: F401
 from tests.pretraining.tiny_runs import tiny_data, tiny_run
+from tests.rasters import write_banded_classes
 from tests.stand_in_device import DEVICE, NAME
 from tests.tiny import tinted_data, tiny_encoder
 
@@ -63,6 +64,12 @@ def test_predict(on_both, tmp_path, options):
     here, there = on_both(lambda device: cmc_eval.predict(result, table, device=device))
     np.testing.assert_allclose(there["ill"], here["ill"], atol=1e-3)
     assert result.probe.device.type == "cpu"
+
+
+def test_bands(on_both, tmp_path):
+    data = write_banded_classes(tmp_path / "data")
+    here, there = on_both(lambda device: cmc_eval.probe(tiny_encoder(), data, bands=[5, 2, 1], device=device))
+    assert there.scores == pytest.approx(here.scores, rel=0.01, abs=0.01)
 
 
 def test_the_audit(on_both):

@@ -20,6 +20,7 @@ from cmc_eval.engine.run import start_runtime
 from cmc_eval.methods.resuming import ResumingTrainer
 from tests.engine.test_battery import PAIRS, encoders, for_each, pair  # noqa: F401
 from tests.pretraining.tiny_runs import tiny_run
+from tests.rasters import write_banded_classes
 from tests.tiny import tinted_data, tiny_encoder
 
 
@@ -35,6 +36,19 @@ def test_every_method_and_pre_training_on_a_stand_in_device():
 def test_a_method_on_cuda_agrees_with_the_cpu(pair):  # noqa: F811
     here, there = (pair.run(pair.data(), device=device, precision="fp32") for device in ("cpu", "cuda"))
     assert there.scores == pytest.approx(here.scores, rel=0.05, abs=0.05)
+
+
+@pytest.mark.gpu
+def test_bands_their_predictions_and_their_audit_on_cuda_agree_with_the_cpu(tmp_path):
+    data = write_banded_classes(tmp_path / "data")
+    found = []
+    for device in ("cpu", "cuda"):
+        machine_options = {"device": device, "precision": "fp32"}
+        result = cmc_eval.probe(tiny_encoder(), data, bands=[5, 2, 1], l2=0.01, **machine_options)
+        audit = cmc_eval.audit(tiny_encoder(), data, bands=[5, 2, 1], **machine_options)
+        probabilities = cmc_eval.predict(result, data / "test", **machine_options)["b"]
+        found.append([*result.scores.values(), *probabilities, *audit.near_duplicates["similarity"][:5]])
+    np.testing.assert_allclose(*found, atol=0.01)
 
 
 def test_the_callers_autocast_and_matmul_precision_change_nothing_and_are_kept(encoders, tmp_path):  # noqa: F811

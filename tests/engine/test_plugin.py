@@ -16,7 +16,7 @@ import cmc_eval
 from cmc_eval import InputError, Result
 from cmc_eval.cli.main import main
 from cmc_eval.core import plugins
-from tests.test_docs import ROOT, commands
+from tests.manual import ROOT, commands
 
 PAGE = ROOT / "docs/extending.md"
 SOURCE = ROOT / "examples/plugin"

@@ -1,5 +1,8 @@
 """extract, and features from other programs."""
 
+import subprocess
+import sys
+
 import datasets
 import numpy as np
 import pandas as pd
@@ -182,3 +185,16 @@ def test_a_test_set_is_read_by_the_stated_columns_that_it_has(tmp_path):
     result = probe("precomputed", both, columns={"label": "clean"}, test_sets=sets)
     assert [each["scores"] for each in result.details["test_sets"].values()] == [result.scores] * 2
     assert [note.split()[3] for note in result.notes if "no column 'clean'" in note] == ["plain"]
+
+
+def test_a_run_on_arrays_imports_no_library_of_models_or_charts(tmp_path):
+    np.save(tmp_path / "last.npy", FEATURES)
+    np.save(tmp_path / "labels.npy", LABELS)
+    program = "import sys, cmc_eval; cmc_eval.probe('precomputed', sys.argv[1]); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program, tmp_path], text=True).split()
+    assert "torch" in loaded and not {
+        "timm",
+        "peft",
+        "transformers.modeling_utils",
+        "matplotlib.backends.backend_svg",
+    } & set(loaded)

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -26,6 +27,7 @@ TABS = {
     "views": ["Views"],
     "compare": ["Compare"],
 }
+SETTLING_MS = 2000
 WIDTHS = {"desktop": 1280, "phone": 390}
 PATIENCE = 90_000
 expect.set_options(timeout=PATIENCE)
@@ -37,12 +39,51 @@ def chromium():
         yield playwright.chromium.launch(executable_path=CHROMIUM, args=[*QUIET])
 
 
-def visit(browser, url, width=WIDTHS["desktop"]):
-    page = browser.new_page(viewport={"width": width, "height": 800})
+def visit(browser, url, width=WIDTHS["desktop"], height=800):
+    page = browser.new_page(viewport={"width": width, "height": height})
     page.set_default_timeout(PATIENCE)
     page.route(lambda other: not other.startswith(url), lambda route: route.abort())
     page.goto(url)
     return page
+
+
+def open_tab(page, name):
+    """On a narrow screen, the last tabs are in a menu."""
+    page.get_by_role("tab").first.wait_for()
+    tab = page.get_by_role("tab", name=name, exact=True)
+    menu = page.locator("#tabs > .tab-wrapper .overflow-menu")
+    listed = menu.locator(f".overflow-dropdown button:text-is('{name}')")
+    tab.or_(listed).first.wait_for(state="attached")
+    if tab.is_visible():
+        tab.click()
+    else:
+        menu.locator("> button").click()
+        listed.click()
+
+
+def choose(root, label, option):
+    root.get_by_role("combobox", name=label).click()
+    root.page.get_by_role("option", name=option).click()
+
+
+def settle(root, quiet_ms=250):
+    """Wait until nothing in this part of the page has changed for so long."""
+    root.evaluate(
+        """(root, quiet) => new Promise(done => {
+            const finish = () => { watcher.disconnect(); done(); };
+            let timer = setTimeout(finish, quiet);
+            const watcher = new MutationObserver(() => { clearTimeout(timer); timer = setTimeout(finish, quiet); });
+            watcher.observe(root, {subtree: true, childList: true, attributes: true, characterData: true});
+        })""",
+        quiet_ms,
+    )
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE / 1000
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
 
 
 def percents(*fractions):
@@ -60,13 +101,14 @@ def run_in_a_shell(line):
 class Form:
     def __init__(self, page, name):
         for tab in TABS[name]:
-            page.get_by_role("tab", name=tab, exact=True).click()
+            open_tab(page, tab)
         self.page, self.root = page, page.locator(f"#{name}")
         self.find = self.root.locator
         self.find("button.primary").wait_for()
 
     def upload(self, box, *paths):
         box = self.find(".cmc-file").nth(box)
+        box.wait_for()
         if box.locator("tr").count():
             box.get_by_role("button", name="Clear").click()
             expect(box.locator("tr")).to_have_count(0)
@@ -88,18 +130,27 @@ class Form:
             self.page.wait_for_timeout(150)
 
     def press(self, button="button.primary"):
-        self.find(".answer, .refusal").evaluate_all("found => found.forEach(each => each.dataset.old = 1)")
+        earlier = self.find("[data-press]").evaluate_all("found => found.map(each => each.dataset.press)")
         self.find(button).click()
-        self.find(":is(.answer, .refusal):not([data-old])").wait_for()
+        self.find("[data-press]" + "".join(f":not([data-press='{each}'])" for each in earlier)).wait_for()
+        settle(self.root)
         assert not self.page.locator("#x").count()
         assert self.page.evaluate("document.documentElement.scrollWidth") <= self.page.viewport_size["width"]
+
+    def probe(self, archive, encoder=None):
+        self.upload(0, archive)
+        if encoder:
+            choose(self.root, "Encoder", encoder)
+        self.find("label:has-text('64')").click()
+        self.press()
+        return self
 
     def texts(self, selector):
         return self.find(selector).all_text_contents()
 
-    def download(self, folder):
+    def download(self, folder, label="Download"):
         with self.page.expect_download() as started:
-            self.find(":is(a, button):has-text('Download')").click()
+            self.find(f":is(a, button):has-text('{label}')").first.click()
         started.value.save_as(folder / started.value.suggested_filename)
         return folder / started.value.suggested_filename
 

@@ -12,24 +12,16 @@ from skimage.color import rgb2lab
 
 import cmc_eval
 from tests.image_text_models import distinct_captions, noise_pictures, own_embeddings
-from tests.mask_scenes import scene
-from tests.other_targets import MILLIMETRES
 from tests.report.made_up_runs import made_up_run, outcomes
-from tests.space.browser import MARKUP, TABS, WIDTHS, Form, chromium, needs_chromium, percents, visit
-from tests.space.uploads import class_zip, npy, png, zip_of, zipped_run
+from tests.space.browser import MARKUP, TABS, WIDTHS, Form, needs_chromium, percents, visit
+from tests.space.uploads import class_zip, npy, png, scenes_zip, table_zip, zip_of, zipped_run
 
 pytestmark = [needs_chromium, pytest.mark.slow]
 
 
 @pytest.fixture(scope="module")
-def page(space):
-    with chromium() as browser:
-        yield visit(browser, space.url)
-
-
-@pytest.fixture(autouse=True)
-def beside_the_uploads(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def page(browser, space):
+    return visit(browser, space.url)
 
 
 def test_score_logits_after_a_refusal(page, tmp_path, capsys):
@@ -102,29 +94,10 @@ def test_probe(page, tmp_path):
     local = cmc_eval.Result.load("runs/probe")
     assert form.texts(".card b")[:2] == [*percents(local.scores["top1_accuracy"]), local.selected_layer]
     assert {"Scores by layer", "Confusion matrix", "Most confident mistakes"} <= set(form.texts("h2"))
-    assert MARKUP in form.texts(".answer td") and not page.locator("#x").count()
+    assert MARKUP in form.texts(".details td") and not page.locator("#x").count()
     shutil.unpack_archive(form.download(tmp_path), "theirs")
     assert cmc_eval.Result.load("theirs").layers == local.layers
     assert set(cmc_eval.LinearProbe.from_pretrained("theirs/probe").config.id2label.values()) == {"cat", "dog", MARKUP}
-
-
-def scenes_zip(path, column):
-    rng, members = np.random.default_rng(0), {}
-    for number in range(30):
-        image, mask = scene(rng, (24, 32))
-        split = "train" if number < 26 else "test"
-        members[f"{split}/images/{number}.png"] = png(image)
-        members[f"{split}/{column}/{number}.png"] = (
-            png(mask) if column == "masks" else png(MILLIMETRES[mask], np.uint16)
-        )
-    return zip_of(path, members)
-
-
-def table_zip(path, header, cell):
-    tints = np.random.default_rng(0).integers(0, 255, (40, 3))
-    table = "".join(f"{number}.png,{cell(tint)}\n" for number, tint in enumerate(tints))
-    images = {f"{number}.png": png(np.broadcast_to(tint, (4, 4, 3))) for number, tint in enumerate(tints)}
-    return zip_of(path, images | {"labels.csv": f"file,{header}\n{table}"})
 
 
 @pytest.mark.parametrize(
@@ -158,7 +131,7 @@ def test_probe_shows_what_it_read_and_gives_a_probe_for_any_target(page, tmp_pat
     noise_pictures(1)[0].save("new.jpg")
     capsys.readouterr()
     form.run_its_code()
-    assert capsys.readouterr().out.startswith("[")
+    assert capsys.readouterr().out.startswith("[" if score in ("mean_iou", "rmse") else "id ")
     assert cmc_eval.Result.load("run").scores[score] == pytest.approx(cmc_eval.Result.load("runs/probe").scores[score])
     form.upload(1, tmp_path / "new.jpg")
     expect(form.find(".cmc-trial h2").first).to_have_text("New image")

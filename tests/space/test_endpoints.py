@@ -76,9 +76,15 @@ def test_the_endpoints_and_their_arguments(call):
             "depth_scale",
             "columns",
             "layout",
+            "bands",
+            "value_range",
+            "bags",
+            "folds",
+            "audit",
         ],
         "/views": ["image"],
         "/compare": ["runs"],
+        "/leaderboard": ["benchmark", "task"],
     }
 
 
@@ -92,6 +98,8 @@ def test_the_endpoints_give_the_librarys_numbers(call, tmp_path):
     runs = two_runs(50, 9, 1, 10)
     numbers, _ = call("compare", [zipped_run(run, tmp_path / run.encoder["id"]) for run in runs])
     assert numbers == json.loads(compare(runs).render("json"))
+    listed = call("leaderboard", "zoo version 1", "Dogs")["runs"]
+    assert {run["name"]: run["scores"]["top1_accuracy"]["value"] for run in listed} == {"strong": 0.8, "weak": 0.5}
 
 
 def test_eight_visitors_at_once_get_their_own_answers_and_leave_nothing(connect, space, tmp_path):

@@ -1,9 +1,7 @@
 """Where a stranger could get stuck before and after the numbers, at a desktop's width and a phone's."""
 
-import ast
 import json
 import re
-import time
 import zipfile
 from pathlib import Path
 
@@ -14,46 +12,10 @@ from PIL import Image
 from playwright.sync_api import expect
 
 from tests.image_text_models import distinct_captions, noise_pictures
-from tests.space.browser import PATIENCE, WIDTHS, Form, chromium, needs_chromium, percents, visit
+from tests.space.browser import SETTLING_MS, Form, needs_chromium, percents, settle, until, visit
 from tests.space.uploads import class_files, class_zip, legacy_zip, npy, png, zip_of
 
 pytestmark = [needs_chromium, pytest.mark.slow]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture(scope="module", params=WIDTHS)
-def page(browser, space, request):
-    page = visit(browser, space.url, WIDTHS[request.param])
-    yield page
-    page.close()
-
-
-@pytest.fixture(autouse=True)
-def beside_the_uploads(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
-def until(condition):
-    deadline = time.monotonic() + PATIENCE / 1000
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-
-
-def probed(page, archive, encoder=None):
-    form = Form(page, "probe")
-    form.upload(0, archive)
-    if encoder:
-        form.root.get_by_role("combobox", name="Encoder").click()
-        page.get_by_role("option", name=encoder).click()
-    form.find("label:has-text('64')").click()
-    form.press()
-    return form
 
 
 def test_a_typed_matrix_is_scored_and_its_answer_marked_once_it_is_old(page, tmp_path, capsys):
@@ -83,8 +45,8 @@ def test_a_typed_matrix_is_scored_and_its_answer_marked_once_it_is_old(page, tmp
 
 
 def test_a_probe_says_how_to_use_it_and_can_be_tried(page, space, tmp_path, capsys):
-    form = probed(page, class_zip(tmp_path / "mine.zip", ["cat", "dog", "owl"], count=20), space.encoder)
-    assert "top-5" not in form.find(".answer").text_content().lower()
+    form = Form(page, "probe").probe(class_zip(tmp_path / "mine.zip", ["cat", "dog", "owl"], count=20), space.encoder)
+    assert "top-5" not in " ".join(form.texts(".answer, .details")).lower()
     mistakes = form.texts("section:has(h2:text('mistakes')) figcaption")
     assert mistakes and all(re.search(r"(cat|dog|owl)/\d+\.png", each) for each in mistakes)
     readme = zipfile.ZipFile(form.download(tmp_path)).read("README.md").decode()
@@ -92,23 +54,27 @@ def test_a_probe_says_how_to_use_it_and_can_be_tried(page, space, tmp_path, caps
     assert steps[0].startswith("pip install") and all(step in readme for step in steps)
     noise_pictures(1)[0].save("new.jpg")
     form.run_its_code()
-    local = ast.literal_eval(capsys.readouterr().out)
+    printed = dict(line.rsplit(maxsplit=1) for line in capsys.readouterr().out.splitlines() if len(line.split()) > 1)
+    local = sorted(((float(printed[name]), name) for name in ("cat", "dog", "owl")), reverse=True)
     form.upload(1, tmp_path / "new.jpg")
-    expect(form.find(".cmc-trial .bars span")).to_have_text([each["label"] for each in local])
+    expect(form.find(".cmc-trial .bars span")).to_have_text([name for _, name in local])
     shown = np.array(form.texts(".cmc-trial .bars b"), float)
-    np.testing.assert_allclose(shown, [100 * each["score"] for each in local], atol=0.011)
+    np.testing.assert_allclose(shown, [100 * probability for probability, _ in local], atol=0.011)
 
 
 def test_two_encoders_with_their_own_pooling_compare_without_a_warning(page, space, tmp_path, capsys):
     archive = class_zip(tmp_path / "mine.zip", ["cat", "dog"])
-    runs = [probed(page, archive, encoder).download(tmp_path) for encoder in (space.other_encoder, space.encoder)]
+    runs = [
+        Form(page, "probe").probe(archive, encoder).download(tmp_path)
+        for encoder in (space.other_encoder, space.encoder)
+    ]
     poolings = {str(json.loads(zipfile.ZipFile(run).read("result.json"))["protocol"]["pooling"]) for run in runs}
     assert len(poolings) == 2
     form = Form(page, "compare")
     form.upload(0, *runs)
     form.press()
     form.run_its_command()
-    for text in (form.find(".answer").text_content(), capsys.readouterr().out):
+    for text in (" ".join(form.texts(".answer, .details")), capsys.readouterr().out):
         assert "resnet" in text and "protocols differ" not in text
 
 
@@ -128,6 +94,8 @@ def test_a_wrong_job_can_be_stopped(browser, page, space, tmp_path, by):
     else:
         form.root.get_by_role("button", name="Cancel").click()
         expect(form.find(".cancelled")).to_be_visible()
+        settle(form.root, SETTLING_MS)
+        assert form.texts(".cancelled b") == ["Cancelled"] and not form.find(".refusal, .error").count()
     until(lambda: not list(space.scratch.glob("cmc-space-*")))
     assert set(space.uploads.rglob("*-run.zip")) == finished
 
@@ -146,7 +114,7 @@ def test_a_job_that_is_cancelled_while_it_waits_never_runs(browser, page, space,
     waiting.root.get_by_role("button", name="Cancel").click()
     expect(waiting.root.get_by_text("queue:")).to_have_count(0)
     ahead.root.get_by_role("button", name="Cancel").click()
-    assert not probed(ahead.page, class_zip(tmp_path / "wanted.zip", ["ant", "bee"])).texts(".refusal")
+    assert not ahead.probe(class_zip(tmp_path / "wanted.zip", ["ant", "bee"])).texts(".refusal")
     assert len(set(space.uploads.rglob("*-run.zip")) - finished) == 1
     ahead.page.close()
 
@@ -196,7 +164,7 @@ def test_a_phones_photo_opens_and_its_size_is_stated(page, tmp_path):
 def test_a_wrong_file_gets_advice_in_the_pages_terms(page, tmp_path):
     depth = {f"images/{n}.png": png(np.full((8, 8, 3), n)) for n in range(9)}
     depth |= {f"depth/{n}.png": png(np.full((8, 8), 1000 + n), np.uint16) for n in range(9)}
-    form = probed(page, zip_of(tmp_path / "depth.zip", depth))
+    form = Form(page, "probe").probe(zip_of(tmp_path / "depth.zip", depth))
     [refusal] = form.texts(".refusal")
     assert "“Metres per unit”" in refusal and "--" not in refusal and "depth_scale" not in refusal
     form = Form(page, "score_clip_diagonal_accuracy")

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from cmc_eval import InputError, score
@@ -68,6 +69,43 @@ def test_advice_needs_no_command_line():
     from cmc_space.wording import in_page_terms
 
     message = "/up/a.zip is too small. Give --num-labels. Fix the strength with --l2."
-    assert in_page_terms(message, {"num_labels": "Classes"}, ["/up"]).startswith(
-        "a.zip is too small. Give “Classes”. This page"
-    )
+    assert in_page_terms(message, {"num_labels": "Classes"}, ["/up"]) == "a.zip is too small. Give “Classes”."
+    assert in_page_terms("It has no test. Give --folds 5.", {"folds": "Folds"}).endswith("Set “Folds” to 5.")
+    assert in_page_terms("It is odd. Give --seed 1.", {}).endswith("run cmc-eval on your own machine.")
+
+
+NAMES = ["sea lion", "owl", "tench, Tinca", "o'clock"]
+
+
+@pytest.mark.parametrize(
+    "printed", [str, repr, lambda names: str(names.tolist()), lambda names: str(pd.Series(names, name="label"))]
+)
+def test_names_as_python_prints_them(typed, printed):
+    assert json.loads(typed.labels(None, printed(np.array(NAMES)), "true_classes").read_text()) == NAMES
+
+
+@pytest.mark.parametrize("text", ["[0, 1, 2, 1]", "0 1 2 1", "tensor([0, 1, 2, 1])", "0\n1\n2\n1"])
+def test_a_flat_list_is_the_predicted_classes(typed, text):
+    files = typed.scores_or_classes(None, text, "0 1 1 1"), typed.labels(None, "0 1 1 1", "true_classes")
+    assert score("topk_accuracy", *files).scores["top1_accuracy"] == 0.75
+
+
+def test_predicted_names_and_the_scores_of_one_item(typed):
+    files = typed.scores_or_classes(None, "['sea lion' 'owl']", "owl, owl"), typed.labels(None, "owl, owl", "true")
+    assert score("topk_accuracy", *files).scores["top1_accuracy"] == 0.5
+    files = typed.scores_or_classes(None, "[0, 5, 2]", "1"), typed.labels(None, "1", "true")
+    assert score("topk_accuracy", *files, k=1).scores["top1_accuracy"] == 1
+
+
+@pytest.mark.parametrize("columns", [None, ["cat", "dog", "owl"], ["sea lion", "dog", "barn owl"]])
+@pytest.mark.parametrize("index", [None, [7, 3], ["a.png", "b.png"]])
+def test_a_printed_frame(typed, columns, index):
+    values = [[0.5, -1, 3], [-2, 0.25, 1]]
+    file = typed.matrix(None, str(pd.DataFrame(values, index, columns)), "scores")
+    scored = score("topk_accuracy", file, typed.labels(None, str(pd.DataFrame({"label": [2, 0]})), "true"), k=1)
+    assert (scored.inputs["predictions"].tolist(), scored.scores["top1_accuracy"]) == (values, 0.5)
+
+
+def test_a_frame_that_pandas_cut_short_is_refused(typed):
+    with pytest.raises(InputError, match="left out"):
+        typed.matrix(None, str(pd.DataFrame(np.ones((100, 3)))), "scores")

@@ -12,8 +12,9 @@ from cmc_eval.core.sections import Picture, thumbnail
 from cmc_eval.data.content import name_of_row, undecoded
 from cmc_eval.data.facts import picture_of
 from cmc_eval.data.load import DatasetSource
+from cmc_eval.engine.folds import plan_fits
 from cmc_eval.engine.run import prepare_run
-from cmc_eval.findings import Finding
+from cmc_eval.findings import Finding, collecting
 
 # These are spent once a dataset is read.
 READING_OPTIONS = (
@@ -49,6 +50,16 @@ class Preview:
         for row in np.unique(len(rows) * np.arange(count) // count).tolist():
             pictures.append(Picture(thumbnail(picture_of(rows[row], rows), side), [name_of_row(rows, row)]))
         return pictures
+
+    def check_splits(self) -> list[Finding]:
+        """Make the splits as the run would, and return their findings. Too little data to test or tune on is refused.
+
+        This looks for copies, and so reads every image.
+        """
+        run = prepare_run("probe", "", self.data, self.options)
+        with collecting([]) as findings:
+            plan_fits(run)
+        return findings
 
 
 def preview(dataset: DatasetSource, **options: Unpack[ProbeOptions]) -> Preview:

@@ -1,4 +1,4 @@
-"""A colour for each class id."""
+"""The colours of class ids and of depths, which are the same in every picture that we draw."""
 
 import numpy as np
 from matplotlib import colormaps
@@ -20,3 +20,8 @@ def class_colours(ids: np.ndarray | int) -> np.ndarray:
     is_among_first = (distinct_ids >= 0) & (distinct_ids < len(_FIRST_COLOURS))
     colours[is_among_first] = _FIRST_COLOURS[distinct_ids[is_among_first]]
     return colours[indices.reshape(np.shape(ids))]
+
+
+def depth_colours(depth: np.ndarray, near: float, far: float) -> np.ndarray:
+    """Return RGB as uint8, along a new last axis: dark blue at `near`, through green, to yellow at `far`."""
+    return colormaps["viridis"]((depth - near) / max(far - near, 1e-9), bytes=True)[..., :3]

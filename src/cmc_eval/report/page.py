@@ -57,7 +57,7 @@ def render_report(record: Record) -> str:
     return render_page(
         summary.headline(record),
         summary.subtitle(record),
-        [scores_section(record), *_extra_sections(record), *record.sections],
+        [scores_section(record), *further_sections(record), *record.sections],
         cards=[score_card(record, kind.key) for kind in card_kinds],
         caveats=[finding.message for finding in record.caveats],
         notes=[finding.message for finding in record.infos],
@@ -96,7 +96,8 @@ def score_card(record: Record, key: str | None = None) -> tuple[str, str, str]:
     return kind.label, value, detail
 
 
-def _extra_sections(record: Record) -> list[Section]:
+def further_sections(record: Record) -> list[Section]:
+    """Return the run's secondary scores, such as macro F1, and those on further test sets and fractions."""
     sections = []
     for title, table in extra_tables(record).items():
         if title == FRACTIONS_TITLE:

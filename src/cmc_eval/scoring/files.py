@@ -125,8 +125,22 @@ def _score_retrieval_files(
 ) -> tuple[Scores, Intervals, Inputs]:
     inputs = read_retrieval(predictions, limits=limits, **reader_arguments)
     limits.check_values(_similarity_count(inputs), "similarities")
+    _require_a_diagonal(inputs, predictions)
     with _as_input_error(_file_names(predictions, reader_arguments)):
         return *retrieval_with_intervals(scorer, inputs), inputs
+
+
+def _require_a_diagonal(inputs: dict[str, np.ndarray], file: FilePath | None) -> None:
+    """A lone matrix that is not square is as often half of the embeddings as it is logits without their ids."""
+    if list(inputs) != ["logits"] or inputs["logits"].ndim != 2:
+        return
+    rows, columns = inputs["logits"].shape
+    if rows != columns:
+        raise InputError(
+            f"{file} has {rows:,} rows and {columns:,} columns, and logits must be square. If it holds the images' "
+            "embeddings, the file of the texts' is missing: give `image_embeddings` and `text_embeddings`. If it "
+            "holds logits, give `image_ids` and `text_ids` to say which match."
+        )
 
 
 def _similarity_count(inputs: dict[str, np.ndarray]) -> int:

@@ -14,6 +14,7 @@ from cmc_eval.data.examples import Examples, Split
 from cmc_eval.data.facts import DatasetFacts
 from cmc_eval.errors import InputError
 from cmc_eval.features.geometry import LEAST_DEPTH, USUAL_MAX_DEPTH, DepthRules, depth_scores, predicted_depth
+from cmc_eval.files.palette import depth_colours
 from cmc_eval.findings import info, report
 from cmc_eval.targets.base import Outcome
 from cmc_eval.targets.geometry import Geometry, depth_scale_of
@@ -75,8 +76,8 @@ class Depth(Geometry):
         near, far = np.quantile(truth[0][known], [0.01, 0.99]).tolist()
         error = np.abs(predicted[0] - truth[0]) / np.maximum(truth[0], LEAST_DEPTH)
         return Panels(
-            shaded(truth[0], near, far, "viridis"),
-            shaded(predicted[0], near, far, "viridis"),
+            depth_colours(truth[0], near, far),
+            depth_colours(predicted[0], near, far),
             shaded(error, 0, _WORST_SHOWN, "inferno"),
             known,
             f"{near:.2g} to {far:.2g} m",

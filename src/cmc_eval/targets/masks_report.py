@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 import torch
 from matplotlib.figure import Figure
@@ -16,6 +15,7 @@ from cmc_eval.data.examples import Examples
 from cmc_eval.data.facts import picture_of
 from cmc_eval.features.masks import predicted_mask
 from cmc_eval.files.maps import read_mask
+from cmc_eval.files.palette import class_colours
 from cmc_eval.report.charts import Chart, confusion_figure, plain_label
 from cmc_eval.report.coverage import BY_CLASS
 
@@ -23,6 +23,7 @@ _EXAMPLES = 8
 _PANEL_SIDE = 300
 _GAP = 4
 _MOST_CLASSES_DRAWN = 200
+_MOST_CLASSES_IN_LEGEND = 60
 _UNLABELLED = -1
 _WHITE = 255
 
@@ -74,7 +75,8 @@ def _examples(
 
     id_count = counts["reference"].shape[1]
     shown_ids = _ids_by_area(all_panels, id_count)
-    colours = _colours(shown_ids, id_count)
+    colours = class_colours(np.arange(id_count + 1))
+    colours[_UNLABELLED] = 0
     pictures = []
     for rank, panels in zip(ranks, all_panels, strict=True):
         index = best_first[rank]
@@ -88,6 +90,8 @@ def _examples(
     has_unlabelled = any((panels.true_ids == _UNLABELLED).any() for panels in all_panels)
     legend = _legend(shown_ids, class_names, colours, has_unlabelled)
     text = "Image, truth and prediction, for test images evenly spaced from the best to the worst."
+    if len(shown_ids) > _MOST_CLASSES_IN_LEGEND:
+        text += f" The legend names the {_MOST_CLASSES_IN_LEGEND} classes with the most pixels."
     return Section("Examples", text, chart=Chart(legend), pictures=pictures, wide_pictures=True)
 
 
@@ -112,35 +116,14 @@ def _ids_by_area(all_panels: Sequence[_MaskPanels], id_count: int) -> list[int]:
     return [class_id for class_id in np.argsort(-areas, kind="stable").tolist() if areas[class_id] > 0]
 
 
-def _palette() -> np.ndarray:
-    """Return 60 colours, the most distinct first."""
-
-    def colours_of(name: str) -> np.ndarray:
-        return np.array(matplotlib.colormaps[name](range(20)))[:, :3]
-
-    strong_and_pale = colours_of("tab20")
-    return np.vstack([strong_and_pale[::2], strong_and_pale[1::2], colours_of("tab20b"), colours_of("tab20c")])
-
-
-def _colours(shown_ids: list[int], id_count: int) -> np.ndarray:
-    """Return each class id's colour: the palette's for the first of `shown_ids`, and white for the rest of them."""
-    palette = _palette()
-    colours = np.zeros((id_count + 1, 3), np.uint8)  # the last, black, is for unlabelled pixels
-    colours[shown_ids[: len(palette)]] = np.rint(255 * palette[: len(shown_ids)])
-    colours[shown_ids[len(palette) :]] = _WHITE
-    return colours
-
-
 def _side_by_side(panels: _MaskPanels, colours: np.ndarray) -> Image.Image:
     gap = np.full((len(panels.image), _GAP, 3), _WHITE, np.uint8)
     return Image.fromarray(np.hstack([panels.image, gap, colours[panels.true_ids], gap, colours[panels.predicted_ids]]))
 
 
 def _legend(shown_ids: list[int], class_names: Mapping[int, str], colours: np.ndarray, has_unlabelled: bool) -> Figure:
-    palette_size = len(_palette())
-    entries = [(class_names[class_id], colours[class_id]) for class_id in sorted(shown_ids[:palette_size])]
-    if len(shown_ids) > palette_size:
-        entries.append(("other classes", np.full(3, _WHITE)))
+    largest_ids = sorted(shown_ids[:_MOST_CLASSES_IN_LEGEND])
+    entries = [(class_names[class_id], colours[class_id]) for class_id in largest_ids]
     if has_unlabelled:
         entries.append(("unlabelled", colours[_UNLABELLED]))
     figure = Figure(figsize=(9, 0.2))

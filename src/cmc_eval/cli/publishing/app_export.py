@@ -19,7 +19,7 @@ name = "cmc-eval"
 version = "{version}"
 requires-python = ">=3.11"
 dependencies = {requirements}
-scripts = {{ cmc-eval = "cmc_eval.cli.main:main" }}
+scripts = {{ cmc-eval = "{program}" }}
 
 [project.entry-points."fsspec.specs"]
 {entries}
@@ -89,7 +89,10 @@ def _project_file(distribution: importlib.metadata.Distribution, requirements: l
     dependencies = [str(requirement) for requirement in requirements if not requirement.marker]
     entry_points = distribution.entry_points.select(group="fsspec.specs")
     entries = [f'{json.dumps(entry_point.name)} = "{entry_point.value}"' for entry_point in entry_points]
-    return _PROJECT.format(version=__version__, requirements=json.dumps(dependencies), entries="\n".join(entries))
+    [program] = distribution.entry_points.select(group="console_scripts")
+    return _PROJECT.format(
+        program=program.value, version=__version__, requirements=json.dumps(dependencies), entries="\n".join(entries)
+    )
 
 
 def _installed_version(name: str) -> str:

@@ -184,10 +184,10 @@ def _notes_on_unpaired_runs(runs: Sequence[ComparedRun], kinds: Mapping[str, Sco
 def _notes_on_withheld_intervals(runs: Sequence[ComparedRun], kinds: Mapping[str, Score]) -> list[str]:
     reasons = []
     for run in runs:
-        for key, kind in kinds.items():
+        for key in kinds:
             if key not in run.statistics:
                 continue
-            reason = run.statistics[key].doubt(kind.bounds)
+            reason = run.statistics[key].doubt(run.scores[key].kind.bounds)
             if reason and reason not in reasons:
                 reasons.append(reason)
     dataset = runs[0].dataset

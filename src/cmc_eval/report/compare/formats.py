@@ -141,7 +141,7 @@ def _csv_row_of_pair(comparison: ComparedRuns, pair: Pair) -> dict[str, object]:
         "run": pair.first,
         "against": pair.second,
         "dataset": pair.dataset,
-        **_csv_numbers(comparison.kinds[pair.score], pair.difference, pair.interval),
+        **_csv_numbers(comparison.kind_of(pair), pair.difference, pair.interval),
         "verdict": pair.verdict,
         "differing_settings": ", ".join(pair.differing_settings),
         "caveats": " ".join(caveats),

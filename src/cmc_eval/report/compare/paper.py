@@ -201,7 +201,7 @@ def _notes_on_columns(columns: Sequence[ColumnRuns], runs_by_test_set: Sequence[
         if dataset in shared_names:
             notes.append(f"Runs on different test items are called {dataset}, so they have a column each.")
         for run in column.runs:
-            if column.key not in run.statistics:
+            if len(column.runs) > 1 and column.key not in run.statistics:
                 notes.append(
                     f"{run.name} has no per-item outcomes on {dataset}, so the runs' intervals stand in for its "
                     "paired test."

@@ -52,6 +52,10 @@ class PaperTable:
         """Return the table and the methods paragraph, for a page of your own."""
         return _sections(self._grid, title)
 
+    def leaderboard(self) -> Section:
+        """Return the table with each row's plausible ranks, the best row first, for a page of your own."""
+        return _leaderboard_section(self._grid)
+
     def save(self, path: str | os.PathLike[str], *, format: str | None = None) -> None:
         """Write one file. Its suffix tells the format: .txt, .md, .csv, .tex, .html or .json."""
         save_rendered(self.render, Path(path), format)
@@ -178,13 +182,22 @@ def _csv_values(grid: PaperGrid, column: PaperColumn, row: str) -> dict[str, obj
 def _as_html(grid: PaperGrid) -> str:
     from cmc_eval.report.page import render_page  # matplotlib takes a while to import
 
-    scores, methods = _sections(grid)
-    ranks = (
-        f"Rank: the range that is plausible by {grid.ranking_column.title}. A row lies behind all that really beat it, "
-        "and ahead of all that it really beats. Choose a heading to sort by it."
-    )
-    leaderboard = replace(scores, text=f"{scores.text} {ranks}", table=_leaderboard(grid))
+    leaderboard = _leaderboard_section(grid)
+    leaderboard = replace(leaderboard, text=f"{leaderboard.text} Choose a heading to sort by it.")
+    _, methods = _sections(grid)
     return render_page("Results", "", [leaderboard, methods], notes=grid.notes)
+
+
+def _leaderboard_section(grid: PaperGrid) -> Section:
+    ranked = grid.ranking_column
+    best_first = sorted(ranked.cells, key=lambda row: -ranked.kind.sign * ranked.cells[row].value)
+    grid = replace(grid, rows=[*best_first, *(row for row in grid.rows if row not in ranked.cells)])
+    scores, _ = _sections(grid)
+    ranks = (
+        f"Rank: the range that is plausible by {ranked.title}. A row lies behind all that really beat it, "
+        "and ahead of all that it really beats."
+    )
+    return replace(scores, text=f"{scores.text} {ranks}", table=_leaderboard(grid))
 
 
 def _leaderboard(grid: PaperGrid) -> Table:

@@ -45,6 +45,19 @@ class ComparedRuns:
         """Return the scores of a run that the comparison shows."""
         return [run.scores[key] for key in self.kinds if key in run.scores]
 
+    @property
+    def column_kinds(self) -> list[Score]:
+        """The shown scores. One key may stand for several, such as the RMSE of numbers and that of depth in metres."""
+        kinds = {}
+        for key in self.kinds:
+            for run in self.runs:
+                if key in run.scores:
+                    kinds[_column_of(run.scores[key].kind)] = run.scores[key].kind
+        return list(kinds.values())
+
+    def kind_of(self, pair: Pair) -> Score:
+        return next(run.scores[pair.score].kind for run in self.runs_of(pair) if pair.score in run.scores)
+
     def runs_of(self, pair: Pair) -> list[ComparedRun]:
         """Return the runs that a pair compares."""
         contests = {run.contest for run in self.runs if run.name == pair.first and run.dataset == pair.dataset}
@@ -94,8 +107,12 @@ def curve_sections(comparison: ComparedRuns) -> list[Section]:
     return [Section(title, text, chart=as_svg(figure_of(panels))) for title, panels in panels_by_title.items()]
 
 
+def _column_of(kind: Score) -> tuple[str, str, str]:
+    return kind.key, kind.label, kind.unit
+
+
 def _all_in_percent(comparison: ComparedRuns) -> bool:
-    return all(kind.is_percent for kind in comparison.kinds.values())
+    return all(kind.is_percent for kind in comparison.column_kinds)
 
 
 def _runs_caption(comparison: ComparedRuns) -> str:
@@ -120,7 +137,8 @@ def _pairs_caption(comparison: ComparedRuns) -> str:
 
 def _runs_table(comparison: ComparedRuns) -> Table:
     has_spread = any(run.repeats > 1 for run in comparison.runs)
-    header = ["run", "dataset", "protocol", "layer", *(kind.title for kind in comparison.kinds.values())]
+    kinds = comparison.column_kinds
+    header = ["run", "dataset", "protocol", "layer", *(kind.title for kind in kinds)]
     if has_spread:
         header.append("mean ± sd")
 
@@ -128,8 +146,9 @@ def _runs_table(comparison: ComparedRuns) -> Table:
     for run in comparison.runs:
         row = [run.name, run.dataset, run.protocol, run.layer]
         marks = marks_of([run], comparison.footnotes)
-        for key in comparison.kinds:
-            score = run.scores.get(key)
+        scores_by_column = {_column_of(score.kind): score for score in run.scores.values()}
+        for kind in kinds:
+            score = scores_by_column.get(_column_of(kind))
             row.append(with_marks(score.kind.show(score.value, score.interval), marks) if score else "-")
         if has_spread:
             row.append(_spread_text(run, comparison.shown_scores(run)))
@@ -160,7 +179,7 @@ def _spread_text(run: ComparedRun, scores: Sequence[MeasuredScore]) -> str:
 
 def _pairs_table(comparison: ComparedRuns) -> Table:
     has_several_datasets = len({run.dataset for run in comparison.runs}) > 1
-    has_several_scores = len(comparison.kinds) > 1
+    has_several_scores = len(comparison.column_kinds) > 1
     header = ["A", "B"]
     if has_several_datasets:
         header.append("dataset")
@@ -174,7 +193,7 @@ def _pairs_table(comparison: ComparedRuns) -> Table:
         if has_several_datasets:
             row.append(pair.dataset)
         if has_several_scores:
-            row.append(comparison.kinds[pair.score].title)
+            row.append(comparison.kind_of(pair).title)
         row.append(_difference_text(comparison, pair))
         row.append(f"{pair.verdict}; protocols differ" if pair.differing_settings else pair.verdict)
         rows.append(row)
@@ -182,7 +201,7 @@ def _pairs_table(comparison: ComparedRuns) -> Table:
 
 
 def _difference_text(comparison: ComparedRuns, pair: Pair) -> str:
-    kind = comparison.kinds[pair.score]
+    kind = comparison.kind_of(pair)
     text = kind.show_difference(pair.difference)
     if pair.interval:
         low, high = pair.interval
