@@ -30,10 +30,12 @@
       this.change(values);
       return presses.push(current) - 1;
     },
+    // Returns the last press if it has no answer yet, and else -1.
     cancel() {
-      const wasWaiting = answered < presses.length - 1;
-      answered = presses.length - 1;
-      return wasWaiting;
+      const last = presses.length - 1;
+      const unanswered = answered < last ? last : -1;
+      answered = last;
+      return unanswered;
     },
   };
   return form.answerState;

@@ -29,6 +29,13 @@ class Form:
     under_score: gr.Column  # hidden, between an answer's scores and its details
 
 
+@dataclass
+class _Cancelled:
+    """A visitor's last press that Cancel called off. Cancel can reach the server before the press's job does."""
+
+    press: int = -1
+
+
 def file_box(label: str, **options: Any) -> gr.File:
     """Any suffix is let through, since our readers explain a wrong one better than the browser does."""
     return gr.File(label=label, elem_classes="cmc-file", **options)
@@ -92,17 +99,21 @@ def add_form(
             files = (answer.download, answer.second_download)
             return answer, [buttons[0].move_resource_to_block_cache(file) for file in files]
 
-    def show(visitor: gr.Request, _: gr.Progress = gr.Progress(), *press_and_values: Any) -> Any:  # noqa: B008
-        press, *values = press_and_values
+    def show(visitor: gr.Request, _: gr.Progress = gr.Progress(), *arguments: Any) -> Any:  # noqa: B008
+        press, *values, called_off = arguments
+        if press <= called_off.press:
+            return gr.skip()
         try:
             answer, paths = answer_to(visitor, values)
         except (InputError, SpaceError) as error:
-            return _without_answer(render("refusal", str(error), press))
+            shown = _without_answer(render("refusal", str(error), press))
         except Stopped:
             return gr.skip()
-        head = render("answer", answer, press, inputs_in_words(values, fields))
-        offered = [gr.update(value=path, visible=path is not None) for path in paths]
-        return head, render("details", answer), *offered, paths[0]
+        else:
+            head = render("answer", answer, press, inputs_in_words(values, fields))
+            offered = [gr.update(value=path, visible=path is not None) for path in paths]
+            shown = (head, render("details", answer), *offered, paths[0])
+        return gr.skip() if press <= called_off.press else shown
 
     def fill(visitor: gr.Request) -> Any:
         try:
@@ -114,9 +125,10 @@ def add_form(
             return gr.skip()
         return dict(zip(inputs, [*values, *(field.value for field in inputs[len(values) :])], strict=True))
 
-    def cancelled(visitor: gr.Request, was_waiting: bool) -> Any:
+    def cancelled(visitor: gr.Request, unanswered: int, called_off: _Cancelled) -> Any:
+        called_off.press = max(called_off.press, unanswered)
         was_running = stop(visitor, endpoint)
-        return _without_answer(render("cancelled", promise, command)) if was_running or was_waiting else gr.skip()
+        return _without_answer(render("cancelled", promise, command)) if was_running or unanswered >= 0 else gr.skip()
 
     @functools.wraps(work)
     def serve(*values: Any) -> Any:
@@ -127,8 +139,8 @@ def add_form(
         numbers = _strict_json(answer.numbers)
         return (numbers, paths[0]) if download else numbers
 
-    # The browser fills these two hidden fields on the way to the server.
-    press, was_waiting = gr.Number(0, precision=0, visible=False), gr.Checkbox(visible=False)
+    press = gr.Number(0, precision=0, visible=False)  # the browser fills it on the way to the server
+    called_off = gr.State(_Cancelled())
     state = f"({_ANSWER_STATE})('{endpoint}')"
     on_page = {"api_visibility": "private", "show_progress_on": panel}
     filled = try_example.click(fill, None, inputs, **on_page, **waiting_in(example_queue))
@@ -137,13 +149,17 @@ def add_form(
         "trigger_mode": "always_last",  # a press during a job waits for it
     }
     shown = [
-        trigger(show, [press, *inputs], shows, **pressing, **on_page, **waiting_in(queue))
+        trigger(show, [press, *inputs, called_off], shows, **pressing, **on_page, **waiting_in(queue))
         for trigger in (submit.click, filled.success)
     ]
     changes = [field.change for field in inputs]
     gr.on(changes, None, inputs, js=f"(...values) => {state}?.change(values)", trigger_mode="multiple")
-    cancelling = {"js": f"() => [{state}.cancel()]", "cancels": [filled, *shown], "show_progress": "hidden"}
-    cancel.click(cancelled, was_waiting, shows, **cancelling, api_visibility="private", queue=False)
+    cancelling = {
+        "js": f"(_, ...rest) => [{state}.cancel(), ...rest]",
+        "cancels": [filled, *shown],
+        "show_progress": "hidden",
+    }
+    cancel.click(cancelled, [press, called_off], shows, **cancelling, api_visibility="private", queue=False)
 
     serve.__signature__ = signature  # type: ignore[attr-defined]
     outputs = [gr.JSON(label="numbers", visible=False), *([gr.File(label=download, visible=False)] if download else [])]

@@ -14,9 +14,10 @@ _MOST_SUSPECTS = 12
 
 def with_audit(answer: Answer, upload: Upload, encoder: str, image_size: int, out: Path) -> Answer:
     """The page shows the first pictures, and `out` gets the whole report and both tables."""
-    found = audit(
-        encoder, upload.preview.data, image_size=image_size, cache_dir=upload.preview.options["cache_dir"], out=out
-    )
+    found = audit(encoder, upload.preview.data, image_size=image_size, cache_dir=upload.preview.options["cache_dir"])
+    out.mkdir()
+    for name, content in found.files().items():  # `save` would note their hashes in the cache that all share
+        (out / name).write_bytes(content)
     flags = {**upload.reading_flags, "encoder": encoder, "image_size": image_size, "out": "audit"}
     command = Code("The audit, on your machine", command_line("check-dataset", f"./{upload.archive.name}", **flags))
     return replace(

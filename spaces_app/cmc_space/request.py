@@ -67,7 +67,7 @@ def new_request(values: Sequence[Any], fields: Mapping[str, str]) -> Iterator[Re
         try:
             yield Request(scratch, values, fields, folders, renamed, findings)
         except InputError as error:
-            raise InputError(in_page_terms(str(error), fields, folders)) from None
+            raise InputError(in_page_terms(str(error), fields, folders, is_refusal=True)) from None
         except SpaceError:
             raise
         except Exception as error:

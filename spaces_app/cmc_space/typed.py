@@ -113,10 +113,11 @@ def _printed_frame(text: str) -> list[list[str]] | None:
     header, *rows = [line.split() for line in text.splitlines() if line.strip()] or [[]]
     if not rows or re.search(r"[][,;]", text) or any(len(row) != len(rows[0]) for row in rows):
         return None
-    if len(header) >= len(rows[0]):  # names with spaces, perhaps: pandas puts two between columns
-        header = re.split(r" {2,}", text.splitlines()[0].strip())
     is_numbered = header == list(map(str, range(len(header))))
     is_header = is_numbered or not any(map(_NUMBER.fullmatch, header))
+    spaced_names = re.split(r" {2,}", text.splitlines()[0])  # pandas puts two spaces between columns
+    if len(header) >= len(rows[0]) and len(spaced_names) > 1:
+        header = spaced_names
     index = [row[0] for row in rows]
     is_index = len(set(index)) == len(index) and all(cell.isdecimal() or not _NUMBER.fullmatch(cell) for cell in index)
     return [["", *header], *rows] if is_header and is_index and len(header) + 1 == len(rows[0]) else None

@@ -17,7 +17,9 @@ _REWORDED = {
 }
 
 
-def in_page_terms(message: str, fields: Mapping[str, str], folders: Iterable[str] = ()) -> str:
+def in_page_terms(
+    message: str, fields: Mapping[str, str], folders: Iterable[str] = (), *, is_refusal: bool = False
+) -> str:
     """`fields` gives the label of each argument. Advice that needs a flag with no field is not passed on."""
     for folder in folders:
         message = re.sub(f"{re.escape(folder)}[/\\\\]", "", message)
@@ -33,8 +35,14 @@ def in_page_terms(message: str, fields: Mapping[str, str], folders: Iterable[str
         return "`cmc-eval" in sentence or (bool(flags) and not fields.keys() & set(flags))
 
     cause, *advice = re.split(r"(?<=\.) (?=[A-Z])", message)
-    kept = [sentence for sentence in advice if not is_out_of_reach(sentence)]
-    if advice and not kept:
+    kept = []
+    for sentence in advice:
+        first_clause = sentence.partition("; ")[0]
+        if not is_out_of_reach(sentence):
+            kept.append(sentence)
+        elif not is_out_of_reach(first_clause):
+            kept.append(f"{first_clause}.")
+    if is_refusal and advice and not kept:
         kept = [_AT_HOME]
     return _FLAG.sub(named, _FLAG_WITH_VALUE.sub(_as_setting, " ".join([cause, *kept])))
 

@@ -17,8 +17,8 @@ from cmc_eval.cli.main import main
 from cmc_eval.data.facts import describe
 from tests.data.builders import encoded, noise, write
 from tests.patients import codes
-from tests.rasters import mean_encoder, save, save_dicom, write_classes
-from tests.tiny import save_tiny_resnet
+from tests.rasters import mean_encoder, save, save_dicom, write_banded_classes, write_classes
+from tests.tiny import save_tiny_resnet, tiny_encoder
 
 pytestmark = pytest.mark.usefixtures("undrawn_charts")
 
@@ -303,3 +303,10 @@ def test_a_mark_for_no_depth_is_a_hole_or_is_named(tmp_path, marker):
     marked = probe(encoder, tmp_path / "marked", **options)
     assert marked.scores == probe(encoder, tmp_path / "plain", depth_scale=0.001, l2=0.1).scores
     assert "depth_out_of_range" not in codes(marked)
+
+
+def test_a_loaded_dataset_of_many_bands_can_be_loaded_again_and_again(tmp_path):
+    data = load_dataset(write_banded_classes(tmp_path), bands=[5, 2, 1])
+    again = load_dataset(load_dataset(data))
+    assert again["train"]["label"][:] == data["train"]["label"][:]
+    assert probe(tiny_encoder(), again).scores == probe(tiny_encoder(), tmp_path, bands=[5, 2, 1]).scores

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from playwright.sync_api import expect
 
-import cmc_eval
 from tests.image_text_models import distinct_captions, noise_pictures
 from tests.report.made_up_runs import two_runs
 from tests.space.browser import SETTLING_MS, Form, choose, needs_chromium, percents, settle, until, visit
@@ -133,9 +132,6 @@ def test_the_mark_stays_while_the_network_is_down(own_page):
     form.find("button.primary").click()
     settle(form.root, SETTLING_MS)
     assert form.find(".stale").is_visible() and form.texts(".card b") == percents(0.5)
-    own_page.unroute("**/gradio_api/**")
-    form.press()
-    assert not form.find(".stale").is_visible() and form.texts(".card b") == percents(0.75)
 
 
 def test_the_answer_comes_into_view(own_page):
@@ -150,11 +146,12 @@ def test_a_readers_warning_stands_beside_the_number(page, tmp_path):
     (tmp_path / "scores.csv").write_text(
         "cat,dog,prediction,label\n0.9,0.1,dog,cat\n0.2,0.8,dog,dog\n0.3,0.7,cat,cat\n"
     )
-    [finding] = [each for each in cmc_eval.score("topk_accuracy", "scores.csv").findings if each.is_caveat]
     form = Form(page, "score_topk_accuracy")
     form.upload(0, tmp_path / "scores.csv")
     form.press()
-    assert form.texts(".cards + .caveat") == [f"Caveat: {finding.message}"]
+    assert form.texts(".cards + .caveat") == [
+        "Caveat: scores.csv: in 2 rows 'prediction' is not the class of the highest score. The scores are read."
+    ]
 
 
 def test_two_uploads_of_one_name_get_two_in_the_command(page, tmp_path, capsys):

@@ -116,7 +116,8 @@ def test_the_audit_shows_a_planted_duplicate_and_a_wrong_label(form, tmp_path):
         for number in range(25)
     }
     pixels["green/wrong.png"] = pixels.pop("red/0.png")
-    pixels["green/twin.png"] = pixels["green/1.png"] + 1
+    pixels["green/twin.png"] = pixels["green/1.png"].copy()
+    pixels["green/twin.png"][0, 0] += 1
     form.root.get_by_label("Look for near-duplicates").check()
     form.probe(zip_of(tmp_path / "mine.zip", {name: png(values) for name, values in pixels.items()}))
     assert "green/wrong.png" in form.texts("section:has(h2:text('Suspect labels')) figcaption")[0]
@@ -148,10 +149,12 @@ def test_the_trial_and_the_readme_give_every_output_in_order(form, tmp_path, cap
     form.download(tmp_path)
     form.run_its_code()
     printed = [line.split() for line in capsys.readouterr().out.splitlines()[-7:]]
-    assert [name for name, _ in printed] == names
+    assert [name for name, _ in printed] == (names if kind == "number" else sorted(names))
     form.upload(1, tmp_path / "new.jpg")
-    labels, values = ("td:first-child", "td:last-child") if kind == "number" else (".bars span", ".bars b")
-    expect(form.find(f".cmc-trial {labels}")).to_have_text(names)
+    labels, values = (
+        ("section td:first-child", "section td:last-child") if kind == "number" else (".bars span", ".bars b")
+    )
+    expect(form.find(f".cmc-trial {labels}")).to_have_text([name for name, _ in printed])
     shown = np.array(form.texts(f".cmc-trial {values}"), float) / (1 if kind == "number" else 100)
     np.testing.assert_allclose(shown, [float(value) for _, value in printed], rtol=1e-3, atol=1e-4)
 
@@ -175,7 +178,7 @@ def test_the_examples_are_large_and_have_the_trials_colours(form, tmp_path, colu
         return (
             class_colours(values.astype(int))
             if column == "masks"
-            else depth_colours(values, values.min(), values.max())
+            else depth_colours(values, values[values > 0].min(), values.max())
         )
 
     def typical_difference(shown, values):

@@ -71,7 +71,7 @@ def test_advice_needs_no_command_line():
     message = "/up/a.zip is too small. Give --num-labels. Fix the strength with --l2."
     assert in_page_terms(message, {"num_labels": "Classes"}, ["/up"]) == "a.zip is too small. Give “Classes”."
     assert in_page_terms("It has no test. Give --folds 5.", {"folds": "Folds"}).endswith("Set “Folds” to 5.")
-    assert in_page_terms("It is odd. Give --seed 1.", {}).endswith("run cmc-eval on your own machine.")
+    assert in_page_terms("It is odd. Give --seed 1.", {}, is_refusal=True).endswith("run cmc-eval on your own machine.")
 
 
 NAMES = ["sea lion", "owl", "tench, Tinca", "o'clock"]
@@ -98,12 +98,17 @@ def test_predicted_names_and_the_scores_of_one_item(typed):
 
 
 @pytest.mark.parametrize("columns", [None, ["cat", "dog", "owl"], ["sea lion", "dog", "barn owl"]])
-@pytest.mark.parametrize("index", [None, [7, 3], ["a.png", "b.png"]])
+@pytest.mark.parametrize("index", [None, [7, 3, 5, 1], ["a.png", "b.png", "c.png", "d.png"]])
 def test_a_printed_frame(typed, columns, index):
-    values = [[0.5, -1, 3], [-2, 0.25, 1]]
+    values = [[0.5, -1, 3], [-2, 1.25, 1], [0, 2, 1], [4, 0, 1]]
     file = typed.matrix(None, str(pd.DataFrame(values, index, columns)), "scores")
-    scored = score("topk_accuracy", file, typed.labels(None, str(pd.DataFrame({"label": [2, 0]})), "true"), k=1)
+    scored = score("topk_accuracy", file, typed.labels(None, str(pd.DataFrame({"label": [2, 0, 1, 1]})), "true"), k=1)
     assert (scored.inputs["predictions"].tolist(), scored.scores["top1_accuracy"]) == (values, 0.5)
+
+
+def test_a_header_above_whole_numbers_is_no_printed_frame(typed):
+    files = typed.matrix(None, "cat dog\n1 2\n4 3", "scores"), typed.labels(None, "dog, cat", "true")
+    assert score("topk_accuracy", *files).inputs["predictions"].tolist() == [[1, 2], [4, 3]]
 
 
 def test_a_frame_that_pandas_cut_short_is_refused(typed):

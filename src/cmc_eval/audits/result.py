@@ -40,16 +40,19 @@ class Audit:
             parts.append(f"{title}:\n{table_text(Table(list(table.columns), rows))}" if rows else f"{title}: none")
         return "\n\n".join(parts)
 
-    def save(self, folder: str | os.PathLike[str]) -> None:
-        require_audit_folder(Path(folder))
+    def files(self) -> dict[str, bytes]:
+        """Return the two tables and the report, by the names that `save` gives them."""
         messages = [finding.message for finding in self.findings]
         page = render_page(f"Audit of {self.dataset}", self.subject, self.sections, notes=messages)
-        contents = {
+        return {
             NEAR_DUPLICATES: table_as_csv(self.near_duplicates),
             LABEL_SUSPECTS: table_as_csv(self.label_suspects),
             REPORT: page.encode(),
         }
-        for name, content in contents.items():
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        require_audit_folder(Path(folder))
+        for name, content in self.files().items():
             replace_own_file(Path(folder, name), content, _looks_like_ours)
 
 

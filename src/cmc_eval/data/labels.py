@@ -5,6 +5,7 @@ from typing import Any
 
 import datasets
 import pyarrow as pa
+from datasets.table import ConcatenationTable
 
 from cmc_eval.data.roles import TARGET_COLUMNS
 from cmc_eval.data.source import UNLABELED
@@ -46,6 +47,9 @@ def with_column(dataset: datasets.Dataset, name: str, values: object, feature: o
     """Add or replace a column. Unlike `map`, this does not copy the images."""
     if name in dataset.features:
         dataset = dataset.remove_columns(name)
+    if isinstance(dataset.data, ConcatenationTable):
+        # A block that was left with no column loses its rows in a cast, after which `add_column` fails.
+        dataset.data.blocks = [[block for block in row if block.num_columns] for row in dataset.data.blocks]
     if isinstance(values, list):
         values = pa.array(values, datasets.Features(column=feature).arrow_schema.types[0])
     return dataset.add_column(name, values, feature=feature)
