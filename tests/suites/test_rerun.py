@@ -204,3 +204,10 @@ def test_run_again_in_its_own_folder_it_finds_its_runs_and_keeps_its_file(lab, c
     assert command("suite out/suite.yaml --out out")[1].count("finished earlier") == 2
     assert command("suite out/suite.yaml --out out --encoder vit")[0] == 0
     assert Path("out/suite.yaml").read_text() == text
+
+
+def test_a_suite_says_once_what_it_finds_in_a_dataset(lab, command):
+    Path("two.yaml").write_text("encoders: [vit, 'random:vit']\ndatasets: [loose]")
+    write_class_folders(lab / "loose", {"": other_tints()["train"]})
+    code, printed = command("suite two.yaml --out runs/two")
+    assert (code, printed.count("no split found")) == (0, 1)

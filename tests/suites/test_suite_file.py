@@ -143,6 +143,16 @@ def test_groups_are_passed_on_as_typed(read, written, groups):
     assert read(CLEAN.replace("layers: all", f"columns: {written}"))[0].options["columns"] == {"group": groups}
 
 
+@pytest.mark.parametrize(
+    "written",
+    ["test_sets: {Pets-A: data/pets}", "test-set: Pets-A=data/pets", "--test-set: [Pets-A = data/pets]"],
+)
+def test_a_further_test_set_as_the_flag_or_the_keyword_gives_it(read, tmp_path, written):
+    assert read(CLEAN.replace("layers: all", written))[0].options["test_sets"] == {
+        "Pets-A": str(tmp_path / "data/pets")
+    }
+
+
 def test_a_group_pattern_is_passed_on_as_typed(read):
     pattern = r" (Case_\d{2,3}); [A-Z]"
     options = read(CLEAN.replace("layers: all", f"group_pattern: '{pattern}'\n  overlap: keep"))[0].options

@@ -38,10 +38,26 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _EachFindingOnce(logging.Filter):
+    """A suite reads a dataset several times, and would say the same of it each time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.name != "cmc_eval.findings":
+            return True
+        is_new = record.getMessage() not in self._said
+        self._said.add(record.getMessage())
+        return is_new
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser().parse_args(_with_negative_lists_joined(sys.argv[1:] if argv is None else argv))
     logger = logging.getLogger("cmc_eval")
     handler = logging.StreamHandler(sys.stderr)
+    handler.addFilter(_EachFindingOnce())
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
     try:

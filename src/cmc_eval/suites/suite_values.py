@@ -180,9 +180,16 @@ def _lines(node: Node, key: str) -> list[str]:
 
 
 def _test_sets(node: Node) -> dict[str, str]:
-    if not node.is_mapping:
-        raise node.error("expected lines of `name: dataset` below it.")
-    return {name: read_dataset(dataset) for name, dataset in node.mapping(of_names=True).items()}
+    """Return them from a mapping, or from `NAME=DATASET` as the command line takes it."""
+    if node.is_mapping:
+        return {name: read_dataset(dataset) for name, dataset in node.mapping(of_names=True).items()}
+    test_sets = {}
+    for item in node.items():
+        name, dataset = item.name_and_value()
+        if name in test_sets:
+            raise item.error(f"{name!r} is given twice. Keep one.")
+        test_sets[name] = read_dataset(dataset)
+    return test_sets
 
 
 def _layers(node: Node) -> str:

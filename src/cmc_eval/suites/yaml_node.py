@@ -95,6 +95,13 @@ class Node:
                 by_key = merged.mapping(merges + 1, of_names=of_names) | by_key
         return by_key
 
+    def name_and_value(self) -> tuple[str, "Node"]:
+        """Return the two sides of `NAME=VALUE`. Any ${NAME} in the value stays as it was typed."""
+        name, _, value = self.raw.value.partition("=") if isinstance(self.raw, yaml.ScalarNode) else ("", "", "")
+        if not name.strip() or not value.strip():
+            raise self.error("expected NAME=VALUE.")
+        return name.strip(), replace(self, raw=yaml.ScalarNode("str", value, self.raw.start_mark, self.raw.end_mark))
+
     def items(self, separators: str = ",;") -> list["Node"]:
         """Return a list's items, the parts of `a, b`, or this one mapping."""
         if self.is_list:
@@ -176,7 +183,8 @@ def _blank_titles(lines: list[str], file: Path, keys: Container[str]) -> None:
 
 
 def _as_key(text: str) -> str:
-    return re.sub(r"[-\s]+", "_", text.lstrip("-").lower())
+    key = re.sub(r"[-\s]+", "_", text.lstrip("-").lower())
+    return "test_sets" if key == "test_set" else key  # the one flag whose keyword is spelt otherwise
 
 
 def _compose(text: str) -> yaml.Node | None:
