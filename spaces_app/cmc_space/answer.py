@@ -47,7 +47,7 @@ class Bars:
 
 
 @dataclass(frozen=True)
-class Gallery(Section):
+class PictureGrid(Section):
     """Pictures that stand so many in a row. A plain section's fill the rows as they fit."""
 
     columns: int = 3

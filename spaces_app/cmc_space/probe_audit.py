@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cmc_eval import audit
 from cmc_eval.display import Section
-from cmc_space.answer import Answer, Code, Gallery, command_line
+from cmc_space.answer import Answer, Code, PictureGrid, command_line
 from cmc_space.probe_data import Upload
 
 _MOST_PAIRS = 6
@@ -31,5 +31,5 @@ def with_audit(answer: Answer, upload: Upload, encoder: str, image_size: int, ou
 def _first_pictures(section: Section) -> Section:
     text = f"{section.text} The download's audit/ folder lists them all."
     if section.wide_pictures:
-        return Gallery(section.title, text, pictures=section.pictures[:_MOST_PAIRS], columns=2)
+        return PictureGrid(section.title, text, pictures=section.pictures[:_MOST_PAIRS], columns=2)
     return Section(section.title, text, pictures=section.pictures[:_MOST_SUSPECTS])

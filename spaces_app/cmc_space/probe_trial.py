@@ -13,7 +13,7 @@ from transformers import AutoModel
 from cmc_eval import InputError, Result, predict, read_image, register
 from cmc_eval.display import Picture, Section, Table, class_colours, depth_colours, thumbnail
 from cmc_space import limits
-from cmc_space.answer import Bars, Gallery, render
+from cmc_space.answer import Bars, PictureGrid, render
 from cmc_space.encoders import MODEL_QUEUE
 from cmc_space.form import Form, file_box, html_box, waiting_in
 from cmc_space.probe_use import BAG_PATTERN, labels_bags
@@ -114,7 +114,7 @@ def _segmented(model: Any, image: str) -> list[Section | Bars]:
         for label, area in zip(labels.tolist(), areas.tolist(), strict=True)
     ]
     predicted = Picture(sharp_thumbnail(class_colours(mask)), ["predicted"])
-    shown = Gallery("New image", pictures=[_picture(image), predicted], columns=2)
+    shown = PictureGrid("New image", pictures=[_picture(image), predicted], columns=2)
     return [shown, Bars("Predicted", "Share of the pixels, in percent.", bars)]
 
 
@@ -123,4 +123,4 @@ def _with_depth(model: Any, image: str) -> list[Section | Bars]:
     near, far = float(depth.min()), float(depth.max())
     caption = ["predicted", f"{near:.2f} m (dark) to {far:.2f} m (yellow)"]
     predicted = Picture(sharp_thumbnail(depth_colours(depth, near, far)), caption)
-    return [Gallery("New image", pictures=[_picture(image), predicted], columns=2)]
+    return [PictureGrid("New image", pictures=[_picture(image), predicted], columns=2)]

@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from cmc_eval import score
 from cmc_eval.display import Picture, Section, as_svg, class_colours, thumbnail
-from cmc_space.answer import Bars, Gallery, HeatMap
+from cmc_space.answer import Bars, HeatMap, PictureGrid
 
 _HEAT_MAP_SIDE = 24
 _CURVE_POINTS = 20
@@ -73,7 +73,7 @@ def coloured_masks(inputs: dict[str, Any], ignore_index: int | None) -> Section:
         ):
             pictures.append(Picture(sharp_thumbnail(pixels), [title, name or f"mask {number}"]))
     text = f"The first {len(inputs['names'])} of {inputs['count']:,}. Ignored pixels are black."
-    return Gallery("Masks", text, pictures=pictures)
+    return PictureGrid("Masks", text, pictures=pictures)
 
 
 def sharp_thumbnail(pixels: np.ndarray) -> str:

@@ -5,7 +5,7 @@ from pathlib import Path
 from cmc_eval import color_views, read_image
 from cmc_eval.display import Picture, thumbnail
 from cmc_space import examples, limits
-from cmc_space.answer import Answer, Gallery, command_line
+from cmc_space.answer import Answer, PictureGrid, command_line
 from cmc_space.archives import zipped
 from cmc_space.form import add_form, file_box, required
 
@@ -37,14 +37,14 @@ def split_image(scratch: Path, image: str | None) -> Answer:
     for name, content in views.files().items():
         (scratch / "views" / name).write_bytes(content)
     original = Picture(thumbnail(picture, _SIDE), [path.name, "{} x {}".format(*picture.size)])
-    sections = [Gallery("Image", pictures=[original])]
+    sections = [PictureGrid("Image", pictures=[original])]
     numbers = {}
     for space, channels in views.spaces.items():
         pictures = []
         for channel in channels:
             pictures.append(Picture(thumbnail(channel.picture(), _SIDE), [channel.name, f"view {channel.view}"]))
         text = f"One network sees {channels[0].view}, the other {channels[1].view}."
-        sections.append(Gallery(space, text, pictures=pictures))
+        sections.append(PictureGrid(space, text, pictures=pictures))
         numbers[space] = {channel.name: channel.summary() for channel in channels}
     height, width = views.spaces["Lab"][0].values.shape
     notes = []

@@ -51,10 +51,10 @@ def test_embeddings_with_the_same_row_names_match_by_them():
 @pytest.mark.parametrize(
     "arguments, message",
     [
-        ({"predictions": "logits.npy"}, "logits.npy: .*2 images and 4 texts"),
+        ({"predictions": "logits.npy"}, "logits.npy has 2 rows and 4 columns.*the texts' is missing.*`image_ids`"),
         ({"predictions": "logits.npy", "references": "logits.npy"}, "`references` does not apply"),
         ({"predictions": "logits.npy", "image_embeddings": "logits.npy"}, "Give either"),
-        ({"image_embeddings": "logits.npy"}, "got 2 and 0"),
+        ({"image_embeddings": "logits.npy"}, "`text_embeddings` is missing"),
     ],
 )
 def test_mistakes_are_named(arguments, message):

@@ -63,18 +63,16 @@ def score_form(page, _):
 
 
 def test_cancelled_stays_in_every_tab(own_page, tmp_path):
-    """Probe's is in test_first_visit.py. Here the server's answer is on its way when Cancel is pressed."""
+    """Probe's is in test_first_visit.py. Here Cancel reaches the server before the job does."""
     for make in (score_form, compare_form, match_form):
         form = make(own_page, tmp_path)
         settle(form.root)
-        form.root.evaluate(
-            """root => {
-                const button = name => [...root.querySelectorAll("button")].find(each => each.innerText === name);
-                root.querySelector("button.primary").click();
-                setTimeout(() => button("Cancel").click(), 30);
-            }"""
-        )
+        held = HeldJobs(own_page)
+        form.find("button.primary").click()
+        held.wait_for_one()
+        form.root.get_by_role("button", name="Cancel").click()
         expect(form.find(".cancelled")).to_be_visible()
+        held.let_go()
         settle(form.root, SETTLING_MS)
         assert form.texts(".cancelled b") == ["Cancelled"] and not form.find(".refusal, .error, .answer").count()
         form.press()

@@ -100,7 +100,7 @@ def test_predicted_names_and_the_scores_of_one_item(typed):
 @pytest.mark.parametrize("columns", [None, ["cat", "dog", "owl"], ["sea lion", "dog", "barn owl"]])
 @pytest.mark.parametrize("index", [None, [7, 3, 5, 1], ["a.png", "b.png", "c.png", "d.png"]])
 def test_a_printed_frame(typed, columns, index):
-    values = [[0.5, -1, 3], [-2, 1.25, 1], [0, 2, 1], [4, 0, 1]]
+    values = [[0.5, -1, 3], [-2, 1.25, 1], [0, 2, 1.5], [4, 0, 1]]
     file = typed.matrix(None, str(pd.DataFrame(values, index, columns)), "scores")
     scored = score("topk_accuracy", file, typed.labels(None, str(pd.DataFrame({"label": [2, 0, 1, 1]})), "true"), k=1)
     assert (scored.inputs["predictions"].tolist(), scored.scores["top1_accuracy"]) == (values, 0.5)

@@ -208,6 +208,6 @@ def test_run_again_in_its_own_folder_it_finds_its_runs_and_keeps_its_file(lab, c
 
 def test_a_suite_says_once_what_it_finds_in_a_dataset(lab, command):
     Path("two.yaml").write_text("encoders: [vit, 'random:vit']\ndatasets: [loose]")
-    write_class_folders(lab / "loose", {"": other_tints()["train"]})
+    write_class_folders(lab / "loose", {"": tinted_data(60, 3)["train"]})
     code, printed = command("suite two.yaml --out runs/two")
     assert (code, printed.count("no split found")) == (0, 1)

@@ -40,6 +40,9 @@ def read_retrieval(
     has_embedding_files = image_embeddings is not None or text_embeddings is not None
     if (predictions is not None) == has_embedding_files:
         raise InputError("Give either the predictions (logits), or the image embeddings and the text embeddings.")
+    if (image_embeddings is None) != (text_embeddings is None):
+        missing = "text_embeddings" if text_embeddings is None else "image_embeddings"
+        raise InputError(f"`{missing}` is missing. Give a file for each side, or one with both as the predictions.")
     if predictions is not None:
         inputs = _read_joint_file(read_arrays(predictions, limits=limits), predictions_key)
     else:
