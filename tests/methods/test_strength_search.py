@@ -76,3 +76,16 @@ def test_a_large_product_is_torchs(monkeypatch, transposed):
     left, right = (torch.randn(200, 201).T if each else torch.randn(201, 200) for each in transposed)
     left, right = left[:150, :170], right[:170, 3:]
     torch.testing.assert_close(products.product(left, right), left @ right, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.skipif(not products.prefers_onednn(), reason="oneDNN has no kernels for this processor")
+@pytest.mark.parametrize("part", [np.s_[::2], np.s_[:, ::2], np.s_[:, 1:], np.s_[:]])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_no_slice_gets_onednns_slow_reference_kernel(monkeypatch, capfd, part, transposed):
+    monkeypatch.setattr(products, "multiplies_faster", products.prefers_onednn)
+    right = torch.randn(256, 256)[part].T if transposed else torch.randn(256, 256)[part]
+    with torch.backends.mkldnn.verbose(torch.backends.mkldnn.VERBOSE_ON):
+        result = products.product(right.T, right)
+    kernels = [line for line in capfd.readouterr().out.splitlines() if ",exec,cpu," in line]
+    assert kernels and not [line for line in kernels if ",ref:" in line]
+    torch.testing.assert_close(result, right.T @ right, atol=1e-3, rtol=1e-4)

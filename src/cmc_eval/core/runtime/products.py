@@ -16,7 +16,9 @@ def product(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
     """Return `left @ right` for two matrices, with no gradient."""
     is_large = left.numel() * right.shape[1] >= _SMALL
     if is_large and left.is_cpu and left.dtype == torch.float32 and multiplies_faster():
-        return onednn_linear(left, right.T)
+        # A weight with gaps, such as every second row, would get oneDNN's reference kernel: 1,000 times slower.
+        has_gaps = not (right.is_contiguous() or right.T.is_contiguous())
+        return onednn_linear(left, (right.contiguous() if has_gaps else right).T)
     return left @ right
 
 
