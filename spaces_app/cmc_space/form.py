@@ -18,6 +18,7 @@ from cmc_space.stopping import Stopped, stop, stoppable
 
 Work = Callable[..., Answer]  # takes a scratch folder, then the inputs
 LIGHT_QUEUE, _LIGHT_JOBS = "light", 4
+QUIETLY = {"api_visibility": "private", "show_progress": "minimal"}  # for events that need no press
 _ANSWER_STATE = Path(__file__).with_name("answer_state.js").read_text(encoding="utf-8")
 
 

@@ -12,6 +12,7 @@ from sklearn.metrics.pairwise import cosine_similarity
 
 from cmc_eval import ImageTextEncoder, InputError, read_image, score
 from cmc_eval.display import Picture, thumbnail
+from cmc_eval.uploads import report_animations
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, HeatMap, command_line
 from cmc_space.caption_rows import caption_rows
@@ -51,6 +52,7 @@ def match(scratch: Path, images: list[str] | None, captions: str | None, encoder
     if len(lines) == len(paths) > len(texts):
         raise InputError(f"{paths[lines.index('')].name} has no caption. Give it one.")
     _check_pairs(paths, texts)
+    report_animations(paths)
     thumbnails = [thumbnail(read_image(path), 160) for path in paths]
     gr.Progress()(0, "Loading the model")
     model = _load(encoder)

@@ -12,7 +12,7 @@ from cmc_space import examples, probe_audit, probe_trial, probe_use
 from cmc_space.answer import Answer, Card, command_line, render
 from cmc_space.archives import zipped
 from cmc_space.encoders import MODEL_QUEUE, probe_encoders, require_available, require_listed
-from cmc_space.form import LIGHT_QUEUE, Form, add_form, file_box, html_box, line_box, waiting_in
+from cmc_space.form import LIGHT_QUEUE, QUIETLY, Form, add_form, file_box, html_box, line_box, waiting_in
 from cmc_space.probe_data import BAGS, LAYOUTS, TARGETS, read_upload
 from cmc_space.request import SpaceError, new_request
 
@@ -20,7 +20,6 @@ _IMAGE_SIZES = (64, 112, 224)
 _DEFAULT_SIZE = 112
 _SAMPLE_SIDE = 192
 _ENCODING_SHARE = 0.8  # of the progress bar
-_QUIETLY = {"api_visibility": "private", "show_progress": "minimal"}
 
 
 def build() -> None:
@@ -140,7 +139,7 @@ def _add_preview(form: Form, preview: gr.HTML) -> None:
     archive, _encoder, _size, *reading, _audit = form.inputs
     inputs = [archive, *reading]
     changes = [field.change for field in inputs]
-    gr.on(changes, show, inputs, preview, trigger_mode="always_last", **_QUIETLY, **waiting_in(LIGHT_QUEUE))
+    gr.on(changes, show, inputs, preview, trigger_mode="always_last", **QUIETLY, **waiting_in(LIGHT_QUEUE))
 
 
 def _report_encoding(model: FrozenEncoder, total: int, progress: gr.Progress) -> None:

@@ -12,10 +12,11 @@ from transformers import AutoModel
 
 from cmc_eval import InputError, Result, predict, read_image, register
 from cmc_eval.display import Picture, Section, Table, class_colours, depth_colours, thumbnail
+from cmc_eval.uploads import report_animations
 from cmc_space import limits
 from cmc_space.answer import Bars, PictureGrid, render
 from cmc_space.encoders import MODEL_QUEUE
-from cmc_space.form import Form, file_box, html_box, waiting_in
+from cmc_space.form import QUIETLY, Form, file_box, html_box, waiting_in
 from cmc_space.probe_use import BAG_PATTERN, labels_bags
 from cmc_space.request import SpaceError, new_request
 from cmc_space.score_pictures import sharp_thumbnail
@@ -25,7 +26,6 @@ _SIDE = 320
 _SHOWN_OF_A_BAG = 6
 _BAR_COLOUR = "#4f46e5"
 _FIXED_COLUMNS = ["id", "group", "prediction", "confidence"]
-_QUIETLY = {"api_visibility": "private", "show_progress": "minimal"}
 
 
 def add_trial(form: Form) -> None:
@@ -45,9 +45,9 @@ def add_trial(form: Form) -> None:
     def reset(download: str | None) -> tuple[Any, None, str]:
         return gr.update(visible=download is not None), None, ""
 
-    form.downloaded.change(reset, form.downloaded, [form.under_score, images, panel], **_QUIETLY)
+    form.downloaded.change(reset, form.downloaded, [form.under_score, images, panel], **QUIETLY)
     images.change(
-        show, [form.downloaded, images], panel, trigger_mode="always_last", **_QUIETLY, **waiting_in(MODEL_QUEUE)
+        show, [form.downloaded, images], panel, trigger_mode="always_last", **QUIETLY, **waiting_in(MODEL_QUEUE)
     )
 
 
@@ -99,6 +99,7 @@ def _predicted(task: str, prediction: Any, outputs: dict[str, float]) -> Section
 def _predicted_maps(run: Path, task: str, images: list[str]) -> list[Section | Bars]:
     register()
     model = AutoModel.from_pretrained(run / "probe")
+    report_animations(images)
     blocks = []
     for image in images:
         limits.require_not_elongated(read_image(image).size, image)

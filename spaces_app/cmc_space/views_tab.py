@@ -4,6 +4,7 @@ from pathlib import Path
 
 from cmc_eval import color_views, read_image
 from cmc_eval.display import Picture, thumbnail
+from cmc_eval.uploads import report_animations
 from cmc_space import examples, limits
 from cmc_space.answer import Answer, PictureGrid, command_line
 from cmc_space.archives import zipped
@@ -32,6 +33,7 @@ def split_image(scratch: Path, image: str | None) -> Answer:
     path = required(image, "an image")
     limits.require_small_images([path])
     picture = read_image(path)
+    report_animations([path])
     views = color_views(picture)
     (scratch / "views").mkdir()
     for name, content in views.files().items():

@@ -20,6 +20,7 @@ from cmc_eval.data.sources.layouts.media_files import is_picture_file
 from cmc_eval.engine.preview import READING_OPTIONS, Preview, preview
 from cmc_eval.errors import InputError
 from cmc_eval.files import archives
+from cmc_eval.files.animations import report_animations
 from cmc_eval.files.arrays import read_arrays
 from cmc_eval.files.cells import source_name
 from cmc_eval.files.limits import Limits
@@ -30,7 +31,15 @@ from cmc_eval.report.compare.runs import records_in
 from cmc_eval.report.result import Result
 from cmc_eval.report.run_folder import OUTCOMES
 
-__all__ = ["Limits", "collecting", "image_sizes", "import_libraries", "preview_archive", "read_runs"]
+__all__ = [
+    "Limits",
+    "collecting",
+    "image_sizes",
+    "import_libraries",
+    "preview_archive",
+    "read_runs",
+    "report_animations",
+]
 
 _MOST_RECORD_BYTES = 2_000_000
 _BANDS_PER_PIXEL = 4  # an image of more bands counts as several

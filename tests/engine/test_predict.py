@@ -81,6 +81,15 @@ def test_every_form_of_input_and_of_run(run, folders):
     assert cmc_eval.predict(run, files[0])["id"].tolist() == [files[0].name]
 
 
+def test_an_animation_is_named_and_a_phones_photo_is_not(run, folders, tmp_path, caplog):
+    first, second = map(Image.open, sorted((folders / "test").rglob("*.png"))[:2])
+    first.save(tmp_path / "phone.jpg", "MPO", save_all=True, append_images=[second])
+    first.save(tmp_path / "moving.png", save_all=True, append_images=[second])
+    moving, _ = cmc_eval.predict(run, tmp_path)["confidence"]
+    assert "moving.png is an animation" in caplog.text and "phone.jpg" not in caplog.text
+    assert moving == pytest.approx(cmc_eval.predict(run, [first])["confidence"][0], abs=1e-5)
+
+
 def test_after_cross_validation_the_probe_has_learnt_from_all_the_items():
     rows = tinted_data(60, 3, tint=10)["train"]
     in_folds = cmc_eval.probe(tiny_encoder(), {"train": rows}, folds=3, l2=0.1)

@@ -51,9 +51,8 @@ def test_with_no_folder_named_our_measurements_stand_beside_the_published_ones(m
 
     board, benchmark = read_board(), load_suite("mieb")
     [(name, runs_by_task)] = board.runs.items()
-    assert (
-        not board.faults and name == f"mieb version {benchmark.benchmark.version}"
-    )  # a new version needs new measurements
+    assert not board.faults
+    assert name == f"mieb version {benchmark.benchmark.version}"  # a new version needs new measurements
     page = leaderboard_tab._page(board, name, "All tasks")
     for task, published, tolerance in (("MNIST", 0.86582, 0.002), ("MNISTZeroShot", 0.8358, 0.003)):
         [run] = [run for run in runs_by_task[task] if run.benchmark["published"]]

@@ -152,6 +152,24 @@ def test_a_readers_warning_stands_beside_the_number(page, tmp_path):
     ]
 
 
+def test_an_animation_gets_its_caveat(page, tmp_path):
+    first, second, still = noise_pictures(3)
+    first.save(tmp_path / "moving.png", save_all=True, append_images=[second.resize(first.size)])
+    still.save(tmp_path / "still.png")
+    caveat = "Caveat: moving.png is an animation. Only its first frame is read."
+    views = Form(page, "views")
+    views.upload(0, tmp_path / "moving.png")
+    views.press()
+    assert views.texts(".caveat") == [caveat]
+
+    match = Form(page, "match")
+    match.upload(0, tmp_path / "moving.png", tmp_path / "still.png")
+    for number, caption in enumerate(distinct_captions(2)):
+        match.find(".cmc-caption input").nth(number).fill(caption)
+    match.press()
+    assert match.texts(".caveat") == [caveat]
+
+
 def test_two_uploads_of_one_name_get_two_in_the_command(page, tmp_path, capsys):
     files = []
     for folder, mask in (("predicted", [[0, 0, 1, 1]]), ("true", [[0, 1, 1, 1]])):

@@ -24,6 +24,7 @@ from cmc_eval.data.sources.layouts.documents import find_documents
 from cmc_eval.data.sources.layouts.media_files import find_media, refuse_unread_formats
 from cmc_eval.data.sources.layouts.tree import Tree
 from cmc_eval.errors import InputError
+from cmc_eval.files.animations import report_animations
 from cmc_eval.files.cells import file_cell
 from cmc_eval.files.listing import VIDEO_SUFFIXES, suffix, walk_files
 from cmc_eval.files.sheets import SHEET_SUFFIXES
@@ -106,6 +107,8 @@ def _from_files(given: Sequence[Path], request: ReadOptions) -> NewItems:
     for path_text in paths:
         if (suffix(path_text) in VIDEO_SUFFIXES) != is_video:
             raise InputError(f"The inputs mix images and videos: {paths[0]} and {path_text}. Give one kind.")
+    if not is_video:
+        report_animations(paths)
     column, feature = ("video", datasets.Video(decode=False)) if is_video else ("image", datasets.Image(decode=False))
     rows = datasets.Dataset.from_dict({column: list(map(file_cell, paths))}, datasets.Features({column: feature}))
     return NewItems(rows, ids, _groups_of(relative_paths, group_columns, request, is_video))

@@ -85,7 +85,9 @@ def frame_count(source: object) -> int:
     with _decoding(name), open_source(source) as stream:
         if _container_of(stream, name) != "photo":
             return 1
-        return getattr(open_photo(stream, name), "n_frames", 1)
+        photo = open_photo(stream, name)
+        # A phone's JPEG may hold a preview or a gain map, which Pillow counts as frames of an MPO file.
+        return 1 if photo.format == "MPO" else getattr(photo, "n_frames", 1)
 
 
 @contextmanager

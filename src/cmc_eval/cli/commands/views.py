@@ -14,9 +14,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from cmc_eval.files.animations import report_animations
     from cmc_eval.files.images import read_image
 
     image = read_image(args.image)  # a bad file shows before the slow import of torch
+    report_animations([args.image])
 
     from cmc_eval.cmc.views.pictures import color_views
 
