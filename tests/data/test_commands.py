@@ -81,7 +81,9 @@ def test_an_export_loses_nothing(tmp_path, capsys):
 
 def test_a_sound_copy_passes_and_is_pictured(tmp_path, capsys):
     assert run("check-dataset", write(tmp_path / "pets", NAMES), "--samples", tmp_path / "samples.png") == 0
-    assert ["dog", "2", "2"] in [line.split() for line in capsys.readouterr().out.splitlines()]
+    printed = capsys.readouterr().out
+    assert ["dog", "2", "2"] in [line.split() for line in printed.splitlines()]
+    assert "official" not in printed
     assert np.asarray(Image.open(tmp_path / "samples.png").convert("L")).std() > 20
 
 
@@ -105,6 +107,7 @@ def test_an_official_copy_is_checked_against_its_lists(real_data, capsys):
     found = json.loads(capsys.readouterr().out)
     assert (len(found["missing"]), found["undecodable"]) == (3570 + 1530 - 6, [])
     assert run("check-dataset", "hmdb51", "--data-dir", real_data / "hmdb51", "--allow-partial") == 0
+    assert "Differences from the official counts: 2" in capsys.readouterr().out
 
 
 def test_masks_are_counted_by_class(real_data, tmp_path, capsys):

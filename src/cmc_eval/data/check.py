@@ -2,10 +2,8 @@
 
 import itertools
 import math
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +17,7 @@ from cmc_eval.data.headers import check_headers
 from cmc_eval.data.source import UNLABELED, CacheDir, Row, Source, SourceSplit
 from cmc_eval.errors import InputError
 from cmc_eval.files.cells import source_name
+from cmc_eval.files.decoding_pool import decoding_pool
 from cmc_eval.files.maps import read_depth, read_mask
 from cmc_eval.files.normals import read_normals
 from cmc_eval.files.pixels import known_values
@@ -35,6 +34,7 @@ class DatasetCheck:
     name: str
     config: str | None
     sizes: dict[str, int]
+    official_sizes: dict[str, int]  # empty for a user's own data
     classes: dict[str, dict[str, int]]  # items per class and split; for masks, the images that show the class
     notes: list[str]
     shortfalls: list[str]
@@ -71,6 +71,7 @@ def check_source(source: Source, cache_dir: CacheDir = None) -> tuple[DatasetChe
         name=source.facts.name,
         config=source.facts.config,
         sizes={name: split.size for name, split in source.splits.items()},
+        official_sizes=dict(source.facts.official_sizes),
         classes={},
         notes=[finding.message for finding in source.facts.findings],
         shortfalls=source.shortfalls(),
@@ -126,8 +127,8 @@ def check_as_text(check: DatasetCheck, *, most: int = 20) -> str:
 
     heading = f"{check.name} ({check.config})" if check.config else check.name
     lines = [heading, "", table, ""]
-    sections = {
-        "Differences from the official counts": check.shortfalls,
+    sections = {"Differences from the official counts": check.shortfalls} if check.official_sizes else {}
+    sections |= {
         "Missing files": check.missing,
         "Undecodable or mismatched files": check.undecodable,
         "Groups in more than one split": check.shared_groups,
@@ -162,7 +163,7 @@ def _inspect_split(name: str, split: SourceSplit, faults: list[str]) -> Iterator
     """Yield the rows in order, decoded on several threads. A fault that ends the split is added to `faults`."""
     rows = _rows_until_a_fault(name, split, faults)
     progress = iter(tqdm(rows, desc=f"Checking {name}", total=split.size, unit="item", delay=1))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with decoding_pool() as pool:
         while batch := list(itertools.islice(progress, _BATCH)):
             yield from pool.map(_inspect_row, batch)
 

@@ -4,9 +4,8 @@ It looks at pixels and never at features, so runs of different encoders get the 
 with the few whose thumbnails are nearest, so the cost grows about as the number of items does.
 """
 
-import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import closing
 from typing import Any
 
@@ -23,6 +22,7 @@ from cmc_eval.data.near_pairs import near_pairs
 from cmc_eval.data.source import CacheDir
 from cmc_eval.errors import InputError
 from cmc_eval.files.cache_root import cache_root
+from cmc_eval.files.decoding_pool import decoding_pool
 from cmc_eval.files.memo import Memo
 from cmc_eval.version import __version__
 
@@ -83,7 +83,7 @@ def _remembered_pairs(digests: np.ndarray, read_cells: ReadCells, is_video: bool
     with closing(Memo(cache_root(cache_dir) / "copies.sqlite")) as memo:
         stored = memo.get([key]).get(key)
         if stored is None:
-            with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+            with decoding_pool() as pool:
                 pairs = _CopySearch(digests, read_cells, is_video, memo, pool).pairs_of_copies()
             stored = pairs.astype(np.int64).tobytes()
             memo.put({key: stored})

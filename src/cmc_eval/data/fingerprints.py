@@ -1,8 +1,6 @@
 """Fingerprints of a split's columns, by which a suite file fixes its data. Names and times of files play no part."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -18,6 +16,7 @@ from cmc_eval.data.labels import cells_of, column_values
 from cmc_eval.data.roles import OWN_ID
 from cmc_eval.data.source import CacheDir
 from cmc_eval.files.cache_root import cache_root
+from cmc_eval.files.decoding_pool import decoding_pool
 from cmc_eval.files.maps import read_mask
 from cmc_eval.files.memo import Memo
 from cmc_eval.files.photos import as_rgb
@@ -82,7 +81,7 @@ def _pixel_digests(split: datasets.Dataset, column: str, file_digests: np.ndarra
     digests = np.empty_like(file_digests)
     starts = tqdm(range(0, len(split), _ROWS_AT_ONCE), f"Checking each {column}", unit="block", delay=2, leave=False)
     memo = Memo(cache_root(cache_dir) / "pixel_digests.sqlite")
-    with closing(memo), ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
+    with closing(memo), decoding_pool() as pool:
         for start in starts:
             rows = slice(start, start + _ROWS_AT_ONCE)
             keys = [column.encode() + digest.tobytes() for digest in file_digests[rows]]

@@ -1,9 +1,7 @@
 """What each image that is no plain photo holds: its bands, its type and its values. A file is decoded for it once."""
 
 import json
-import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import Any, NamedTuple
 
@@ -16,6 +14,7 @@ from cmc_eval.data.content import item_digests, undecoded
 from cmc_eval.data.source import CacheDir
 from cmc_eval.files.cache_root import cache_root
 from cmc_eval.files.cells import open_source, source_name
+from cmc_eval.files.decoding_pool import decoding_pool
 from cmc_eval.files.listing import suffix
 from cmc_eval.files.memo import Memo
 from cmc_eval.files.photos import HEAD_BYTES, is_plain_photo
@@ -101,7 +100,7 @@ def _summaries(images: datasets.Dataset, bands: tuple[int, ...] | None, cache_di
 
     memo = Memo(cache_root(cache_dir) / "pixels.sqlite")
     progress = tqdm(desc="Reading pixel values", total=len(keys), unit="image", delay=2, leave=False)
-    with closing(memo), progress, ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+    with closing(memo), progress, decoding_pool(_MOST_THREADS) as pool:
         for start in range(0, len(keys), _BATCH):
             batch_keys = keys[start : start + _BATCH]
             stored = memo.get(batch_keys)
