@@ -37,6 +37,18 @@ class LayerOutput:
     projected: Callable[[], torch.Tensor] | None = None  # computes that through CLIP's projection
     patches: torch.Tensor | None = None  # (B, N, C), where they are more than `grid`, which averages over time
 
+    def patch_mean(self) -> torch.Tensor:
+        return self.grid.float().mean(dim=(2, 3))
+
+    def as_tokens(self) -> torch.Tensor:
+        """Return (B, N, C): any class token, then the patches."""
+        tokens = self.patches
+        if tokens is None:
+            tokens = self.grid.flatten(2).mT
+        if self.class_token is not None and self.class_token.shape[1] == tokens.shape[2]:
+            tokens = torch.cat([self.class_token[:, None], tokens], dim=1)
+        return tokens
+
 
 class Backbone(nn.Module, ABC):
     """An adapter. Subclasses set `layer_names`, shallow to deep, and implement `run`, `architecture` and `save`."""

@@ -18,12 +18,13 @@ from cmc_eval.core.options.option import declared
 from cmc_eval.core.typed_paths import RANDOM
 from cmc_eval.encoders import patches
 from cmc_eval.encoders.assembly import assemble
-from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput, are_same_features
+from cmc_eval.encoders.backbone import SIZE_ERRORS, Backbone, LayerOutput
 from cmc_eval.encoders.families.module_backbone import OUTPUT, ModuleBackbone, input_channels
 from cmc_eval.encoders.fingerprints import tensors_fingerprint
 from cmc_eval.encoders.layers import layers_ending_with, listed_names, resolve_layers
 from cmc_eval.encoders.normalisation import assumed_normalisation, for_channels, read_normalisation
 from cmc_eval.encoders.patches import ImageSizeError
+from cmc_eval.encoders.pooling_choice import choose_poolings
 from cmc_eval.encoders.preprocessing import UINT16_STEPS, Preprocessing
 from cmc_eval.encoders.spec import EncoderSpec, read_model_args
 from cmc_eval.errors import InputError, first_line, unknown_name
@@ -243,7 +244,7 @@ class FrozenEncoder(nn.Module):
         """Return float32 (B, N, D) for each layer: any class token, then the patches, of every moment of a clip."""
         names = self.resolve_layers(layers)
         outputs = self._run(pixel_values, names)
-        return {name: _as_tokens(outputs[name]).float() for name in names}
+        return {name: outputs[name].as_tokens().float() for name in names}
 
     def resolve_layers(self, layers: Layers) -> list[str]:
         """Return the layers that "last", "all", "a,b" or a list of names stands for, from shallow to deep."""
@@ -354,7 +355,7 @@ class FrozenEncoder(nn.Module):
             return self.backbone.pool_grid(layer, output.grid.float())
         pooling = self.pooling_used(layer, pooling)
         if pooling == "mean":
-            return _patch_mean(output)
+            return output.patch_mean()
         if pooling == "projected" and output.projected is not None:
             return output.projected()
         if pooling != "cls" and output.own_feature is not None:
@@ -370,7 +371,7 @@ class FrozenEncoder(nn.Module):
         try:
             with patches.traced_convolutions(self.backbone.network) as convolution_calls:
                 outputs = self._run(self.example_input(1), self.layer_names)
-            self._choose_poolings(outputs)
+            self.class_token_layers, self.default_poolings, self._own_poolings = choose_poolings(self.backbone, outputs)
         except InputError:
             raise
         except (*SIZE_ERRORS, AttributeError) as error:
@@ -381,44 +382,6 @@ class FrozenEncoder(nn.Module):
             ) from error
         map_heights = [outputs[name].grid.shape[2] for name in self.layer_names]
         self.size_multiple = patches.size_multiple(self.backbone.network, convolution_calls, height, map_heights)
-
-    def _choose_poolings(self, outputs: dict[str, LayerOutput]) -> None:
-        self.class_token_layers = [name for name, output in outputs.items() if output.class_token is not None]
-        self.default_poolings = dict.fromkeys(outputs, "mean")
-        if self.backbone.has_trained_class_token:
-            self.default_poolings |= dict.fromkeys(self.class_token_layers, "cls")
-
-        self._own_poolings = {}
-        last_layer = self.layer_names[-1]
-        last_output = outputs[last_layer]
-        if last_output.own_feature is not None:
-            pooling = self._name_own_feature(last_output.own_feature().float(), last_output)
-            self._own_poolings = self.default_poolings | {last_layer: pooling}
-            if self.backbone.head_reads_own_feature:
-                self.default_poolings = self._own_poolings
-
-    def _name_own_feature(self, feature: torch.Tensor, output: LayerOutput) -> str:
-        """Return the name of the pooling that gives the model's own feature, or "own" if no plainer one does."""
-        if self.backbone.pools_by_attention:
-            return "attention"
-        if output.class_token is not None and are_same_features(output.class_token.float(), feature):
-            return "cls"
-        if are_same_features(_patch_mean(output), feature):
-            return "mean"
-        return "own"
-
-
-def _patch_mean(output: LayerOutput) -> torch.Tensor:
-    return output.grid.float().mean(dim=(2, 3))
-
-
-def _as_tokens(output: LayerOutput) -> torch.Tensor:
-    tokens = output.patches
-    if tokens is None:
-        tokens = output.grid.flatten(2).mT
-    if output.class_token is not None and output.class_token.shape[1] == tokens.shape[2]:
-        tokens = torch.cat([output.class_token[:, None], tokens], dim=1)
-    return tokens
 
 
 def _read_saved_settings(folder: Path) -> dict[str, Any]:
