@@ -4,6 +4,7 @@ import math
 
 from cmc_eval.core.record import Record, score_kinds
 from cmc_eval.core.record_parts import BenchmarkRecord, PublishedRecord
+from cmc_eval.core.suite_spec import BenchmarkName
 
 
 def checked_benchmark(record: Record) -> BenchmarkRecord | None:
@@ -21,7 +22,7 @@ def checked_benchmark(record: Record) -> BenchmarkRecord | None:
 
 
 def benchmark_in_words(benchmark: BenchmarkRecord) -> str:
-    return f"{benchmark['name']} version {benchmark['version']}"
+    return str(BenchmarkName(benchmark["name"], benchmark["version"]))
 
 
 def benchmark_sentences(record: Record) -> list[str]:

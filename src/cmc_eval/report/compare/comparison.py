@@ -76,18 +76,14 @@ def compare(
         runs: Folders of runs, suites or sweeps, zips of runs, or `Result`s; or a dict of runs, whose keys name them.
         scores: Keys of the runs' `scores`, or "all". The default is each task's main score.
     """
-    return _compare_runs(_read_and_name(runs), scores)
-
-
-def _compare_runs(runs: list[ComparedRun], scores: str | Sequence[str] | None = None) -> Comparison:
-    """Return the comparison of runs that have been read and named."""
-    kinds = _kinds_to_show(runs, scores)
+    named_runs = _read_and_name(runs)
+    kinds = _kinds_to_show(named_runs, scores)
     runs_by_test_data = defaultdict(list)
-    for run in runs:
+    for run in named_runs:
         runs_by_test_data[run.contest].append(run)
 
     pairs: list[Pair] = []
-    notes = notes_on_comparable_runs(runs) + notes_on_incomparable_runs(runs)
+    notes = notes_on_comparable_runs(named_runs) + notes_on_incomparable_runs(named_runs)
     notes += _notes_on_test_data(list(runs_by_test_data.values()))
     for comparable_runs in runs_by_test_data.values():
         if len(comparable_runs) < 2:
@@ -99,9 +95,9 @@ def _compare_runs(runs: list[ComparedRun], scores: str | Sequence[str] | None = 
         notes += _notes_on_withheld_intervals(comparable_runs, kinds)
     if len(pairs) > 1:
         notes.append("Each interval holds for its own pair: between equals, about 1 pair in 20 looks real by chance.")
-    footnotes = footnotes_of(runs)
+    footnotes = footnotes_of(named_runs)
     notes += [footnote.text for footnote in footnotes]
-    return Comparison(runs=runs, kinds=kinds, pairs=pairs, notes=notes, footnotes=footnotes)
+    return Comparison(runs=named_runs, kinds=kinds, pairs=pairs, notes=notes, footnotes=footnotes)
 
 
 def _read_and_name(sources: Iterable[RunSource] | Mapping[str, RunSource]) -> list[ComparedRun]:

@@ -61,7 +61,7 @@ class PaperTable:
         save_rendered(self.render, Path(path), format)
 
 
-def _sections(grid: PaperGrid, title: str = "Scores") -> list[Section]:
+def _sections(grid: PaperGrid, title: str) -> list[Section]:
     """Return the table and the methods paragraph, for a page."""
     bold_cells = set()
     for row_index, row in enumerate(grid.rows):
@@ -69,8 +69,11 @@ def _sections(grid: PaperGrid, title: str = "Scores") -> list[Section]:
             if row in column.cells and column.cells[row].is_best:
                 bold_cells.add((row_index, column_index))
     table = Table(grid.header, _text_rows(grid, escape=str, bold="%s", marks=_BRACKETS), bold=bold_cells)
-    footnotes = [str(footnote) for footnote in grid.footnotes]
-    return [Section(title, grid.caption, table=table, caveats=footnotes), Section("Methods", grid.methods)]
+    return [_scores_section(grid, title, grid.caption, table), Section("Methods", grid.methods)]
+
+
+def _scores_section(grid: PaperGrid, title: str, caption: str, table: Table) -> Section:
+    return Section(title, caption, table=table, caveats=[str(footnote) for footnote in grid.footnotes])
 
 
 def _text_rows(
@@ -184,20 +187,18 @@ def _as_html(grid: PaperGrid) -> str:
 
     leaderboard = _leaderboard_section(grid)
     leaderboard = replace(leaderboard, text=f"{leaderboard.text} Choose a heading to sort by it.")
-    _, methods = _sections(grid)
-    return render_page("Results", "", [leaderboard, methods], notes=grid.notes)
+    return render_page("Results", "", [leaderboard, Section("Methods", grid.methods)], notes=grid.notes)
 
 
 def _leaderboard_section(grid: PaperGrid) -> Section:
     ranked = grid.ranking_column
     best_first = sorted(ranked.cells, key=lambda row: -ranked.kind.sign * ranked.cells[row].value)
     grid = replace(grid, rows=[*best_first, *(row for row in grid.rows if row not in ranked.cells)])
-    scores, _ = _sections(grid)
     ranks = (
         f"Rank: the range that is plausible by {ranked.title}. A row lies behind all that really beat it, "
         "and ahead of all that it really beats."
     )
-    return replace(scores, text=f"{scores.text} {ranks}", table=_leaderboard(grid))
+    return _scores_section(grid, "Scores", f"{grid.caption} {ranks}", _leaderboard(grid))
 
 
 def _leaderboard(grid: PaperGrid) -> Table:
