@@ -117,6 +117,11 @@ class SuiteSpec:
         ]
 
 
+def command_asked_by(options: Mapping[str, object]) -> str:
+    """Return the command that a suite's options stand for: zero-shot is a protocol there."""
+    return "retrieve" if options.get("protocol") == ZERO_SHOT else "probe"
+
+
 def default_name(source: str, options: Mapping[str, object]) -> str:
     """Not the whole path, so that a suite still finds its runs after its data has moved."""
     words = [

@@ -98,7 +98,8 @@ def require_pinned_encoder(run: Run, entry: SuiteEntry) -> None:
 
 
 def _difference_in_sizes(run: Run, pins: DataPins) -> str | None:
-    sizes = {str(name): len(rows) for name, rows in run.data.datasets[0].items()} | sizes_of(run)
+    sizes_read = sizes_of(run)
+    sizes = {str(name): len(rows) for name, rows in run.data.datasets[0].items()} | sizes_read
     for split, size in pins.sizes.items():
         if split not in sizes:
             return f"it has no {split} split"
@@ -108,7 +109,7 @@ def _difference_in_sizes(run: Run, pins: DataPins) -> str | None:
         if split not in sizes:
             return f"it has no {split} split"
     for split, pinned_split in (("test", "validation"), ("validation", "test")):
-        is_added = split in sizes_of(run) and split not in pins.sizes and pinned_split in pins.sizes
+        is_added = split in sizes_read and split not in pins.sizes and pinned_split in pins.sizes
         if is_added and not (split == "validation" and run.method.shots):  # which a few-shot run leaves alone
             return f"it has a {split} split too, which the run would use"
     return None

@@ -37,6 +37,11 @@ def options_of(command: str) -> dict[str, Option]:
     return {name: option for group in option_groups(command).values() for name, option in group.items()}
 
 
+def known_options() -> dict[str, Option]:
+    """Return those of both commands, as a suite takes them."""
+    return options_of("retrieve") | options_of("probe")
+
+
 def check_options(command: str, values: Mapping[str, object]) -> groups.Options:
     """Return the options that are not at their defaults. Their `scores` are then `Score`s."""
     options = cast(groups.Options, checked_options(values, options_of(command)))

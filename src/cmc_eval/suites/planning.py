@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import cast
 
 from cmc_eval.core.options.groups import Options
-from cmc_eval.core.suite_spec import ZERO_SHOT, SuiteEntry
+from cmc_eval.core.suite_spec import ZERO_SHOT, SuiteEntry, command_asked_by
 from cmc_eval.data.facts import describe
 from cmc_eval.data.load import DatasetSource, as_dataset
 from cmc_eval.encoders.backbone import NoTextTowerError
@@ -65,7 +65,7 @@ def has_text_tower(entries: Sequence[SuiteEntry]) -> bool:
 
 def _command_for(entry: SuiteEntry, dataset: DatasetSource, options: Mapping[str, object]) -> str:
     """Return `probe`, unless the suite asks for zero-shot or the dataset has nothing that a probe could learn."""
-    asked = "retrieve" if needs_text_tower(entry) else "probe"
+    asked = command_asked_by(entry.options)
     has_plugin_target = options.get("target") not in (None, *(target.name for target in TARGETS))
     if entry.benchmark or options.get("all_splits") or entry.encoder.source == PRECOMPUTED or has_plugin_target:
         return asked

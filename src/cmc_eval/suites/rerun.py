@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from cmc_eval.core.suite_spec import (
     OPTIONS_OF_ONE_MACHINE,
-    ZERO_SHOT,
     DataPins,
     EncoderPins,
     Fingerprints,
@@ -14,6 +13,7 @@ from cmc_eval.core.suite_spec import (
     SuiteEntry,
     SuiteSpec,
     Unnamed,
+    command_asked_by,
 )
 from cmc_eval.engine.run_options import options_of
 
@@ -75,8 +75,6 @@ def _agreed(all_fingerprints: Collection[Fingerprints]) -> Fingerprints:
 
 def _still_used(options: Mapping[str, object], runs: Sequence[FinishedRun]) -> dict[str, object]:
     """Return the options that bear on one of these runs, on any machine."""
-    commands = {
-        "retrieve" if recipe.datasets[0].options.get("protocol") == ZERO_SHOT else "probe" for _, recipe in runs
-    }
+    commands = {command_asked_by(recipe.datasets[0].options) for _, recipe in runs}
     used = {"protocol", *(key for command in commands for key in options_of(command))}
     return {key: value for key, value in options.items() if key in used and key not in OPTIONS_OF_ONE_MACHINE}

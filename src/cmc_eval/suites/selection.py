@@ -19,9 +19,9 @@ from cmc_eval.core.suite_spec import (
 )
 from cmc_eval.core.typed_paths import TypedPath
 from cmc_eval.data.sources.official.catalog import OFFICIAL
+from cmc_eval.engine.run_options import known_options
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.suites.suite_file import check_together, is_on_hub, require_free_options
-from cmc_eval.suites.suite_values import known_options
 
 
 def with_tasks(spec: SuiteSpec, only: str | Sequence[str] | None, data: Mapping[str, PathLike]) -> SuiteSpec:

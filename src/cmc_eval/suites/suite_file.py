@@ -15,14 +15,15 @@ from cmc_eval.core.suite_spec import (
     ListedDataset,
     ListedEncoder,
     SuiteSpec,
+    command_asked_by,
     default_name,
     folder_name,
 )
 from cmc_eval.core.typed_paths import TypedPath
-from cmc_eval.engine.run_options import check_options, options_of
+from cmc_eval.engine.run_options import check_options, known_options, options_of
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.suites.suite_pins import read_published, take_data_pins, take_encoder_pins
-from cmc_eval.suites.suite_values import existing_path, known_options, read_dataset, read_encoder, read_options
+from cmc_eval.suites.suite_values import existing_path, read_dataset, read_encoder, read_options
 from cmc_eval.suites.yaml_node import Node
 
 _SECTIONS = ("name", "version", "encoders", "datasets", "tasks", "options")
@@ -165,7 +166,7 @@ def _as_task(node: Node, dataset: ListedDataset, shared: Mapping[str, object]) -
     options = {**shared, **dataset.options}
     if "revision" in options:
         raise node.error("`revision` is an encoder's. Write `dataset_revision`.")
-    command = "retrieve" if options.get("protocol") == ZERO_SHOT else "probe"
+    command = command_asked_by(options)
     for key in options:
         if key in (*OPTIONS_OF_WEIGHTS, *OPTIONS_OF_ONE_MACHINE):
             raise node.error(f"{key} belongs to an encoder or a machine, and a task must suit any. Remove it.")

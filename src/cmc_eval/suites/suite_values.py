@@ -14,15 +14,11 @@ from cmc_eval.core.suite_spec import ZERO_SHOT
 from cmc_eval.core.typed_paths import RANDOM, TypedPath
 from cmc_eval.data.load import NAMES
 from cmc_eval.engine.lookup import find_methods, find_scores, find_target
-from cmc_eval.engine.run_options import options_of
+from cmc_eval.engine.run_options import known_options
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.methods.prompts import read_entries
 from cmc_eval.report.run_folder import STAMP
 from cmc_eval.suites.yaml_node import Node
-
-
-def known_options() -> dict[str, Option]:
-    return options_of("retrieve") | options_of("probe")
 
 
 def read_encoder(node: Node) -> str:

@@ -14,6 +14,7 @@ from typing import Self
 
 import yaml
 
+from cmc_eval.core.options.option import keyword_of
 from cmc_eval.core.typed_paths import WORKING_DIRECTORY
 from cmc_eval.errors import InputError, first_line
 from cmc_eval.files.text import read_text
@@ -77,7 +78,7 @@ class Node:
         return self.raw.tag.endswith(":null")
 
     def mapping(self, merges: int = 0, *, of_names: bool = False) -> dict[str, "Node"]:
-        """Return its values by key, spelled as in Python: `Image Size` and `--image-size` are `image_size`.
+        """Return its values by key, each spelt as its keyword in Python.
 
         With `of_names`, the keys are the user's own names, and stay as they are.
         """
@@ -86,7 +87,7 @@ class Node:
         by_key: dict[str, Node] = {}
         for raw_key, value in self.raw.value:
             key = replace(self, raw=raw_key)
-            name = key.text() if of_names else _as_key(key.text())
+            name = key.text() if of_names else keyword_of(key.text())
             if name in by_key:
                 raise key.error(f"{name!r} is given twice. Keep one.")
             by_key[name] = replace(self, raw=value)
@@ -176,15 +177,10 @@ def _blank_titles(lines: list[str], file: Path, keys: Container[str]) -> None:
         if not re.fullmatch(r"\w[^:]*", line):
             return
         setting = re.fullmatch(r"(.+?)(\s*=.*|\s+\S+\s*)", line)
-        if setting and _as_key(setting[1]) in keys:
+        if setting and keyword_of(setting[1]) in keys:
             raise InputError(f"{file}, line {number + 1}: expected `key: value`. Put # before a title.")
         logger.info("%s, line %d is taken for a title: %.60a", file, number + 1, line)
         lines[number] = ""
-
-
-def _as_key(text: str) -> str:
-    key = re.sub(r"[-\s]+", "_", text.lstrip("-").lower())
-    return "test_sets" if key == "test_set" else key  # the one flag whose keyword is spelt otherwise
 
 
 def _compose(text: str) -> yaml.Node | None:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from cmc_eval.cli.arguments import ENCODER_HELP, add_copies_argument, add_options, add_paper_arguments
 from cmc_eval.core.suite_spec import FREE_OPTIONS
-from cmc_eval.engine.run_options import options_of
+from cmc_eval.engine.run_options import known_options
 from cmc_eval.errors import InputError
 
-_OPTIONS = options_of("retrieve") | options_of("probe")
+_OPTIONS = known_options()
 del _OPTIONS["config"]  # the name of this command's first argument
 
 

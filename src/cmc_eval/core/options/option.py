@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral
@@ -93,6 +94,12 @@ def parse_columns(text: str) -> dict[str, str | list[str]]:
 
 def flag(name: str) -> str:
     return "--test-set" if name == "test_sets" else "--" + name.replace("_", "-")  # given once for each
+
+
+def keyword_of(text: str) -> str:
+    """Return the keyword for a flag, however it is spelt: `Image Size` and `--image-size` are `image_size`."""
+    name = re.sub(r"[-\s]+", "_", text.lstrip("-").lower())
+    return "test_sets" if name == "test_set" else name
 
 
 def _positive(name: str, value: object) -> float:
