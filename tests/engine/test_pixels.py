@@ -196,6 +196,26 @@ def test_photos_may_have_a_deep_one_or_an_animation_among_them(tmp_path):
     assert [finding.code for finding in facts.findings] == ["first_frame_only"]
 
 
+@pytest.mark.parametrize("profile_bytes", [0, 500, 20_000])  # which moves the mark of an animation far into the file
+@pytest.mark.parametrize("suffix", ["png", "webp", "avif"])
+def test_every_kind_of_animation_gets_the_caveat_and_no_still_does(tmp_path, suffix, profile_bytes):
+    write(tmp_path, ["train/a/1.jpg", "train/b/2.png"])
+    first, second = (Image.fromarray(noise(seed)) for seed in range(2))
+    profile = np.random.default_rng(0).bytes(profile_bytes)
+    first.save(tmp_path / f"train/a/still.{suffix}", icc_profile=profile)
+    second.save(tmp_path / f"train/b/moving.{suffix}", icc_profile=profile, save_all=True, append_images=[first])
+    [finding] = describe(load_dataset(tmp_path)).findings
+    assert finding.code == "first_frame_only" and f"moving.{suffix} of train is an animation" in finding.message
+
+
+def test_a_sixteen_bit_animation_gets_the_caveat(tmp_path):
+    frames = [Image.fromarray(noise(seed)[..., 0].astype(np.uint16) * 257) for seed in range(3)]
+    for name, later_frames in (("a", frames[1:2]), ("b", [])):
+        (tmp_path / "train" / name).mkdir(parents=True)
+        frames.pop().save(tmp_path / "train" / name / "1.png", save_all=True, append_images=later_frames)
+    assert "first_frame_only" in [finding.code for finding in describe(load_dataset(tmp_path)).findings]
+
+
 def test_dicom_is_read_in_its_units_and_with_bright_for_high(tmp_path):
     rng = np.random.default_rng(0)
     shown = {}

@@ -12,6 +12,7 @@ from cmc_eval.data.content import name_of_row, undecoded
 from cmc_eval.data.facts import DatasetFacts, attach_facts, describe
 from cmc_eval.data.pixel_survey import ImageSummary, Range, survey_split
 from cmc_eval.errors import InputError
+from cmc_eval.files.animations import first_frame_caveat
 from cmc_eval.files.listing import suffix
 from cmc_eval.files.pixels import PHOTOS, SEVERAL_TYPES, PixelReading, count_of_bands
 from cmc_eval.findings import caveat, info, report
@@ -83,8 +84,7 @@ class _DatasetSurvey:
                 self.photo = SurveyedImage(name, photos[0], ImageSummary(band_count=3))
             if animations:
                 example = name_of_row(undecoded(split), animations[0])
-                message = f"{len(animations):,} images of {name}, such as {example}, are animations and give one frame."
-                report(caveat("first_frame_only", message))
+                report(first_frame_caveat(len(animations), f"{example} of {name}"))
         self.images = [*self.rasters, self.photo] if self.photo else self.rasters
 
     def reading(self, stated_range: Range | None) -> PixelReading:

@@ -117,11 +117,12 @@ def _summaries(images: datasets.Dataset, bands: tuple[int, ...] | None, cache_di
 def _summarise(cell: dict[str, Any], bands: tuple[int, ...] | None, row: int) -> ImageSummary:
     cell = cell | {"path": source_name(cell, f"image of row {row}")}
     stored = read_stored(cell)
+    frames = frame_count(cell)
     if not isinstance(stored, Raster):
-        return ImageSummary(frames=frame_count(cell))
+        return ImageSummary(frames)
 
     has_alpha = stored.ends_in_opaque_alpha
-    summary = ImageSummary(1, stored.band_count, has_alpha, stored.number_type, stored.type_range)
+    summary = ImageSummary(frames, stored.band_count, has_alpha, stored.number_type, stored.type_range)
     chosen = [band for band in bands or () if band < stored.band_count] or list(range(stored.band_count - has_alpha))
     values = known_values(stored, chosen)
     values = values[~np.isnan(values)]

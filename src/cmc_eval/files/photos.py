@@ -19,7 +19,8 @@ _FORMATS: list[str] = [
 ]
 _HEIC = re.compile(rb".{4}ftyp.*(hei[cxms]|hev[cx])", re.DOTALL)
 _PNG_BIT_DEPTH_OFFSET = 24
-HEAD_BYTES = 64
+_WEBP_FLAGS_OFFSET, _WEBP_ANIMATION_FLAG = 20, 2
+HEAD_BYTES = 4096  # enough to get past a usual colour profile
 
 
 def open_photo(stream: BinaryIO, name: str) -> Image.Image:
@@ -37,10 +38,17 @@ def open_photo(stream: BinaryIO, name: str) -> Image.Image:
 def is_plain_photo(head: bytes) -> bool:
     """Return whether a file's first `HEAD_BYTES` show it to be one 8-bit picture, so that it need not be decoded."""
     if head.startswith(b"\x89PNG"):
-        return head[_PNG_BIT_DEPTH_OFFSET : _PNG_BIT_DEPTH_OFFSET + 1] != b"\x10" and b"acTL" not in head
+        # An animation says so in an acTL chunk, anywhere before the pixels.
+        metadata, pixels_start, _ = head.partition(b"IDAT")
+        is_deep = head[_PNG_BIT_DEPTH_OFFSET : _PNG_BIT_DEPTH_OFFSET + 1] == b"\x10"
+        return bool(pixels_start) and b"acTL" not in metadata and not is_deep
     if head[8:12] == b"WEBP":
-        return b"ANIM" not in head
-    return head.startswith((b"\xff\xd8", b"BM")) or head[4:8] == b"ftyp"
+        flags = head[_WEBP_FLAGS_OFFSET : _WEBP_FLAGS_OFFSET + 1] if head[12:16] == b"VP8X" else b""
+        return not int.from_bytes(flags) & _WEBP_ANIMATION_FLAG
+    if head[4:8] == b"ftyp":  # AVIF or HEIC, whose first box lists the brands
+        brands = head[8 : int.from_bytes(head[:4])]
+        return b"avis" not in brands and b"msf1" not in brands
+    return head.startswith((b"\xff\xd8", b"BM"))
 
 
 def decode_photo(image: Image.Image, stream: BinaryIO | None, name: str) -> Image.Image | Raster:
