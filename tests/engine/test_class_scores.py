@@ -10,6 +10,7 @@ import cmc_eval
 from benchmarks.simulation import classes
 from benchmarks.simulation.coverage import simulate
 from cmc_eval.core.differences import paired_difference
+from cmc_eval.targets import prediction_tables
 from cmc_eval.targets.decision_scores import best_threshold, macro_f1
 from cmc_eval.targets.ranking_scores import mean_auroc
 from tests.applied import blobs, write_features
@@ -223,3 +224,13 @@ def test_the_paired_test_agrees_with_delongs(count, share, seed):
 def test_intervals_hold_with_groups_and_few_positives(name):
     """On so few runs, 95% can come out as 92%. benchmarks/intervals.py has every setting."""
     assert simulate(classes.SCORES[name], 200).held >= 0.92
+
+
+def test_with_too_many_probabilities_only_their_columns_are_left_out(tmp_path, monkeypatch):
+    folder, _ = dataset(tmp_path / "data", (0.5, 0.3, 0.2))
+    cmc_eval.probe("precomputed", folder, l2=0.1, out=tmp_path / "whole")
+    monkeypatch.setattr(prediction_tables, "_MOST_PROBABILITIES", 599)
+    result = cmc_eval.probe("precomputed", folder, l2=0.1, out=tmp_path / "short")
+    whole, short = (pd.read_csv(tmp_path / name / "predictions.csv") for name in ("whole", "short"))
+    pd.testing.assert_frame_equal(short, whole.drop(columns=["c0", "c1", "c2"]))
+    assert "probabilities_left_out" in [finding.code for finding in result.findings]

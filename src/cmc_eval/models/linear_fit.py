@@ -14,6 +14,8 @@ from cmc_eval.errors import InputError
 from cmc_eval.features.rows import Features, row_blocks
 from cmc_eval.findings import Finding
 
+_VALUES_AT_ONCE = 1 << 22
+
 
 @dataclass(frozen=True)
 class LinearFit:
@@ -52,7 +54,9 @@ class LinearFit:
             raise InputError(
                 f"features: expected {self.weight.shape[1]} columns, as in training, got {features.shape[1]}."
             )
-        for rows, block in row_blocks(features, self.weight.device):
+        class_count, width = self.weight.shape
+        rows_at_once = _VALUES_AT_ONCE // max(class_count, width)  # of the features, and of their scores
+        for rows, block in row_blocks(features, self.weight.device, rows_at_once * width):
             standardised = block.sub_(self.mean).mul_(self.scale)
             scores = product(standardised, self.weight.T).add_(self.bias).cpu().numpy()
             has_nan = np.isnan(scores).any(axis=1)

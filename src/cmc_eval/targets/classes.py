@@ -21,8 +21,9 @@ from cmc_eval.data.labels import column_values, with_column
 from cmc_eval.errors import InputError, unknown_name
 from cmc_eval.metrics.ranking import true_class_ranks
 from cmc_eval.targets.base import Outcome, Target, ValidationScore, report_classes
+from cmc_eval.targets.class_values import ClassValues, item_blocks
 from cmc_eval.targets.decision_scores import best_threshold, macro_f1, rates_of_decisions
-from cmc_eval.targets.outputs import IMPOSSIBLE_LOGIT, average_clips, class_probabilities
+from cmc_eval.targets.outputs import IMPOSSIBLE_LOGIT, average_clips
 from cmc_eval.targets.probability_scores import at_temperatures, calibration_error, fit_temperature, log_loss
 from cmc_eval.targets.ranking_scores import mean_auroc, mean_average_precision
 
@@ -147,17 +148,18 @@ class Classes(Target[np.ndarray]):
             return replace(outcome, statistics=statistics)
 
         values = self._ranking_values(prediction, len(examples))
-        ranked_classes = [self.positive] if self.is_binary else np.unique(labels).tolist()
-        auroc = mean_auroc(((values[:, label], labels == label) for label in ranked_classes), len(labels))
+        columns = ((values.of_class(label), labels == label) for label in self._ranked_classes(labels))
+        auroc = mean_auroc(columns, len(labels))
         if auroc is not None:
             statistics["auroc"] = auroc
             if self.is_binary:
                 is_positive = labels[:, None] == self.positive
-                statistics["average_precision"] = mean_average_precision(values[:, [self.positive]], is_positive)
+                of_positive = values.of_class(self.positive)[:, None]
+                statistics["average_precision"] = mean_average_precision(of_positive, is_positive)
 
         if self.output_kind == "probabilities":
-            statistics["log_loss"] = log_loss(values[np.arange(len(labels)), labels])
-            statistics["ece"] = calibration_error(values.max(axis=1), predicted == labels, examples.groups)
+            statistics["log_loss"] = log_loss(values.of_own_class(labels))
+            statistics["ece"] = calibration_error(values.highest(), predicted == labels, examples.groups)
         return replace(outcome, statistics=statistics)
 
     def validation_scores(
@@ -183,7 +185,7 @@ class Classes(Target[np.ndarray]):
         if self.output_kind == "probabilities":
             calibration["temperature"] = fit_temperature(values, validation.truth)
         if self.is_binary:
-            threshold = best_threshold(values[:, self.positive], validation.truth == self.positive)
+            threshold = best_threshold(values.of_class(self.positive), validation.truth == self.positive)
             if threshold is not None:
                 calibration["threshold"] = threshold
         return calibration
@@ -193,12 +195,12 @@ class Classes(Target[np.ndarray]):
     ) -> dict[str, ScoreStatistics]:
         labels = examples.truth
         values = self._ranking_values(prediction, len(examples))
-        predicted = values.argmax(axis=1)
+        predicted = values.best_class()
         statistics: dict[str, ScoreStatistics] = {}
         if self.is_binary:
             is_called = predicted == self.positive
             if "threshold" in calibration:
-                is_called = values[:, self.positive] > calibration["threshold"]
+                is_called = values.of_class(self.positive) > calibration["threshold"]
             statistics |= rates_of_decisions(is_called, labels == self.positive)
 
         if "temperature" in calibration:
@@ -228,9 +230,13 @@ class Classes(Target[np.ndarray]):
         curves = []
         if "auroc" in outcome.statistics and self.output_kind != "answers":
             values = self._ranking_values(predict(test), len(test))
-            labels = [self.positive] if self.is_binary else np.unique(test.truth).tolist()
-            columns = {self.names[label]: (values[:, label], test.truth == label) for label in labels}
-            curves.append(ranking_section(columns, is_cross_validated="fold" in outcome.items))
+            section = ranking_section(
+                {label: self.names[label] for label in self._ranked_classes(test.truth)},
+                truth_of=lambda label: test.truth == label,
+                values_of=values.of_class,
+                is_cross_validated="fold" in outcome.items,
+            )
+            curves.append(section)
         if self.output_kind == "probabilities":
             curves.append(reliability_section(outcome.items["confidence"], outcome.items["prediction"] == test.truth))
         return [*curves, *classification_sections(test, outcome.items, self.names)]
@@ -250,12 +256,16 @@ class Classes(Target[np.ndarray]):
             score = -float(np.square(errors).mean())
         return ValidationScore(score, tiebreak=score)
 
-    def _ranking_values(self, prediction: np.ndarray, item_count: int) -> np.ndarray:
+    def _ranked_classes(self, labels: np.ndarray) -> list[int]:
+        return [self.positive] if self.is_binary else np.unique(labels).tolist()
+
+    def _ranking_values(self, prediction: np.ndarray, item_count: int) -> ClassValues:
         """Return what orders the items for each class: its probability, or else its own output."""
-        if self.output_kind == "probabilities":
-            return class_probabilities(prediction, item_count)
-        outputs = average_clips(prediction.astype(np.float64), item_count)
-        return outputs - outputs[:, ::-1] if self.is_binary else outputs
+        has_probabilities = self.output_kind == "probabilities"
+        if self.is_binary and not has_probabilities:
+            outputs = average_clips(prediction.astype(np.float64), item_count)
+            prediction = outputs - outputs[:, ::-1]
+        return ClassValues(prediction, item_count, softmax=has_probabilities)
 
 
 def _index_of(name: str, names: Sequence[str]) -> int:
@@ -277,8 +287,7 @@ def evaluate_logits(logits: np.ndarray, labels: np.ndarray, known_classes: np.nd
     if known_classes is not None:
         ranks = np.where(np.isin(labels, known_classes), ranks, _RANK_OF_UNKNOWN_CLASS)
 
-    log_probabilities = scores.log_softmax(1)
-    log_likelihoods = log_probabilities.numpy()[np.arange(len(labels)), labels]
+    log_likelihoods, confidence = _likelihoods_and_confidence(scores, labels)
     class_weights = 1 / np.bincount(labels)[labels]
     return Outcome(
         statistics={
@@ -290,8 +299,19 @@ def evaluate_logits(logits: np.ndarray, labels: np.ndarray, known_classes: np.nd
             "label": labels,
             "prediction": scores.numpy().argmax(1),
             "rank": ranks,
-            "confidence": log_probabilities.amax(1).exp().float().numpy(),
+            "confidence": confidence,
         },
         tiebreak=float(np.maximum(log_likelihoods, -100).mean()),
         details={"tied": int(is_tied.sum())},
     )
+
+
+def _likelihoods_and_confidence(logits: torch.Tensor, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log probability of each item's own class, and its highest probability."""
+    of_own_class = np.empty(len(labels), logits.numpy().dtype)
+    highest = logits.new_empty(len(labels))
+    for items in item_blocks(*logits.shape):
+        log_probabilities = logits[items].log_softmax(1)
+        of_own_class[items] = log_probabilities.numpy()[np.arange(len(log_probabilities)), labels[items]]
+        highest[items] = log_probabilities.amax(1)
+    return of_own_class, highest.exp().float().numpy()

@@ -1,6 +1,6 @@
 """The report's ROC, precision-recall and reliability curves."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,24 +14,31 @@ _MOST_POINTS = 400
 _GAP = {"wspace": 0.3}  # fixed, as a layout engine would draw each figure twice more
 
 
-def ranking_section(columns: Mapping[str, tuple[np.ndarray, np.ndarray]], *, is_cross_validated: bool) -> Section:
-    """Return both curves for each class or tag, given its values and its truth, which is NaN where unknown."""
-    usable = [name for name, (_, truth) in columns.items() if (truth == 1).any() and (truth == 0).any()]
-    drawn = sorted(usable, key=lambda name: -np.count_nonzero(columns[name][1] == 1))[:_MOST_CURVES]
+def ranking_section(
+    names: Mapping[int, str],
+    *,
+    truth_of: Callable[[int], np.ndarray],
+    values_of: Callable[[int], np.ndarray],
+    is_cross_validated: bool,
+) -> Section:
+    """Return both curves for the classes or tags that `names` has by id. A truth is NaN where it is unknown."""
+    positives = {label: np.count_nonzero(truth_of(label) == 1) for label in names}
+    usable = [label for label in names if positives[label] and (truth_of(label) == 0).any()]
+    drawn = sorted(usable, key=lambda label: -positives[label])[:_MOST_CURVES]
 
     figure = Figure(figsize=(8.6, 3.6))
     roc, precision_recall = figure.subplots(1, 2, gridspec_kw=_GAP)
     roc.plot([0, 100], [0, 100], ":", color="0.6")
     lines = []
-    for name in drawn:
-        false_rates, recalls, precisions = 100 * _curve_points(*columns[name])
+    for label in drawn:
+        false_rates, recalls, precisions = 100 * _curve_points(values_of(label), truth_of(label))
         lines += roc.plot([0, *false_rates], [0, *recalls], linewidth=1.3)
         precision_recall.step([0, *recalls], [precisions[0], *precisions], where="pre", linewidth=1.3)
     roc.set(xlabel="false positive rate, %", ylabel="sensitivity, %")
     precision_recall.set(xlabel="recall, %", ylabel="precision, %", ylim=(-2, 102))
     for axes in (roc, precision_recall):
         style_score_axes(axes)
-    labels = [plain_label(name) for name in drawn]
+    labels = [plain_label(names[label]) for label in drawn]
     precision_recall.legend(lines, labels, loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
 
     text = "Each curve finds one class or tag among all the other items."

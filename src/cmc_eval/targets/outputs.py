@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
-from scipy.special import expit, softmax
+from scipy.special import expit
 
 from cmc_eval.core.score import Needs
 from cmc_eval.errors import InputError
+from cmc_eval.targets.class_values import ClassValues
 
 # What a method's outputs are good for: all scores, those that only rank the items, or only the highest one's.
 OutputKind = Literal["probabilities", "ranking", "answers"]
@@ -16,7 +17,6 @@ ARRAY_KINDS = ("class", "tags", "number")
 # As transformers' configs name each kind.
 PROBLEM_TYPES = {"class": None, "tags": "multi_label_classification", "number": "regression"}
 IMPOSSIBLE_LOGIT = np.float32(-1e30)
-_LOGITS_AT_ONCE = 1 << 17
 
 
 def checked_prediction(prediction: object, row_count: int, names: Sequence[str], source: str) -> np.ndarray:
@@ -41,12 +41,7 @@ def average_clips(rows: np.ndarray, item_count: int) -> np.ndarray:
 
 def class_probabilities(logits: np.ndarray, item_count: int) -> np.ndarray:
     """Return each item's probabilities, in float64. A video's clips vote with theirs."""
-    # A block at a time, as a softmax holds three copies of what it is given.
-    probabilities = np.empty(logits.shape)
-    step = max(_LOGITS_AT_ONCE // logits.shape[1], 1)
-    for start in range(0, len(logits), step):
-        probabilities[start : start + step] = softmax(logits[start : start + step].astype(np.float64), axis=1)
-    return average_clips(probabilities, item_count)
+    return ClassValues(logits, item_count, softmax=True).whole()
 
 
 def among_classes(logits: np.ndarray, subset: Sequence[int]) -> np.ndarray:
@@ -63,7 +58,7 @@ def score_inputs(kind: str, truth: np.ndarray, prediction: np.ndarray, needs: Ne
             probabilities = class_probabilities(prediction, len(truth))
             return truth, probabilities[:, 1] if probabilities.shape[1] == 2 else probabilities
         has_clips = len(prediction) > len(truth)
-        return truth, (class_probabilities(prediction, len(truth)) if has_clips else prediction).argmax(axis=1)
+        return truth, ClassValues(prediction, len(truth), softmax=has_clips).best_class()
 
     output = average_clips(prediction.astype(np.float64), len(truth))
     if kind == "tags":

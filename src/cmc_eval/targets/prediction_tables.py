@@ -9,7 +9,8 @@ from scipy.special import expit
 from cmc_eval.data.examples import Examples
 from cmc_eval.findings import info, report
 from cmc_eval.targets.base import AnyTarget
-from cmc_eval.targets.outputs import average_clips, class_probabilities, score_inputs
+from cmc_eval.targets.class_values import ClassValues
+from cmc_eval.targets.outputs import average_clips, score_inputs
 
 _FIXED_COLUMNS = ("id", "group", "label", "prediction", "confidence")
 _MOST_PROBABILITIES = 20_000_000  # they would take 400 MB as text
@@ -18,12 +19,21 @@ _MOST_PROBABILITIES = 20_000_000  # they would take 400 MB as text
 def table_of_run(target: AnyTarget, test: Examples, prediction: np.ndarray, tag_threshold: float) -> pd.DataFrame:
     groups = None if test.group_names is None else test.group_names.tolist()
     has_probabilities = target.output_kind == "probabilities"
-    table = prediction_table(target.kind, target.names, test.ids, groups, prediction, has_probabilities, tag_threshold)
-    table.insert(2, "label", _in_words(target.kind, target.names, test.truth))
-    if has_probabilities and len(test) * len(target.names) > _MOST_PROBABILITIES:
+    has_too_many = has_probabilities and len(test) * len(target.names) > _MOST_PROBABILITIES
+    if has_too_many:
         message = "predictions.csv has no column for each class, as they are too many. `cmc-eval predict` gives them."
         report(info("probabilities_left_out", message))
-        return table[list(_FIXED_COLUMNS)]
+    table = prediction_table(
+        target.kind,
+        target.names,
+        test.ids,
+        groups,
+        prediction,
+        has_probabilities,
+        tag_threshold,
+        column_for_each_name=not has_too_many,
+    )
+    table.insert(2, "label", _in_words(target.kind, target.names, test.truth))
     return table
 
 
@@ -35,6 +45,8 @@ def prediction_table(
     prediction: np.ndarray,
     has_probabilities: bool,
     tag_threshold: float,
+    *,
+    column_for_each_name: bool = True,
 ) -> pd.DataFrame:
     """Return the table without `label`. `prediction` has a row for each item, or for each of its clips."""
     item_count = len(ids)
@@ -43,8 +55,9 @@ def prediction_table(
     if kind == "class":
         _, answers = score_inputs(kind, np.empty(item_count), prediction, "prediction")
         if has_probabilities:
-            by_name = class_probabilities(prediction, item_count)
-            confidence = by_name.max(axis=1)
+            probabilities = ClassValues(prediction, item_count, softmax=True)
+            confidence = probabilities.highest()
+            by_name = probabilities.whole() if column_for_each_name else None
     elif kind == "tags":
         outputs = average_clips(prediction.astype(np.float64), item_count)
         answers = outputs > tag_threshold
@@ -57,7 +70,7 @@ def prediction_table(
 
     columns = {"id": ids, "group": groups or "", "prediction": _in_words(kind, names, answers)}
     table = pd.DataFrame(columns | {"confidence": confidence})
-    if by_name is None:
+    if by_name is None or not column_for_each_name:
         return table
     prefix = "p_" if set(names) & set(_FIXED_COLUMNS) else ""
     return pd.concat([table, pd.DataFrame(by_name, columns=[prefix + name for name in names], copy=False)], axis=1)

@@ -8,13 +8,13 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
 from cmc_eval.core.statistics import ScoreStatistics
+from cmc_eval.targets.class_values import ClassValues
 
 BINS = 15
 
 _LEAST_PROBABILITY = np.finfo(np.float64).eps  # where scikit-learn clips
 _LOG_TEMPERATURES = (math.log(1e-4), math.log(1e4))
 _MOST_VALUES_TO_FIT_ON = 10_000_000
-_VALUES_AT_ONCE = 1 << 17
 
 
 def log_loss(true_probabilities: np.ndarray) -> ScoreStatistics:
@@ -46,37 +46,40 @@ def calibration_error(confidence: np.ndarray, is_right: np.ndarray, groups: np.n
     return replace(statistics, extra_bias=float(noise) / 2)  # an interval allows for twice the bias
 
 
-def fit_temperature(probabilities: np.ndarray, labels: np.ndarray) -> float:
+def fit_temperature(probabilities: ClassValues, labels: np.ndarray) -> float:
     """Return the temperature with the least log loss. Where every item is right, ever lower ones win, so it is 1."""
     stride = math.ceil(probabilities.size / _MOST_VALUES_TO_FIT_ON)
-    probabilities, labels = probabilities[::stride], labels[::stride]
-    could_be_right = probabilities[np.arange(len(labels)), labels] > 0  # no temperature helps an untrained class
-    probabilities, labels = probabilities[could_be_right], labels[could_be_right]
-    if (probabilities.argmax(axis=1) == labels).all():
+    is_used = np.arange(len(labels)) % stride == 0
+    is_used &= probabilities.of_own_class(labels) > 0  # no temperature helps an untrained class
+    if (probabilities.best_class() == labels)[is_used].all():
         return 1.0
 
-    below_top = _logarithms(probabilities) - np.log(probabilities.max(axis=1, keepdims=True))
-    of_true_class = below_top[np.arange(len(labels)), labels]
+    below_top = []  # logarithms, by blocks of items
+    of_true_class = []
+    for items, block in probabilities.blocks():
+        used = block[is_used[items]]
+        below_top.append(_logarithms(used) - np.log(used.max(axis=1, keepdims=True)))
+        of_true_class.extend(below_top[-1][np.arange(len(used)), labels[items][is_used[items]]])
+    mean_of_true_class = np.mean(of_true_class)
 
     def loss(log_temperature: float) -> float:
         temperature = math.exp(log_temperature)
-        return float((np.log(np.exp(below_top / temperature).sum(axis=1)) - of_true_class / temperature).mean())
+        totals = np.concatenate([np.exp(block / temperature).sum(axis=1) for block in below_top])
+        return float(np.log(totals).mean() - mean_of_true_class / temperature)
 
     return math.exp(minimize_scalar(loss, bounds=_LOG_TEMPERATURES, method="bounded").x)
 
 
 def at_temperatures(
-    probabilities: np.ndarray, labels: np.ndarray, temperatures: np.ndarray
+    probabilities: ClassValues, labels: np.ndarray, temperatures: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the probability of each item's own class and its highest one, at that item's temperature."""
     of_true_class = np.empty(len(labels))
     confidence = np.empty(len(labels))
-    step = max(_VALUES_AT_ONCE // probabilities.shape[1], 1)
-    for start in range(0, len(labels), step):
-        rows = slice(start, start + step)
-        scaled = softmax(_logarithms(probabilities[rows]) / temperatures[rows, None], axis=1)
-        of_true_class[rows] = scaled[np.arange(len(scaled)), labels[rows]]
-        confidence[rows] = scaled.max(axis=1)
+    for items, block in probabilities.blocks():
+        scaled = softmax(_logarithms(block) / temperatures[items, None], axis=1)
+        of_true_class[items] = scaled[np.arange(len(scaled)), labels[items]]
+        confidence[items] = scaled.max(axis=1)
     return of_true_class, confidence
 
 

@@ -114,8 +114,13 @@ class Tags(Target[np.ndarray]):
         logits = outcome.items["logits"]
         sections = tagging_sections(test, logits, self._scores_by_tag(test, outcome))
         if "auroc" in outcome.statistics:
-            columns = dict(zip(self.names, zip(logits.T, test.truth.T, strict=True), strict=True))
-            sections.insert(1, ranking_section(columns, is_cross_validated="fold" in outcome.items))
+            curves = ranking_section(
+                dict(enumerate(self.names)),
+                truth_of=lambda tag: test.truth[:, tag],
+                values_of=lambda tag: logits[:, tag],
+                is_cross_validated="fold" in outcome.items,
+            )
+            sections.insert(1, curves)
         return sections
 
     def _listed_in(self, dataset: datasets.Dataset, column: str) -> np.ndarray:
