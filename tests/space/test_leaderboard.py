@@ -8,9 +8,11 @@ from playwright.sync_api import expect
 
 import cmc_eval
 from cmc_eval.cli.main import build_parser
+from cmc_eval.cli.publishing.app_export import export_app
 from cmc_eval.suites.catalog import load_suite
 from tests import other_targets
-from tests.space.browser import Form, choose, needs_chromium, open_tab, settle
+from tests.space.browser import WIDTHS, Form, choose, needs_chromium, open_tab, settle, visit
+from tests.space.server import serving
 from tests.space.uploads import zipped_run
 from tests.tiny import tiny_encoder
 
@@ -41,6 +43,23 @@ def test_the_owners_runs_are_ranked_and_filtered(page):
         settle(root)
         assert [row[1] for row in rows_of(root, "Scores")] == [name]
     assert page.evaluate("document.documentElement.scrollWidth") <= page.viewport_size["width"]
+
+
+@needs_chromium
+@pytest.mark.slow
+def test_a_space_with_no_settings_shows_our_measurements(browser, tmp_path):
+    with serving(export_app(tmp_path / "app"), tmp_path, {"CMC_SPACE_LEADERBOARD": ""}) as url:
+        for width in WIDTHS.values():
+            page = visit(browser, url, width)
+            open_tab(page, "Leaderboard")
+            root = page.locator("#leaderboard")
+            root.locator("table").first.wait_for()
+            settle(root)
+            ours_and_published = {row[1]: row[3:5] for row in rows_of(root, "Published scores")}
+            assert ours_and_published == {"MNIST": ["86.58", "86.58"], "MNISTZeroShot": ["83.57", "83.58"]}
+            assert root.locator("pre").inner_text().startswith("cmc-eval suite mieb ")
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+            page.close()
 
 
 def test_with_no_folder_named_our_measurements_stand_beside_the_published_ones(monkeypatch):
