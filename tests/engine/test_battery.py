@@ -38,6 +38,7 @@ def pair(request, encoders):
     return request.param
 
 
+@pytest.mark.slow
 @for_each(PAIRS)
 def test_every_method_passes(pair):
     check_method(pair.protocol, pair.data(), encoder=pair.encoder, **pair.options)
@@ -83,6 +84,7 @@ def test_the_saved_probe_gives_the_recorded_predictions(pair, tmp_path):
         np.testing.assert_allclose(logits.softmax(1).amax(1), result.outcomes["confidence"], atol=1e-4)
 
 
+@pytest.mark.slow
 @for_each([pair for pair in TRAINED if pair.media == "images"])
 def test_shots_and_official_splits(pair, tmp_path):
     data = pair.data()

@@ -61,6 +61,7 @@ def in_memory(make, container):
     return splits
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(60))
 def test_a_signal_in_any_band_or_bit_range_is_learnt_or_the_option_is_named(tmp_path, seed):
     rng = np.random.default_rng(seed)

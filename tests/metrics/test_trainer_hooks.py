@@ -198,6 +198,7 @@ def test_a_lazy_transform_trains_when_its_column_is_kept(vit, tmp_path):
     assert trainer.evaluate(data)["eval_n"] == 2
 
 
+@pytest.mark.slow
 def test_two_processes_do_not_count_the_repeats_that_fill_the_last_batch(tmp_path):
     command = [sys.executable, "-m", "tests.metrics.trainer_stubs", str(tmp_path)]
     environment = {
