@@ -6,11 +6,13 @@ import pytest
 import torch
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 from transformers import pipeline
 
 from cmc_eval import AttentiveProbe, FrozenEncoder, Selection, probe
 from cmc_eval.engine.folds import plan_fits
 from cmc_eval.engine.run import prepare_run
+from tests.applied import write_features
 from tests.encoders.test_video_models import saved
 from tests.planted import planted
 from tests.tiny import save_tiny_vit, tinted_data, tiny_encoder
@@ -84,6 +86,19 @@ def test_mieb_draws_the_benchmarks_rows():
         [1501, 2586, 2653],
         [2115, 1940, 641],
     ]
+
+
+def test_mieb_scores_alike_on_any_number_of_threads(tmp_path):
+    rng = np.random.default_rng(0)
+    labels = np.arange(400) % 10
+    features = 3 + rng.normal(size=(400, 384)) + 0.2 * rng.normal(size=(10, 384))[labels]
+    halves = {"train": slice(200), "test": slice(200, None)}
+    write_features(tmp_path, {name: (features[rows], {"label": labels[rows]}) for name, rows in halves.items()})
+    scores = []
+    for threads in (1, 2):
+        with threadpool_limits(threads, "blas"):
+            scores.append(probe("precomputed", tmp_path, protocol="mieb").scores)
+    assert scores[0] == scores[1]
 
 
 @pytest.mark.parametrize("is_cut", [False, True])

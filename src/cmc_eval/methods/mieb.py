@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from sklearn import linear_model
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 from cmc_eval.core.record_parts import Params
 from cmc_eval.encoders.frozen import FrozenEncoder
@@ -57,7 +58,8 @@ class Mieb(LinearMethod):
         for layer in train.layers:
             features = train.features[layer][:]
             _refuse_extreme_scale(features, layer)
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # it stops at 100 steps
+            # It stops at 100 steps, short of the solution, so the rounding of sums shared among threads would show.
+            with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 classifier = linear_model.LogisticRegression(**_CLASSIFIER).fit(features, train.truth)
             fit = over_all_classes(_as_linear_fit(classifier), len(self.target.names))
             selection.offer(Candidate(layer, {}, partial(self._predict, classifier, layer), fit))
@@ -67,7 +69,8 @@ class Mieb(LinearMethod):
 
     def _predict(self, classifier: linear_model.LogisticRegression, layer: str, features: LayerFeatures) -> np.ndarray:
         """By scikit-learn's own arithmetic, so that no near tie falls the other way."""
-        scores = classifier.decision_function(features[layer][:])
+        with threadpool_limits(1):
+            scores = classifier.decision_function(features[layer][:])
         if scores.ndim == 1:
             scores = np.stack([np.zeros_like(scores), scores], axis=1)
         logits = np.full((len(scores), len(self.target.names)), -1e30, scores.dtype)
