@@ -8,7 +8,7 @@ import torch
 from numpy.typing import DTypeLike
 from tqdm.auto import tqdm
 
-_BLOCK_VALUES = 1 << 22
+BLOCK_VALUES = 1 << 22
 
 
 class Features(Protocol):
@@ -43,7 +43,7 @@ class Rows:
 
 
 def row_blocks(
-    features: Features, device: torch.device, values: int = _BLOCK_VALUES
+    features: Features, device: torch.device, values: int = BLOCK_VALUES
 ) -> Iterator[tuple[slice, torch.Tensor]]:
     """Yield blocks of consecutive rows, of about `values` numbers: each one's slice, and a float32 copy of it."""
     row_count = features.shape[0]

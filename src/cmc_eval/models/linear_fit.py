@@ -11,10 +11,8 @@ from numpy.typing import ArrayLike
 from cmc_eval.core.runtime.precision import full_float32
 from cmc_eval.core.runtime.products import product
 from cmc_eval.errors import InputError
-from cmc_eval.features.rows import Features, row_blocks
+from cmc_eval.features.rows import BLOCK_VALUES, Features, row_blocks
 from cmc_eval.findings import Finding
-
-_VALUES_AT_ONCE = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,7 @@ class LinearFit:
                 f"features: expected {self.weight.shape[1]} columns, as in training, got {features.shape[1]}."
             )
         class_count, width = self.weight.shape
-        rows_at_once = _VALUES_AT_ONCE // max(class_count, width)  # of the features, and of their scores
+        rows_at_once = BLOCK_VALUES // max(class_count, width)  # of the features, and of their scores
         for rows, block in row_blocks(features, self.weight.device, rows_at_once * width):
             standardised = block.sub_(self.mean).mul_(self.scale)
             scores = product(standardised, self.weight.T).add_(self.bias).cpu().numpy()
